@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import aliases  # noqa: F401  (importing it makes the old spellings work)
 from .core.errors import ReplaylakeError
 
 if TYPE_CHECKING:
