@@ -36,7 +36,8 @@ class Untracked(Project):
     def tracking(self) -> Any:
         methods = ("log_params", "log_metrics", "log_datasets", "log_file", "close_abandoned")
         run = SimpleNamespace(id="none", **dict.fromkeys(methods, lambda *_, **__: None))
-        return SimpleNamespace(start_run=lambda *_: nullcontext(run))
+        runs: Any = SimpleNamespace(start_run=lambda *_: nullcontext(run))
+        sys.modules["replaylake.tracking.runs"] = runs
 
 
 def run_bare() -> None:

@@ -16,8 +16,7 @@ from ..core.errors import ConfigError, ReplaylakeError, suggest
 from ..stages.events import note
 from ..stages.nightly.checking import checked_night
 from ..stages.project import Project
-from .launch import check_connection
-from .server import named_server, prefect_server
+from .server import check_connection, named_server, prefect_server
 
 if TYPE_CHECKING:
     from prefect.runner import Runner
@@ -28,6 +27,8 @@ _SCHEDULER_REACH = timedelta(days=90)  # it plans no run that is much further of
 
 @dataclass(frozen=True, kw_only=True)
 class Timetable:
+    """When the nightly and maintenance flows run."""
+
     cron: str
     timezone: str
     maintenance_cron: str | None = None
@@ -37,7 +38,7 @@ class Timetable:
             raise ConfigError(f"Unknown time zone {self.timezone!r}. {suggest(self.timezone, zones)}")
 
     def next_run(self, cron: str) -> datetime:
-        """As Prefect's scheduler will work it out."""
+        """Return the next time that `cron` fires, as Prefect's scheduler will work it out."""
         from prefect.server.schemas.schedules import CronSchedule
 
         with suppress(ValueError, IndexError):
@@ -51,7 +52,7 @@ class Timetable:
 def serve(
     project: Project, config: Path, timetable: Timetable, workers: int | None, port: int | None
 ) -> Iterator[dict[str, Any]]:
-    """Yields once, when the schedule stands. It then serves until it is stopped, and pauses the schedule."""
+    """Deploy the flows, yield their description once, and run them until stopped. A stop pauses them."""
     model = checked_night(project, config, workers).model
     name = model.replace(".", "-")  # Prefect may take what follows a dot for a file's suffix
     if port is not None and named_server():

@@ -1,4 +1,4 @@
-"""A Prefect server on loopback, for when `PREFECT_API_URL` names none.
+"""Running a flow against a Prefect server: the one that the user names, or one started here on loopback.
 
 Left alone, Prefect starts a temporary server only once it is itself imported, lets Ctrl-C stop it before the
 flow's end is recorded, and orphans it on a hard kill. So it is started here, tied to the caller's life.
@@ -14,11 +14,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 from ..core.errors import ConfigError, ReplaylakeError
-from ..core.secrets import take_login
+from ..core.secrets import redact, take_login
+from ..stages.events import note
 from ..stages.project import Project
 
 _HOST = "127.0.0.1"
@@ -27,12 +30,50 @@ _START_SECONDS = 300  # the first start creates the database
 _STOP_SECONDS = 10
 
 
+def run_flow(
+    project: Project, name: str, *arguments: Any, meanwhile: Callable[[], object] | None = None
+) -> dict[str, Any]:
+    """Run `NAME_flow` of the module `NAME` once. `meanwhile` is called while the server starts."""
+    # The caller shows progress and errors itself. Prefect's own log still goes to its server.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    note("Starting Prefect and MLflow")
+    with prefect_server(project) as wait_for_server:
+        flow = getattr(import_module(f".{name}", __package__), f"{name}_flow")
+        if meanwhile:
+            meanwhile()
+        wait_for_server()
+        check_connection()
+        try:
+            return dict(flow(*arguments))
+        finally:
+            flush_queues()
+
+
+def check_connection() -> None:
+    """Raise an error that a user can act on if the Prefect server does not answer."""
+    from prefect import get_client
+
+    with get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            raise ReplaylakeError(redact(f"The Prefect server (PREFECT_API_URL) does not answer: {error}."))
+
+
+def flush_queues() -> None:
+    """Send the task states and logs that Prefect has queued, which must arrive before the server stops."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    for worker in (EventsWorker, APILogWorker):
+        worker.drain_all(timeout=10)
+
+
 def prefect_home(project: Project) -> Path:
+    """Return the folder of Prefect's own state: `PREFECT_HOME`, or else one inside the project."""
     return Path(os.environ.get("PREFECT_HOME") or project.state / "prefect")
 
 
 def named_server() -> str | None:
-    """The address in `PREFECT_API_URL`. A login in it moves to where Prefect treats it as a secret."""
+    """Return the address in `PREFECT_API_URL`, after moving any login in it to Prefect's secret setting."""
     if login := take_login("PREFECT_API_URL"):
         os.environ["PREFECT_API_AUTH_STRING"] = ":".join(login)
     return os.environ.get("PREFECT_API_URL") or None
@@ -42,9 +83,10 @@ def named_server() -> str | None:
 def prefect_server(
     project: Project, *, lasting: bool = False, port: int | None = None
 ) -> Iterator[Callable[[], None]]:
-    """Enter before importing Prefect. Yields a function that waits until the server answers.
+    """Start a server unless the user names one, and yield a function that waits until it answers.
 
-    Only a `lasting` server has a scheduler and a UI. It takes `port`, or else Prefect's usual one if free.
+    Enter this before importing Prefect. Only a `lasting` server has a scheduler and a UI. It takes `port`,
+    or else Prefect's usual one if that is free.
     """
     home = prefect_home(project)
     home.mkdir(parents=True, exist_ok=True)
@@ -56,7 +98,7 @@ def prefect_server(
     with _server_process(_listen(port if lasting else 0), log, lasting) as taken:
         os.environ["PREFECT_API_URL"] = f"http://{_HOST}:{taken}/api"
         try:
-            yield lambda: _await_health(taken, log)
+            yield lambda: _wait_until_healthy(taken, log)
         finally:
             del os.environ["PREFECT_API_URL"]
 
@@ -73,10 +115,10 @@ def _listen(port: int | None) -> socket.socket:
 @contextmanager
 def _server_process(listener: socket.socket, log: Path, lasting: bool) -> Iterator[int]:
     context = multiprocessing.get_context("spawn")
-    lifeline, held_end = context.Pipe(duplex=False)
-    with listener, lifeline:
+    parent_pipe, held_end = context.Pipe(duplex=False)
+    with listener, parent_pipe:
         port = listener.getsockname()[1]
-        process = context.Process(target=_serve, args=(listener, lifeline, log, lasting))
+        process = context.Process(target=_serve, args=(listener, parent_pipe, log, lasting))
         process.start()
     try:
         yield port
@@ -87,7 +129,7 @@ def _server_process(listener: socket.socket, log: Path, lasting: bool) -> Iterat
         process.join()
 
 
-def _await_health(port: int, log: Path) -> None:
+def _wait_until_healthy(port: int, log: Path) -> None:
     """The port listens from the start, so one request waits for as long as the server takes."""
     try:
         with closing(HTTPConnection(_HOST, port, timeout=_START_SECONDS)) as connection:
@@ -97,7 +139,7 @@ def _await_health(port: int, log: Path) -> None:
         raise ReplaylakeError(f"Prefect's server did not start ({error}); see {log}.") from error
 
 
-def _serve(listener: socket.socket, lifeline: Connection, log: Path, lasting: bool) -> None:
+def _serve(listener: socket.socket, parent_pipe: Connection, log: Path, lasting: bool) -> None:
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signal_number, signal.SIG_IGN)
     with log.open("w") as file:
@@ -117,7 +159,7 @@ def _serve(listener: socket.socket, lifeline: Connection, log: Path, lasting: bo
 
     def stop_with_caller() -> None:
         with suppress(EOFError):
-            lifeline.recv()  # ends when the caller closes the pipe, or dies
+            parent_pipe.recv()  # ends when the caller closes the pipe, or dies
         server.should_exit = True
 
     threading.Thread(target=stop_with_caller, daemon=True).start()

@@ -60,7 +60,7 @@ def flywheel(
         trust: A module:Class env that the data names, and that may be imported.
         no_prefect: Run the steps directly.
     """
-    from ..flows.launch import run_once
+    from ..flows.server import run_flow
     from ..stages.flywheel.config import read_flywheel_config
     from ..stages.flywheel.turning import Flywheel
 
@@ -77,7 +77,7 @@ def flywheel(
                 result = checked.turn()
         else:
             path = str(config.resolve()) if config else None
-            result = run_once(project, "flywheel", project.tracking, path, given, workers)
+            result = run_flow(project, "flywheel", path, given, workers, meanwhile=project.tracking)
     worded = (
         row | {"outcome": (row["outcome"] or "unfinished").replace("-", " ")} for row in result["rounds"]
     )

@@ -18,7 +18,7 @@ from .output import Output, fields, short, showing_events, table
 if TYPE_CHECKING:
     from ..policy import Policy
     from ..stages.lineage import Data
-    from ..tracking.registry import Version
+    from ..tracking.registry import RegisteredVersion
 
 app = App(name="model", help="List, promote, roll back, trace and export registered models.")
 
@@ -210,7 +210,7 @@ def _uri(model: str) -> str:
     return f"models:/{model}@champion" if _is_name(model) else f"models:/{model.removeprefix('models:/')}"
 
 
-def _record(version: "Version") -> dict[str, Any]:
+def _record(version: "RegisteredVersion") -> dict[str, Any]:
     return {
         "model": version.model,
         "version": version.version,
@@ -223,13 +223,13 @@ def _record(version: "Version") -> dict[str, Any]:
     } | {key: version.tags.get(key) for key in _HISTORY}
 
 
-def _status(version: "Version") -> str | None:
+def _status(version: "RegisteredVersion") -> str | None:
     if version.rolled_back:
         return "rolled back"
     return "promoted" if "promoted_at" in version.tags else version.tags.get("verdict")
 
 
-def _data(version: "Version") -> str:
+def _data(version: "RegisteredVersion") -> str:
     """The latest version of each dataset: a policy that is warm-started nightly has hundreds."""
     latest = dict(ref.partition("@")[::2] for ref in version.trained_on)
     return ", ".join(f"{name}@{at[:8]}" for name, at in latest.items())

@@ -24,17 +24,18 @@ def nightly(
         force: Make a model even if no data is new.
         no_prefect: Run the steps directly, as under cron or a systemd timer.
     """
-    from ..flows.launch import run_nightly
+    from ..flows.server import run_flow
     from ..stages.nightly.checking import checked_night
 
     project = Project.current()
     with showing_events():
+        config = _config(project, config)
+        night = checked_night(project, config, workers, force)
         if no_prefect:
-            night = checked_night(project, _config(project, config), workers, force)
             with night.config.running(project):
                 result = night.play()
-        else:
-            result = run_nightly(project, _config(project, config), workers, force)
+        else:  # MLflow is not opened first, so that its outage fails the flow and is recorded
+            result = run_flow(project, "nightly", str(config.resolve()), workers, force)
     version = f" (version {result['version']})" if result["version"] else ""
     headline = f"{result['model']}: {result['outcome'].replace('-', ' ')}{version}"
     figures = verdict_figures((result["decision"] or {}).get("tasks", ()))

@@ -41,14 +41,20 @@ def run(config: Path | None = None, /, *, workers: Workers = None, force: Force 
     Args:
         config: By default, the project's params.yaml.
     """
-    from ..flows.launch import run_pipeline
+    from ..flows.server import run_flow
     from ..stages.concluding import Method
-    from ..stages.config import CONFIG_FILE
+    from ..stages.config import CONFIG_FILE, read_config
+    from ..stages.pipeline import Pipeline
+    from ..stages.runner import worker_count
     from ..tracking.store import tracking_uri
 
     project = Project.current()
     with showing_events():
-        result = run_pipeline(project, config or project.root / CONFIG_FILE, workers, force)
+        config = config or project.root / CONFIG_FILE
+        Pipeline(project, read_config(config), worker_count(workers)).check()  # a mistake waits for no server
+        result = run_flow(
+            project, "pipeline", str(config.resolve()), workers, force, meanwhile=project.tracking
+        )
     return Output(
         result | {"tracking_uri": redact(tracking_uri(project.state))},
         methods_table([Method.named(project, name).summary() for name in result["methods"]]),

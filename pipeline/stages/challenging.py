@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..core.errors import ConfigError, ReplaylakeError
-from ..tracking import aliases, registry
+from ..tracking import registry
 from . import releasing
 from .gating import Decision, Gate, GateConfig
 from .policies import open_policy, reading
@@ -24,7 +24,9 @@ def challenge(
 ) -> Challenge:
     with reading(project) as store:
         versions = registry.known_versions(store, model)
-    challenger, champion = (aliases.holder(versions, a) for a in (aliases.CHALLENGER, aliases.CHAMPION))
+    challenger, champion = (
+        registry.with_alias(versions, a) for a in (registry.CHALLENGER, registry.CHAMPION)
+    )
     if challenger is None:
         raise ConfigError(
             f"The model {model!r} has no challenger. `replaylake model register FOLDER {model}` adds one."

@@ -116,7 +116,7 @@ class Register(Stage[Registered]):
 
     def finish(self, done: list[Any], draft: Path, run: "Run") -> Registered:
         from ..policy import Policy
-        from ..tracking.aliases import CHAMPION, crown
+        from ..tracking.registry import CHAMPION, set_champion
 
         policy, model = Policy.load(self.policy_folder), self.config.model
         tags = {"method": self.training.name} | ({} if self.score is None else {"score": repr(self.score)})
@@ -124,7 +124,7 @@ class Register(Stage[Registered]):
             version, added = enrol(self.project, run, model, policy, self.policy_folder, tags)
             if version.rolled_back:
                 note(f"{version.uri} was rolled back. Registering it makes it the champion again.")
-            crown(run.store, version, "registered as the best of its run")
+            set_champion(run.store, version, "registered as the best of its run")
         run.log_metrics({"score": self.score, "version": version.version})
         return Registered(
             model=f"models:/{model}@{CHAMPION}",

@@ -19,15 +19,15 @@ from .project import Project
 
 if TYPE_CHECKING:
     from ..policy import Policy
-    from ..tracking.registry import Version
+    from ..tracking.registry import RegisteredVersion
     from ..tracking.runs import Run
-    from ..tracking.store import Store
+    from ..tracking.store import TrackingStore
 
 DECISION_FILE = "decision.json"
 
 
 @contextmanager
-def changing(project: Project, model: str) -> Iterator["Store"]:
+def changing(project: Project, model: str) -> Iterator["TrackingStore"]:
     """One change to a model at a time in this project, since MLflow has no compare-and-swap."""
     lock = FileLock(project.state / f"model-{sha256(ascii(model).encode()).hexdigest()[:16]}.lock")
     with reading(project) as store, lock:
@@ -36,7 +36,7 @@ def changing(project: Project, model: str) -> Iterator["Store"]:
 
 def enrol(
     project: Project, run: "Run", model: str, policy: "Policy", folder: Path, tags: Mapping[str, str]
-) -> tuple["Version", bool]:
+) -> tuple["RegisteredVersion", bool]:
     """The version that holds `policy`, and whether it is new. A rerun completes an interrupted call."""
     from ..tracking import registry
     from ..tracking.pyfunc import saved_model
@@ -61,7 +61,7 @@ def enrol(
     return version, known is None
 
 
-def stored_decision(store: "Store", version: "Version") -> dict[str, Any] | None:
+def stored_decision(store: "TrackingStore", version: "RegisteredVersion") -> dict[str, Any] | None:
     from ..tracking.registry import attachment
 
     if (text := attachment(store, version, DECISION_FILE)) is None:
@@ -72,13 +72,17 @@ def stored_decision(store: "Store", version: "Version") -> dict[str, Any] | None
         raise ReplaylakeError(f"{DECISION_FILE} of {version.uri} is damaged.") from None
 
 
-def draw_card(project: Project, store: "Store", version: "Version", policy: "Policy") -> str:
+def draw_card(
+    project: Project, store: "TrackingStore", version: "RegisteredVersion", policy: "Policy"
+) -> str:
     return model_card(
         version, policy, stored_lineage(project, store, version), stored_decision(store, version)
     )
 
 
-def write_card(project: Project, store: "Store", version: "Version", policy: "Policy") -> None:
+def write_card(
+    project: Project, store: "TrackingStore", version: "RegisteredVersion", policy: "Policy"
+) -> None:
     from ..tracking import registry
 
     card = draw_card(project, store, version, policy)

@@ -18,8 +18,8 @@ from .project import Project
 if TYPE_CHECKING:
     from ..lake import Lake
     from ..policy import Policy
-    from ..tracking.registry import Version
-    from ..tracking.store import Store
+    from ..tracking.registry import RegisteredVersion
+    from ..tracking.store import TrackingStore
 
 LINEAGE_FILE = "lineage.json"
 _COMMIT = "mlflow.source.git.commit"
@@ -55,24 +55,24 @@ class Lineage(Settings):
 
 
 def trace(
-    project: Project, store: "Store", policy: "Policy", folder: Path | None, run_id: str | None
+    project: Project, store: "TrackingStore", policy: "Policy", folder: Path | None, run_id: str | None
 ) -> Lineage:
     """`folder` is where training left the policy, and `run_id` is the run that registers it."""
-    from ..tracking.registry import run_facts
+    from ..tracking.registry import run_params_and_tags
 
     training_run = _training_run(project, folder.parent) if folder else None
-    trained = run_facts(store, training_run)
+    trained = run_params_and_tags(store, training_run)
     return Lineage(
         fingerprint=policy.fingerprint,
         config=policy.spec.model_dump(mode="json", exclude={"format", "tasks", "trained_on", "divergence"}),
         training_run=training_run if trained else None,
-        commit=(trained or run_facts(store, run_id) or {}).get(_COMMIT),
+        commit=(trained or run_params_and_tags(store, run_id) or {}).get(_COMMIT),
         parent=(trained or {}).get("parent"),
         datasets=list(_datasets(project.lake, policy.spec.trained_on)),
     )
 
 
-def stored_lineage(project: Project, store: "Store", version: "Version") -> Lineage:
+def stored_lineage(project: Project, store: "TrackingStore", version: "RegisteredVersion") -> Lineage:
     """A version from the first release has none stored, so it is traced through this project's lake."""
     from ..tracking.registry import attachment
     from .policies import open_policy
@@ -87,13 +87,15 @@ def stored_lineage(project: Project, store: "Store", version: "Version") -> Line
         ) from None
 
 
-def ancestors(store: "Store", version: "Version") -> Iterator[tuple[str, "Version | None"]]:
+def ancestors(
+    store: "TrackingStore", version: "RegisteredVersion"
+) -> Iterator[tuple[str, "RegisteredVersion | None"]]:
     """The parent's fingerprint and version, then its parent's, up to the first that was never registered."""
     from ..tracking.registry import list_versions
 
     others_first = sorted(list_versions(store), key=lambda found: found.model == version.model)
     registered = {found.fingerprint: found for found in others_first}
-    child: Version | None = version
+    child: RegisteredVersion | None = version
     while child and (fingerprint := child.tags.get("parent")):
         yield fingerprint, (child := registered.pop(fingerprint, None))
 

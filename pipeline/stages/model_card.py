@@ -10,14 +10,14 @@ from .lineage import Data, Lineage
 
 if TYPE_CHECKING:
     from ..policy import Policy
-    from ..tracking.registry import Version
+    from ..tracking.registry import RegisteredVersion
 
 CARD_FILE = "card.md"
 _MOST_LISTED = 10  # of datasets, and of each one's files; the lineage has them all
 
 
 def model_card(
-    version: "Version", policy: "Policy", lineage: Lineage, decision: Mapping[str, Any] | None
+    version: "RegisteredVersion", policy: "Policy", lineage: Lineage, decision: Mapping[str, Any] | None
 ) -> str:
     sections = {
         "Policy": _policy(policy, lineage),
@@ -58,7 +58,7 @@ def _policy(policy: "Policy", lineage: Lineage) -> Iterator[str]:
     )
 
 
-def _evidence(version: "Version", decision: Mapping[str, Any] | None) -> Iterator[str]:
+def _evidence(version: "RegisteredVersion", decision: Mapping[str, Any] | None) -> Iterator[str]:
     if version.score is not None:
         yield f"- Score in the simulator when it was registered: {version.score:.4g}"
     if decision is None:

@@ -10,7 +10,7 @@ from .project import Project
 
 if TYPE_CHECKING:
     from ..policy import Policy
-    from ..tracking.store import Store
+    from ..tracking.store import TrackingStore
 
 
 def load_policy(source: str | os.PathLike[str]) -> "Policy":
@@ -33,7 +33,7 @@ def open_policy(project: Project, source: str) -> "Policy":
 
 
 @contextmanager
-def reading(project: Project) -> Iterator["Store"]:
+def reading(project: Project) -> Iterator["TrackingStore"]:
     """The registry's store. If it stops answering meanwhile, that is an error a user can act on."""
     from ..tracking.store import explaining_outages
 

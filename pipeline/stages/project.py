@@ -10,7 +10,7 @@ from ..core.secrets import redact
 
 if TYPE_CHECKING:
     from ..lake import Lake
-    from ..tracking.store import Store
+    from ..tracking.store import TrackingStore
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Project:
         """Whatever can be made again: downloads, decoded datasets, trained behaviours."""
         return self.state / "cache"
 
-    def tracking(self) -> "Store":
-        from ..tracking.store import Store
+    def tracking(self) -> "TrackingStore":
+        from ..tracking.store import TrackingStore
 
-        return Store(self.state)
+        return TrackingStore(self.state)

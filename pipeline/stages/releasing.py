@@ -55,11 +55,11 @@ class RegisterChallenger(Stage[Challenger]):
         return {"policy": self.policy.fingerprint}
 
     def finish(self, done: list[Any], draft: Path, run: "Run") -> Challenger:
-        from ..tracking.aliases import challenge
+        from ..tracking.registry import set_challenger
 
         with changing(self.project, self.config.model):
             version, _ = enrol(self.project, run, self.config.model, self.policy, self.folder, {})
-            challenge(run.store, version)
+            set_challenger(run.store, version)
         run.log_metrics({"version": version.version})
         return Challenger(version=version.version)
 
@@ -91,11 +91,10 @@ def record_decision(project: Project, model: str, version: int, decision: Mappin
 
 
 def champion_version(project: Project, model: str) -> int | None:
-    from ..tracking.aliases import CHAMPION, holder
-    from ..tracking.registry import list_versions
+    from ..tracking.registry import CHAMPION, list_versions, with_alias
 
     with reading(project) as store:
-        found = holder(list_versions(store, model), CHAMPION)
+        found = with_alias(list_versions(store, model), CHAMPION)
     return found.version if found else None
 
 
@@ -117,37 +116,37 @@ def promote(
     project: Project, model: str, version: int | None = None, reason: str = "", *, unattended: bool = False
 ) -> Move:
     """Make a version the champion, by default the challenger. `unattended` refuses a rolled-back one."""
-    from ..tracking import aliases, registry
+    from ..tracking import registry
 
     with changing(project, model) as store:
         versions = registry.known_versions(store, model)
         if version is not None:
             found = registry.resolve(store, f"models:/{model}/{version}")
-        elif challenger := aliases.holder(versions, aliases.CHALLENGER):
+        elif challenger := registry.with_alias(versions, registry.CHALLENGER):
             found = challenger
         else:
             raise ConfigError(f"The model {model!r} has no challenger. Name the version to promote.")
         if unattended and found.rolled_back:
             raise ConfigError(f"{found.uri} was rolled back, so only `replaylake model promote` promotes it.")
         open_policy(project, found.uri)  # a champion that cannot be loaded would stop whatever serves it
-        previous = aliases.holder(versions, aliases.CHAMPION)
-        aliases.crown(store, found, reason or "promoted")
+        previous = registry.with_alias(versions, registry.CHAMPION)
+        registry.set_champion(store, found, reason or "promoted")
     return Move(model, found.version, previous.version if previous else None)
 
 
 def rollback(project: Project, model: str, reason: str = "") -> Move:
     """Restore the champion before this one, and mark this one. Each call goes one further back."""
-    from ..tracking import aliases, registry
+    from ..tracking import registry
 
     with changing(project, model) as store:
         versions = registry.known_versions(store, model)
-        if (current := aliases.holder(versions, aliases.CHAMPION)) is None:
+        if (current := registry.with_alias(versions, registry.CHAMPION)) is None:
             raise ConfigError(f"The model {model!r} has no champion to roll back.")
-        if (restored := aliases.predecessor(versions)) is None:
+        if (restored := registry.previous_champion(versions)) is None:
             raise ConfigError(
                 f"The model {model!r} has no earlier champion to go back to, so version {current.version} "
                 "stays. `replaylake model promote` takes any version."
             )
         open_policy(project, restored.uri)
-        aliases.roll_back(store, current, restored, reason or "rolled back")
+        registry.roll_back(store, current, restored, reason or "rolled back")
     return Move(model, restored.version, current.version)

@@ -96,6 +96,8 @@ class _Call:
         return None
 
     def begin(self, afresh: bool) -> None:
+        from ..tracking.runs import start_run
+
         self.started = time.monotonic()
         self.scope.enter_context(working_on(self.project, self.key, str(self.stage)))
         attempt = self.pending / "run-id"
@@ -105,7 +107,7 @@ class _Call:
             self.stage.forget()
         self.draft.mkdir(parents=True)
         tags = {"stage": self.stage.kind, "key": self.key} | _git_tags(self.project)
-        self.run = self.scope.enter_context(self.project.tracking().start_run(str(self.stage), tags))
+        self.run = self.scope.enter_context(start_run(self.project.tracking(), str(self.stage), tags))
         if earlier_run:
             self.run.close_abandoned(earlier_run)
         attempt.write_text(self.run.id)

@@ -18,7 +18,9 @@ _DIGEST_LENGTH = 36  # all that MLflow holds; the whole version goes into a tag
 _FILE = "unsent.json"
 
 
-class Unsent(BaseModel):
+class UnsentLog(BaseModel):
+    """The params, metrics, inputs, files and end state of one run that MLflow does not have yet."""
+
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
     format: Literal[1] = 1
@@ -26,11 +28,11 @@ class Unsent(BaseModel):
     params: dict[str, str] = {}
     metrics: list[tuple[str, float, int, int]] = []  # key, value, milliseconds, step
     datasets: list[tuple[str, str]] = []  # name@version, context
-    files: dict[str, str] = {}  # the path by name; once kept, each lies beside this record
+    files: dict[str, str] = {}  # the path by name; once saved, each lies beside this record
     end: tuple[str, int] | None = None  # state, milliseconds
 
     def deliver(self, client: MlflowClient) -> None:
-        """Each part is struck off as it arrives."""
+        """Send everything, and drop each part from this record once it has arrived."""
         if self.params or self.metrics:
             params = [Param(*pair) for pair in self.params.items()]
             client.log_batch(self.run_id, [Metric(*entry) for entry in self.metrics], params)
@@ -45,21 +47,22 @@ class Unsent(BaseModel):
             client.set_terminated(self.run_id, *self.end)
             self.end = None
 
-    def hold_files(self, outbox: Path) -> None:
-        """Copy the files aside, since their stage is about to move them."""
+    def copy_files(self, outbox: Path) -> None:
+        """Copy the files into the outbox, since their stage is about to move them."""
         folder = outbox / self.run_id / "files"
         for name, path in self.files.items():
             if Path(path) != folder / name:
                 folder.mkdir(parents=True, exist_ok=True)
                 self.files[name] = str(shutil.copy(path, folder / name))
 
-    def keep(self, outbox: Path) -> None:
+    def save(self, outbox: Path) -> None:
+        """Write this record to the outbox, from which a later command delivers it."""
         with publishing(outbox / self.run_id / _FILE) as draft:
             draft.write_text(self.model_dump_json(), "utf-8")
 
 
 def is_outage(error: Exception) -> bool:
-    """As opposed to a refusal, which would only come again."""
+    """Tell whether the store failed to answer, as opposed to refusing, which it would only do again."""
     if isinstance(error, MlflowException):
         return error.get_http_status_code() >= 500
     return isinstance(error, RequestException) and (
@@ -67,11 +70,12 @@ def is_outage(error: Exception) -> bool:
     )
 
 
-def deliver_kept(client: MlflowClient, outbox: Path) -> None:
+def deliver_saved(client: MlflowClient, outbox: Path) -> None:
+    """Deliver what earlier commands left in the outbox, up to the next outage."""
     for record in sorted(outbox.glob(f"*/{_FILE}")):
         try:
             with suppress(ValidationError):
-                unsent = Unsent.model_validate_json(record.read_bytes())
+                unsent = UnsentLog.model_validate_json(record.read_bytes())
                 unsent.files = {name: str(record.parent / "files" / Path(name).name) for name in unsent.files}
                 unsent.deliver(client)
         except (MlflowException, OSError) as error:

@@ -41,11 +41,13 @@ class _BadParams(MlflowException, ConfigError):
 
 
 class ServedPolicy:
+    """The object that MLflow calls to serve a policy."""
+
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
 
     def predict(self, observations: Any, params: dict[str, Any] | None = None) -> np.ndarray:
-        """One action per row.
+        """Return one action per row.
 
         Rows are separate observations, unless the param `rewards` is given. Then they are one episode so far,
         and `rewards[i]` is the reward that came with row i (0 for the first).
@@ -101,7 +103,7 @@ def _load_pyfunc(folder: str) -> ServedPolicy:
 
 @contextmanager
 def saved_model(policy: Policy) -> Iterator[Path]:
-    """A temporary MLflow model folder for `policy`. It holds no pickle and no code."""
+    """Yield a temporary MLflow model folder for `policy`. It holds no pickle and no code."""
     spaces = [task.dataset.observation_space for task in policy.spec.tasks]
     inputs = _shared([_tensors(space) if _is_plain(space) else None for space in spaces])
     outputs = _shared([_output_schema(scalers.actions.space) for scalers in policy.scalers])

@@ -1,11 +1,16 @@
-"""Registered models: adding a policy once, finding versions, and the files that go with one."""
+"""MLflow's model registry: versions, the files that go with one, and the aliases `champion` and `challenger`.
+
+MLflow keeps no history of an alias and has no transactions. So the tag `reign` numbers the champions in their
+order, and the writes of each move are ordered so that repeating an interrupted one completes it.
+"""
 
 import json
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from mlflow.artifacts import download_artifacts
@@ -15,17 +20,21 @@ from mlflow.exceptions import MlflowException
 from ..core.errors import ConfigError, suggest
 from ..core.secrets import redact
 from .runs import Run
-from .store import Store
+from .store import TrackingStore
 
+CHAMPION, CHALLENGER = "champion", "challenger"
 POLICY_PATH = "data/policy"  # inside a logged model
 FORMAT = "1"  # of a version's tags; the first release wrote none
 
 _MODEL_URI = re.compile(r"models:/(?P<name>[^/@]+)(?:@(?P<alias>[^/@]+)|/(?P<version>\d+|latest))")
 _LONGEST_DESCRIPTION = 4900  # MLflow's column holds 5,000 characters
+_LONGEST_REASON = 2000
 
 
 @dataclass(frozen=True)
-class Version:
+class RegisteredVersion:
+    """One version of a registered model, with its aliases and tags as they were when it was read."""
+
     model: str
     version: int
     aliases: list[str]
@@ -53,8 +62,8 @@ class Version:
         return "rolled_back_at" in self.tags
 
 
-def list_versions(store: Store, model: str | None = None) -> list[Version]:
-    """Of one model or of all, oldest first. A model that was never registered has none."""
+def list_versions(store: TrackingStore, model: str | None = None) -> list[RegisteredVersion]:
+    """Return the versions of one model or of all, oldest first. An unknown model has none."""
     return [
         _version(found, stored)
         for found in _models(store)
@@ -63,19 +72,21 @@ def list_versions(store: Store, model: str | None = None) -> list[Version]:
     ]
 
 
-def known_versions(store: Store, model: str) -> list[Version]:
+def known_versions(store: TrackingStore, model: str) -> list[RegisteredVersion]:
+    """Return a model's versions, oldest first, and refuse a name that has none."""
     if not (versions := list_versions(store, model)):
         names = {found.name for found in _models(store)} - {model}
         raise ConfigError(f"Unknown model {model!r}. {suggest(model, names)}")
     return versions
 
 
-def find_version(store: Store, model: str, fingerprint: str) -> Version | None:
-    """The version of `model` that already holds the policy with this fingerprint."""
+def find_version(store: TrackingStore, model: str, fingerprint: str) -> RegisteredVersion | None:
+    """Return the version of `model` that holds the policy with this fingerprint, if there is one."""
     return next((found for found in list_versions(store, model) if found.fingerprint == fingerprint), None)
 
 
-def resolve(store: Store, uri: str) -> Version:
+def resolve(store: TrackingStore, uri: str) -> RegisteredVersion:
+    """Return the version that a `models:/` URI names."""
     if not (parts := _MODEL_URI.fullmatch(uri)):
         raise ConfigError(f"{uri!r} is neither models:/NAME@ALIAS nor models:/NAME/VERSION.")
     name, alias, number = parts.groups()
@@ -91,8 +102,8 @@ def resolve(store: Store, uri: str) -> Version:
     return numbered.get(number, versions[-1])
 
 
-def add_version(run: Run, model: str, saved_model: Path, tags: Mapping[str, str]) -> Version:
-    """The files go first, so a version that exists is whole."""
+def add_version(run: Run, model: str, saved_model: Path, tags: Mapping[str, str]) -> RegisteredVersion:
+    """Register a model folder. Its files are uploaded first, so a version that exists is whole."""
     client = run.store.client
     client.log_artifacts(run.id, str(saved_model), "model")
     try:
@@ -109,32 +120,34 @@ def add_version(run: Run, model: str, saved_model: Path, tags: Mapping[str, str]
     return first
 
 
-def set_tags(store: Store, version: Version, tags: Mapping[str, str]) -> None:
+def set_tags(store: TrackingStore, version: RegisteredVersion, tags: Mapping[str, str]) -> None:
+    """Set tags on a version."""
     for key, value in tags.items():
         store.client.set_model_version_tag(version.model, str(version.version), key, value)
 
 
-def describe(store: Store, version: Version, markdown: str) -> None:
+def describe(store: TrackingStore, version: RegisteredVersion, markdown: str) -> None:
     """Show as many whole lines as fit on the version's page in MLflow."""
     if len(markdown) > _LONGEST_DESCRIPTION:
         markdown = markdown[:_LONGEST_DESCRIPTION].rpartition("\n")[0] + "\n\nThe run's card.md has the rest."
     store.client.update_model_version(version.model, str(version.version), markdown)
 
 
-def attach(store: Store, run_id: str, name: str, text: str) -> None:
+def attach(store: TrackingStore, run_id: str, name: str, text: str) -> None:
+    """Store `text` as a file of the run."""
     store.client.log_text(run_id, text, name)
 
 
-def attachment(store: Store, version: Version, name: str) -> str | None:
-    """A file of the run that registered this version."""
+def attachment(store: TrackingStore, version: RegisteredVersion, name: str) -> str | None:
+    """Return a text file of the run that registered this version, if it has one of that name."""
     if not version.run_id or name not in {file.path for file in store.client.list_artifacts(version.run_id)}:
         return None
     with tempfile.TemporaryDirectory() as folder:
         return Path(store.client.download_artifacts(version.run_id, name, folder)).read_text("utf-8")
 
 
-def run_facts(store: Store, run_id: str | None) -> dict[str, str] | None:
-    """A run's params and tags, or None if this store does not have it."""
+def run_params_and_tags(store: TrackingStore, run_id: str | None) -> dict[str, str] | None:
+    """Return a run's params and tags, or None if this store does not have it."""
     if not run_id:
         return None
     try:
@@ -147,8 +160,8 @@ def run_facts(store: Store, run_id: str | None) -> dict[str, str] | None:
 
 
 @contextmanager
-def downloaded_policy(store: Store, uri: str) -> Iterator[Path]:
-    """The policy folder of a `models:/` URI. Only files are copied: the model's loader is never run."""
+def downloaded_policy(store: TrackingStore, uri: str) -> Iterator[Path]:
+    """Yield a temporary copy of the policy folder of a `models:/` URI. The model's loader is never run."""
     version = resolve(store, uri)
     source = store.client.get_model_version_download_uri(version.model, str(version.version))
     with tempfile.TemporaryDirectory() as folder:
@@ -162,19 +175,96 @@ def downloaded_policy(store: Store, uri: str) -> Iterator[Path]:
         yield Path(path)
 
 
-def _version(model: RegisteredModel, stored: ModelVersion) -> Version:
+def with_alias(versions: Sequence[RegisteredVersion], alias: str) -> RegisteredVersion | None:
+    """Return the version that has this alias, if any does."""
+    return next((version for version in versions if alias in version.aliases), None)
+
+
+def set_challenger(store: TrackingStore, version: RegisteredVersion) -> None:
+    """Make `version` the challenger, unless it is the champion."""
+    if CHAMPION not in version.aliases:
+        _set_alias(store, CHALLENGER, version)
+
+
+def set_champion(store: TrackingStore, version: RegisteredVersion, reason: str) -> None:
+    """Make `version` the champion. It is then neither the challenger nor marked as rolled back."""
+    versions = list_versions(store, version.model)
+    if (outgoing := with_alias(versions, CHAMPION)) is None or outgoing.version != version.version:
+        if outgoing:  # it may have been made champion by hand, in MLflow
+            _number_last(store, outgoing)
+        _set_alias(store, CHAMPION, version)
+    if _number_last(store, version) or "promoted_at" not in version.tags:
+        set_tags(store, version, _event_tags("promoted", reason))
+    for key in ("rolled_back_because", "rolled_back_at"):
+        if key in version.tags:
+            store.client.delete_model_version_tag(version.model, str(version.version), key)
+    if CHALLENGER in version.aliases:
+        store.client.delete_registered_model_alias(version.model, CHALLENGER)
+
+
+def previous_champion(versions: Sequence[RegisteredVersion]) -> RegisteredVersion | None:
+    """Return the latest earlier champion that was not rolled back itself."""
+    earlier = (
+        v
+        for v in versions
+        if _champion_number(v) is not None and CHAMPION not in v.aliases and not v.rolled_back
+    )
+    return max(earlier, key=lambda version: (_champion_number(version), version.version), default=None)
+
+
+def roll_back(
+    store: TrackingStore, champion: RegisteredVersion, restored: RegisteredVersion, reason: str
+) -> None:
+    """Mark `champion` as rolled back, and make `restored` the champion.
+
+    The alias moves last. Until then a rerun finds the same champion, and cannot go back twice.
+    """
+    set_tags(store, champion, _event_tags("rolled_back", reason))
+    if CHALLENGER in champion.aliases:
+        store.client.delete_registered_model_alias(champion.model, CHALLENGER)
+    _number_last(store, restored)
+    _set_alias(store, CHAMPION, restored)
+
+
+def _champion_number(version: RegisteredVersion) -> int | None:
+    """Return its place among the champions. Every version without the tag `format` was one, unnumbered."""
+    if "reign" in version.tags:
+        return int(version.tags["reign"])
+    return 0 if version.fingerprint and "format" not in version.tags else None
+
+
+def _number_last(store: TrackingStore, version: RegisteredVersion) -> bool:
+    """Number `version` as the latest champion. Return False if it is that already."""
+    numbers = {found.version: _champion_number(found) or 0 for found in list_versions(store, version.model)}
+    last = max(numbers.values())
+    if last and numbers[version.version] == last:
+        return False
+    set_tags(store, version, {"reign": str(last + 1)})
+    return True
+
+
+def _set_alias(store: TrackingStore, alias: str, version: RegisteredVersion) -> None:
+    store.client.set_registered_model_alias(version.model, alias, str(version.version))
+
+
+def _event_tags(name: str, reason: str) -> dict[str, str]:
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    return {f"{name}_because": reason[:_LONGEST_REASON], f"{name}_at": now}
+
+
+def _version(model: RegisteredModel, stored: ModelVersion) -> RegisteredVersion:
     number = int(stored.version)
     aliases = sorted(alias for alias, at in model.aliases.items() if int(at) == number)
-    return Version(model.name, number, aliases, stored.run_id or None, stored.tags)
+    return RegisteredVersion(model.name, number, aliases, stored.run_id or None, stored.tags)
 
 
-def _models(store: Store) -> Iterator[RegisteredModel]:
+def _models(store: TrackingStore) -> Iterator[RegisteredModel]:
     yield from (page := store.client.search_registered_models())
     while page.token:
         yield from (page := store.client.search_registered_models(page_token=page.token))
 
 
-def _stored_versions(store: Store, model: str) -> Iterator[ModelVersion]:
+def _stored_versions(store: TrackingStore, model: str) -> Iterator[ModelVersion]:
     yield from (page := store.client.search_model_versions(f"name = {model!r}"))
     while page.token:
         yield from (page := store.client.search_model_versions(f"name = {model!r}", page_token=page.token))

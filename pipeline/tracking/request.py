@@ -15,7 +15,7 @@ from ..policy.goals import PerEpisode
 
 
 def read_request(space: Space, request: Any) -> Columns:
-    """One array per leaf, with a row per observation. The policy checks their values."""
+    """Return one array per leaf, with a row per observation. The policy checks their values."""
     members = leaves(space)
     given = _named(request, members)
     sensors = Counter(name for leaf in members.values() for name in _sensors(leaf))
@@ -27,7 +27,7 @@ def read_request(space: Space, request: Any) -> Columns:
 
 
 def read_goals(space: Space, goals: GoalSpace, numbers: np.ndarray, batch: int) -> PerEpisode:
-    """A param is a flat list: one goal, or one per row. An observation's leaves follow each other by path."""
+    """Read one goal, or one per row, from a flat list. An observation's leaves follow each other by path."""
     members = leaves(space)
     sizes = [math.prod(leaf.shape) for leaf in members.values()]
     size = goals.size if goals.columns else sum(sizes)

@@ -13,26 +13,28 @@ from mlflow.exceptions import MlflowException
 
 from ..core.files import remove
 from ..core.secrets import redact
-from .outbox import Unsent, is_outage
-from .store import Store, explaining_outages
+from .outbox import UnsentLog, is_outage
+from .store import TrackingStore, explaining_outages
 
 _BATCH_SECONDS = 10  # a request costs about the same for one metric as for hundreds
 
 
 class Run:
-    """If the store stops answering, the work goes on, and what is logged reaches the store later."""
+    """An open MLflow run. If the store stops answering, what is logged waits and reaches it later."""
 
-    def __init__(self, store: Store, run_id: str) -> None:
+    def __init__(self, store: TrackingStore, run_id: str) -> None:
         self.store, self.id = store, run_id
-        self._unsent = Unsent(run_id=run_id)
+        self._unsent = UnsentLog(run_id=run_id)
         self._metrics_due = 0.0
-        self._cut_off = False
+        self._offline = False
 
     def log_params(self, values: Mapping[str, Any]) -> None:
+        """Log nested settings under dotted keys, with secrets redacted."""
         self._unsent.params |= {_safe(key): redact(value) for key, value in _flatten(values)}
         self._send()
 
     def log_metrics(self, values: Mapping[str, float | None], step: int = 0) -> None:
+        """Log the values that are not None. They are sent in batches."""
         now = _milliseconds()
         self._unsent.metrics += [
             (_safe(key), float(value), now, step) for key, value in values.items() if value is not None
@@ -42,14 +44,15 @@ class Run:
             self._metrics_due = time.monotonic() + _BATCH_SECONDS
 
     def log_datasets(self, refs: Iterable[str], context: str) -> None:
-        """Each of `refs` is a pinned `name@version`."""
+        """Log pinned `name@version` references as the run's inputs."""
         self._unsent.datasets += [(ref, context) for ref in refs]
         self._send()
 
     def log_file(self, path: Path) -> None:
+        """Log a file as an artifact, under its own name."""
         self._unsent.files[path.name] = str(path)
         self._send()
-        self._unsent.hold_files(self.store.outbox)
+        self._unsent.copy_files(self.store.outbox)
 
     def close_abandoned(self, run_id: str) -> None:
         """End an earlier attempt's run as killed, if its process died before it could say so."""
@@ -58,10 +61,11 @@ class Run:
                 self.store.client.set_terminated(run_id, "KILLED")
 
     def end(self, status: str) -> None:
-        self._unsent.end, self._cut_off = (status, _milliseconds()), False
+        """End the run, and leave in the outbox whatever the store does not take."""
+        self._unsent.end, self._offline = (status, _milliseconds()), False
         self._send()
-        if self._cut_off:
-            self._unsent.keep(self.store.outbox)
+        if self._offline:
+            self._unsent.save(self.store.outbox)
             warnings.warn(
                 f"The MLflow store does not answer. It gets the rest of run {self.id} when it is next used.",
                 stacklevel=2,
@@ -70,20 +74,20 @@ class Run:
             remove(self.store.outbox / self.id)
 
     def _send(self) -> None:
-        if self._cut_off:  # every attempt would hold the work up until it timed out
+        if self._offline:  # every attempt would hold the work up until it timed out
             return
         try:
             self._unsent.deliver(self.store.client)
         except (MlflowException, OSError) as error:
-            self._cut_off = is_outage(error)
-            if not self._cut_off:
-                self._unsent = Unsent(run_id=self.id)  # so that the run can still be ended
+            self._offline = is_outage(error)
+            if not self._offline:
+                self._unsent = UnsentLog(run_id=self.id)  # so that the run can still be ended
                 raise
 
 
 @contextmanager
-def start_run(store: Store, name: str, tags: Mapping[str, str]) -> Iterator[Run]:
-    """A run that ends as FINISHED, as FAILED on an error, or as KILLED on Ctrl-C."""
+def start_run(store: TrackingStore, name: str, tags: Mapping[str, str]) -> Iterator[Run]:
+    """Yield a new run, which ends as FINISHED, as FAILED on an error, or as KILLED on Ctrl-C."""
     with explaining_outages():
         created = store.client.create_run(store.experiment_id, tags=dict(tags), run_name=name)
         run, status = Run(store, created.info.run_id), "KILLED"

@@ -7,8 +7,7 @@ from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_se
 
 from replaylake.core.errors import ConfigError
 from replaylake.flows.flywheel import flywheel_flow
-from replaylake.flows.launch import flush_queues
-from replaylake.flows.server import prefect_server
+from replaylake.flows.server import flush_queues, prefect_server
 from replaylake.flows.stages import collect_flow, continual_flow, train_flow, transform_flow
 from replaylake.flows.tasks import stage_task
 from replaylake.stages.project import Project

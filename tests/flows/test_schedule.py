@@ -20,8 +20,8 @@ from prefect.workers.process import ProcessWorker
 
 import replaylake
 from replaylake.core.errors import ReplaylakeError
-from replaylake.flows.launch import flush_queues
 from replaylake.flows.nightly import nightly_flow
+from replaylake.flows.server import flush_queues
 from replaylake.stages import releasing
 from replaylake.stages.events import Progress, listening
 from replaylake.stages.project import Project

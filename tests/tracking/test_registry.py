@@ -42,7 +42,7 @@ def aliases(project, model="m"):
     return {alias: version.version for version in versions for alias in version.aliases}
 
 
-def crowned(project, folders, model="m"):
+def promoted(project, folders, model="m"):
     for folder in folders:
         releasing.promote(project, model, releasing.register_challenger(project, model, folder))
 
@@ -101,7 +101,7 @@ def test_a_challenger_waits_until_it_is_promoted(project, folders, cli):
 
 
 def test_rollback_walks_back_through_the_champions_and_marks_each(project, folders, cli):
-    crowned(project, folders)
+    promoted(project, folders)
     cli("model", "promote", "m", 2)
 
     assert [cli("model", "rollback", "m")["version"] for _ in range(2)] == [3, 1]
@@ -126,7 +126,7 @@ def test_rollback_skips_mere_challengers_and_remembers_an_alias_moved_by_hand(pr
 
 
 def test_mistakes_change_nothing(project, folders, cli):
-    crowned(project, folders[:1])
+    promoted(project, folders[:1])
     broken = releasing.register_challenger(project, "m", folders[1])
     run_id = registry.resolve(project.tracking(), f"models:/m/{broken}").run_id
     next(project.state.rglob(f"{run_id}/**/weights.safetensors")).write_bytes(b"junk")
@@ -154,7 +154,7 @@ def test_an_interrupted_registration_is_completed(project, folders):
 
 
 def test_an_interrupted_promotion_or_rollback_is_completed(project, folders):
-    crowned(project, folders[:2])
+    promoted(project, folders[:2])
     releasing.register_challenger(project, "m", folders[2])
     for _ in at_every_cut(project, lambda: releasing.promote(project, "m", reason="why")):
         assert aliases(project) == {"champion": 3}
