@@ -1,9 +1,10 @@
 """Writing local files and folders so that a crash leaves the old one or the new one, never half."""
 
+import hashlib
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -43,3 +44,18 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def folder_digest(folder: Path) -> str:
+    """Hash the names and bytes of all files in a folder."""
+    return files_digest((path for path in folder.rglob("*") if path.is_file()), folder)
+
+
+def files_digest(files: Iterable[Path], root: Path) -> str:
+    """Hash the bytes of `files`, and their names as seen from `root`."""
+    digest = hashlib.sha256()
+    for path in sorted(files):
+        with path.open("rb") as file:
+            digest.update(path.relative_to(root).as_posix().encode())
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

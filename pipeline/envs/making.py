@@ -49,6 +49,11 @@ def env_maker(spec: EnvSpec, trusted: bool = False) -> EnvMaker:
     return CloudpickleWrapper(partial(_build, _registration(spec.id, trusted), spec))
 
 
+def env_code(env_id: str) -> tuple[str, Registration | None]:
+    """Return what stands for an env's code in a digest: its id, and its registration if it has one."""
+    return env_id, gymnasium.registry.get(env_id) or gymnasium.registry.get(env_id.rpartition(":")[2])
+
+
 def time_limit_of(env: gymnasium.Env) -> int | None:
     """The limit that ends episodes first. A factory may have applied one of its own."""
     limits = []
