@@ -30,7 +30,7 @@ import pyarrow.parquet as pq
 from replaylake.core.errors import ReplaylakeError
 from replaylake.lake import Lake
 from replaylake.stages.exporting import ExportConfig, export_dataset
-from replaylake.stages.importing import FilesConfig, ImportConfig, import_files, rehearse_import
+from replaylake.stages.import_ import FilesConfig, ImportConfig, import_files, rehearse_import
 
 HANG_SECONDS = 30
 TOKENS = [

@@ -23,7 +23,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from replaylake.core.yaml_file import read_yaml
-from replaylake.stages.project import Project
+from replaylake.project import Project
 
 ROOT = Path(__file__).parents[1]
 SHRINK = 100
@@ -45,10 +45,10 @@ def run_bare() -> None:
     import atexit
     import gc
 
-    from replaylake.stages.config import read_config
-    from replaylake.stages.pipeline import Pipeline
-    from replaylake.stages.plan import plan
+    from replaylake.config import read_config
     from replaylake.stages.runner import worker_count
+    from replaylake.workflows.pipeline import Pipeline
+    from replaylake.workflows.plan import plan
 
     gc.set_threshold(50_000)  # as the command does
     atexit.register(gc.freeze)

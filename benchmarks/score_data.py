@@ -7,7 +7,7 @@ from benchmarks.workers import ROOT
 from replaylake.collect.collection import collect
 from replaylake.collect.config import CollectConfig
 from replaylake.lake import Dataset, Lake
-from replaylake.stages.importing import ImportConfig, import_files
+from replaylake.stages.import_ import ImportConfig, import_files
 
 HOME = Path(os.environ.get("BENCHMARK_HOME", ROOT / ".replaylake")) / "scores"
 

@@ -5,7 +5,7 @@ from typing import Any
 from prefect import flow
 
 from ..stages.flywheel.config import read_flywheel_config
-from ..stages.flywheel.turning import Flywheel
+from ..workflows.flywheel import Flywheel
 from .cluster import PrefectRayCluster
 from .tasks import in_project, publish_table, run_as_task
 

@@ -6,10 +6,10 @@ from typing import Any
 from prefect import flow, get_run_logger
 from prefect.artifacts import create_link_artifact
 
+from ..config import CONFIG_FILE, read_maintenance_config, read_nightly_config
 from ..core.secrets import redact
-from ..stages.config import CONFIG_FILE, read_maintenance_config, read_nightly_config
-from ..stages.maintenance import Maintenance
-from ..stages.nightly.night import Night
+from ..workflows.maintenance import Maintenance
+from ..workflows.nightly import Night
 from .cluster import PrefectRayCluster
 from .tasks import in_project, publish_table, run_as_task
 

@@ -6,10 +6,10 @@ from typing import Any
 from prefect import flow
 from prefect.artifacts import create_link_artifact
 
-from ..stages.config import CONFIG_FILE, read_config
-from ..stages.pipeline import Pipeline
-from ..stages.plan import plan
+from ..config import CONFIG_FILE, read_config
 from ..stages.runner import worker_count
+from ..workflows.pipeline import Pipeline
+from ..workflows.plan import plan
 from .cluster import PrefectRayCluster
 from .tasks import in_project, publish_table, stage_task
 

@@ -13,9 +13,9 @@ from uuid import UUID
 from zoneinfo import available_timezones
 
 from ..core.errors import ConfigError, ReplaylakeError, suggest
+from ..project import Project
 from ..stages.events import note
 from ..stages.nightly.checking import checked_night
-from ..stages.project import Project
 from .server import check_connection, named_server, prefect_server
 
 if TYPE_CHECKING:

@@ -21,8 +21,8 @@ from typing import Any
 
 from ..core.errors import ConfigError, ReplaylakeError
 from ..core.secrets import redact, take_login
+from ..project import Project
 from ..stages.events import note
-from ..stages.project import Project
 
 _HOST = "127.0.0.1"
 _USUAL_PORT = 4200

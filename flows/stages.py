@@ -6,7 +6,7 @@ from prefect import flow
 
 from ..collect.config import CollectConfig
 from ..stages.api import TrainingResult, continual_train, train
-from ..stages.gathering import Collect, Gathered
+from ..stages.collect import Collect, Gathered
 from ..stages.runner import run_stage, worker_count
 from ..stages.transform_api import TransformResult, transform
 from .tasks import in_project, publish_table, stage_task

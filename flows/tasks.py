@@ -12,8 +12,8 @@ from prefect.client.schemas import State, TaskRun
 
 from ..core.errors import ReplaylakeError
 from ..core.secrets import redact
+from ..project import Project
 from ..stages.events import Event, Note, listener, listening, note
-from ..stages.project import Project
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -13,10 +13,10 @@ from typing import Any
 from benchmarks.measuring import score, trained
 from replaylake.collect.collection import collect
 from replaylake.collect.config import CollectConfig
+from replaylake.project import Project
 from replaylake.stages.flywheel.config import FlywheelConfig
-from replaylake.stages.flywheel.turning import Flywheel
 from replaylake.stages.policies import open_policy
-from replaylake.stages.project import Project
+from replaylake.workflows.flywheel import Flywheel
 
 EPISODES, ROUNDS, STEPS = 15, 3, 1500
 TD3BC: dict[str, Any] = {

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from ..core.errors import ReplaylakeError
-from ..stages.project import Project
+from ..project import Project
 from . import (
     compare,
     completion,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..core.errors import ConfigError
-from ..stages.project import Project
+from ..project import Project
 from .options import Force, Switch, Workers
 from .output import Output, short, showing_events, table
 from .tables import comparison_tables
@@ -40,8 +40,8 @@ def compare(
         )
     if out and out.exists() and not out.is_dir():
         raise ConfigError(f"--out takes a folder, and {out} is a file.")
+    from ..config import CONFIG_FILE
     from ..stages.comparing.config import read_comparison
-    from ..stages.config import CONFIG_FILE
 
     project = Project.current()
     path = config or project.root / CONFIG_FILE

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import ConfigError
-from ..stages.project import Project
+from ..project import Project
 from .options import EnvArguments, Switch, parse_pairs
 from .output import Output, fields, progress, table
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from ..core.schema import Schema
     from ..formats.reader import Notes
-    from ..stages.importing import FilesConfig, ImportConfig
+    from ..stages.import_ import FilesConfig, ImportConfig
 
 _LISTED_REJECTIONS = 200  # --json has them all
 
@@ -46,7 +46,7 @@ def import_files(
         suggest: Print a draft of a spec for these logs, and import nothing.
         dry_run: Show what would be kept and rejected, and import nothing.
     """
-    from ..stages.importing import FilesConfig, ImportConfig, suggest_spec
+    from ..stages.import_ import FilesConfig, ImportConfig, suggest_spec
 
     if not paths:
         raise ConfigError("Name what to import, as in: replaylake import demos.hdf5 --into demos")
@@ -71,7 +71,7 @@ def import_files(
 
 def _import(config: "ImportConfig") -> Output:
     from ..report.data_score import normalised_score
-    from ..stages import importing
+    from ..stages import import_ as importing
 
     project = Project.current()
     with progress() as on_progress:
@@ -99,7 +99,7 @@ def _import(config: "ImportConfig") -> Output:
 
 
 def _dry_run(config: "FilesConfig", into: str | None) -> Output:
-    from ..stages.importing import rehearse_import
+    from ..stages.import_ import rehearse_import
 
     project = Project.current()
     head = project.lake.open(into) if into and into in project.lake else None

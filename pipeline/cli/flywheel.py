@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from ..stages.project import Project
+from ..project import Project
 from .options import Sets, Switch, Workers, parse_pairs, parse_seeds
 from .output import Output, showing_events, table
 
@@ -62,7 +62,7 @@ def flywheel(
     """
     from ..flows.server import run_flow
     from ..stages.flywheel.config import read_flywheel_config
-    from ..stages.flywheel.turning import Flywheel
+    from ..workflows.flywheel import Flywheel
 
     flags: dict[str, Any] = {"data": data, "model": model, "into": into, "rounds": rounds, "trust": trust}
     flags |= {"episodes": episodes, "noise": noise, "seed": seed, "learner": learner, "steps": steps}

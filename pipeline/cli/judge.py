@@ -7,7 +7,7 @@ from cyclopts import Parameter
 from rich.console import RenderableType
 
 from ..core.errors import ConfigError
-from ..stages.project import Project
+from ..project import Project
 from .options import EnvArguments, Sets, Switch, parse_pairs
 from .output import Output, fields, showing_events, table
 from .tables import verdict_figures
@@ -171,8 +171,8 @@ def gate(
         approval: Record the verdict, and leave promoting to `replaylake model promote`.
         trust: A module:Class env that the policy's data came from, and that may be imported.
     """
-    from ..stages.challenging import challenge
-    from ..stages.gating import GateConfig
+    from ..stages.gate import GateConfig
+    from ..workflows.promotion import challenge
 
     config = GateConfig.parse({"approval": approval} | parse_pairs(sets, "--set"), "gate")
     with showing_events():

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, get_args
 
 from cyclopts import Parameter
 
-from ..stages.project import Project
+from ..project import Project
 from .options import EnvArguments, Force, Register, Seeds, Sets, Workers, parse_pairs, parse_seeds
 from .output import Output, short, showing_events, table
 from .tables import methods_table
@@ -48,7 +48,7 @@ def collect(
         seed: Fixes the episodes, whatever the number of workers.
     """
     from ..collect.config import CollectConfig, Quality
-    from ..stages.gathering import Collect
+    from ..stages.collect import Collect
     from ..stages.runner import run_stage, worker_count
 
     values = {
@@ -160,7 +160,7 @@ def continual(
     """
     seed_list, settings = parse_seeds(seeds), parse_pairs(sets, "--set")
     from ..stages import api
-    from ..stages.concluding import Method
+    from ..stages.report import Method
 
     with showing_events():
         result = api.continual_train(

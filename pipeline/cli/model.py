@@ -10,14 +10,14 @@ from cyclopts import App, Parameter
 from rich.filesize import decimal
 
 from ..core.errors import ConfigError
+from ..project import Project
 from ..stages.policies import open_policy, reading
-from ..stages.project import Project
 from .options import Sets, parse_pairs
 from .output import Output, fields, short, showing_events, table
 
 if TYPE_CHECKING:
     from ..policy import Policy
-    from ..stages.lineage import Data
+    from ..registry.lineage import Data
     from ..tracking.registry import RegisteredVersion
 
 app = App(name="model", help="List, promote, roll back, trace and export registered models.")
@@ -58,7 +58,7 @@ def register(policy: Path, model: str) -> Output:
         policy: Its folder.
         model: The model's name.
     """
-    from ..stages.releasing import register_challenger
+    from ..registry.promote import register_challenger
 
     with showing_events():
         version = register_challenger(Project.current(), model, policy)
@@ -76,7 +76,7 @@ def promote(model: str, number: int | None = None, *, reason: Reason = "") -> Ou
         model: A model's name, for its challenger; NAME@ALIAS; NAME/VERSION; or a URI.
         number: The version, after a model's name.
     """
-    from ..stages import releasing
+    from ..registry import promote as releasing
     from ..tracking.registry import resolve
 
     project = Project.current()
@@ -98,7 +98,7 @@ def rollback(model: str, *, reason: Reason = "") -> Output:
     Args:
         model: The model's name.
     """
-    from ..stages import releasing
+    from ..registry import promote as releasing
 
     name = model.removeprefix("models:/").removesuffix("@champion")
     move = releasing.rollback(Project.current(), name, reason or "rolled back by hand")
@@ -111,8 +111,8 @@ def rollback(model: str, *, reason: Reason = "") -> Output:
 @app.command
 def lineage(model: Model) -> Output:
     """Trace a version back to its config, commit, dataset versions, source files and ancestors."""
-    from ..stages.enrolling import stored_decision
-    from ..stages.lineage import ancestors, stored_lineage
+    from ..registry.lineage import ancestors, stored_lineage
+    from ..registry.register import stored_decision
     from ..tracking.registry import resolve
 
     with reading(project := Project.current()) as store:
@@ -136,7 +136,7 @@ def lineage(model: Model) -> Output:
 @app.command
 def card(model: Model) -> Output:
     """Print a version's model card, as Markdown."""
-    from ..stages.enrolling import draw_card
+    from ..registry.register import draw_card
     from ..tracking.registry import resolve
 
     with reading(project := Project.current()) as store:
@@ -184,7 +184,7 @@ def export(
         target: The return that a Decision Transformer's ONNX model aims for; by default its data's best.
         sets: KEY=VALUE for a setting of how it acts, such as guidance=3. Repeat it for more.
     """
-    from ..stages.shipping import export_policy
+    from ..registry.export import export_policy
 
     loaded = _opened(policy)
     if settings := parse_pairs(sets, "--set"):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..stages.project import Project
+from ..project import Project
 from .options import Switch, Workers
 from .output import Output, fields, short, showing_events
 from .tables import verdict_figures
@@ -89,9 +89,9 @@ def maintain(
         grace: gc keeps all that was written or current this recently, such as 12h or 7d.
         dry_run: Only say what would go.
     """
-    from ..stages.config import read_maintenance_config
-    from ..stages.maintenance import Maintenance
+    from ..config import read_maintenance_config
     from ..stages.unattended_config import MaintenanceConfig
+    from ..workflows.maintenance import Maintenance
 
     project = Project.current()
     path = _config(project, config)
@@ -112,7 +112,7 @@ def maintain(
 
 
 def _config(project: Project, given: Path | None) -> Path:
-    from ..stages.config import CONFIG_FILE
+    from ..config import CONFIG_FILE
 
     return given or project.root / CONFIG_FILE
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..core.errors import ConfigError, suggest
 from ..core.secrets import redact
-from ..stages.project import Project
+from ..project import Project
 from .options import Force, Workers
 from .output import Output, short, showing_events
 from .tables import methods_table
@@ -13,8 +13,8 @@ from .tables import methods_table
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from ..stages.pipeline import Pipeline
     from ..stages.stage import Outcome
+    from ..workflows.pipeline import Pipeline
 
 
 def init(folder: Path = Path(), /) -> Output:
@@ -23,7 +23,7 @@ def init(folder: Path = Path(), /) -> Output:
     Args:
         folder: Made if absent. Files that it already has are kept.
     """
-    from ..stages.scaffold import init_project
+    from ..workflows.scaffold import init_project
 
     files = init_project(folder)
     data = {
@@ -41,12 +41,12 @@ def run(config: Path | None = None, /, *, workers: Workers = None, force: Force 
     Args:
         config: By default, the project's params.yaml.
     """
+    from ..config import CONFIG_FILE, read_config
     from ..flows.server import run_flow
-    from ..stages.concluding import Method
-    from ..stages.config import CONFIG_FILE, read_config
-    from ..stages.pipeline import Pipeline
+    from ..stages.report import Method
     from ..stages.runner import worker_count
     from ..tracking.store import tracking_uri
+    from ..workflows.pipeline import Pipeline
 
     project = Project.current()
     with showing_events():
@@ -72,10 +72,10 @@ def stage(kind: str, name: str | None = None, /, *, workers: Workers = None) -> 
         kind: import, collect, transform, train, evaluate, report or register.
         name: A dataset or method. By default, all of them.
     """
-    from ..stages.config import CONFIG_FILE, read_config
-    from ..stages.pipeline import Pipeline
-    from ..stages.plan import DATA_KINDS, plan
+    from ..config import CONFIG_FILE, read_config
     from ..stages.runner import worker_count
+    from ..workflows.pipeline import Pipeline
+    from ..workflows.plan import DATA_KINDS, plan
 
     project = Project.current()
     config = read_config(project.root / CONFIG_FILE)
@@ -98,8 +98,8 @@ def stage(kind: str, name: str | None = None, /, *, workers: Workers = None) -> 
 
 
 def _told(pipeline: "Pipeline", outcome: "Outcome[Any]") -> list["RenderableType"]:
-    from ..stages.concluding import Registered
-    from ..stages.gathering import Gathered
+    from ..stages.collect import Gathered
+    from ..stages.report import Registered
 
     found, took = outcome.result, f"{outcome.stage}: {outcome.seconds:.1f} s"
     if isinstance(found, Gathered):
@@ -123,11 +123,11 @@ def report(
         baseline: The method that the others' gains are measured from. By default, the first.
         tables: A folder to write the tables into as well, as Markdown, LaTeX and CSV.
     """
+    from ..config import CONFIG_FILE, read_config
     from ..core.files import publishing
     from ..report.comparison.of_summaries import named_apart, write_summary_tables
     from ..report.training import training_page
-    from ..stages.concluding import Method
-    from ..stages.config import CONFIG_FILE, read_config
+    from ..stages.report import Method
 
     project = Project.current()
     if folders:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.errors import ConfigError, ReplaylakeError
-from ..stages.project import Project
+from ..project import Project
 from .output import Output, note
 
 _HOST = "127.0.0.1"

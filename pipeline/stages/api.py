@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..config import Registration, Rollouts
 from ..continual.config import ContinualConfig
 from ..learners.config import TrainConfig
+from ..project import Project
 from ..report.results import Training
-from .concluding import Method, Register
-from .config import Registration, Rollouts
 from .evaluating import EvaluateMethod
 from .policies import open_policy
-from .project import Project
+from .report import Method, Register
 from .runner import run_stage, worker_count
 from .tasks import pin_task
 from .training import Continual, Fit, Train

@@ -5,7 +5,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from .plan import STEPS, Step
+from ..workflows.plan import STEPS, Step
 
 _HEADER = "# Written by `replaylake init`. Tasks and methods are set in params.yaml, not here.\n"
 

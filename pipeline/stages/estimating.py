@@ -11,14 +11,14 @@ from ..core.errors import ConfigError
 from ..core.settings import Settings
 from ..evaluation.config import EstimateConfig
 from ..evaluation.estimates import Estimate, Value
+from ..evaluation.held_out import datasets_by_task, read_logs, real_episodes, unseen_episodes
 from ..evaluation.logs import CannotEstimate
 from ..evaluation.off_policy import check_estimable, estimate_value
 from ..evaluation.statistics import Interval
 from ..lake import Dataset
 from ..policy import Policy
+from ..project import Project
 from .events import Progress, emit
-from .held_out import datasets_by_task, read_logs, real_episodes, unseen_episodes
-from .project import Project
 from .stage import Stage
 
 if TYPE_CHECKING:

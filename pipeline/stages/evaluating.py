@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from pydantic import JsonValue, NonNegativeInt, PositiveInt, field_validator
 
+from ..config import Rollouts
 from ..core.errors import ConfigError
 from ..core.schema import EnvSpec, ReferenceScores
 from ..core.settings import Settings
@@ -21,13 +22,12 @@ from ..evaluation.rollout import rollouts
 from ..evaluation.statistics import mean_interval
 from ..policy import Policy
 from ..policy.policy import AUTO
+from ..project import Project
 from ..report.results import Evaluation, Training
 from ..report.summary import Summary
-from .config import Rollouts
 from .events import Progress, emit
 from .keys import folder_digest
 from .policies import open_policy
-from .project import Project
 from .stage import Stage
 from .tasks import mean_return, references_for
 

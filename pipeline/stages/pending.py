@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ..core.errors import ReplaylakeError
-from .project import Project
+from ..project import Project
 
 
 def pending_folder(project: Project) -> Path:

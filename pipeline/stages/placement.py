@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat, PositiveInt, field_validator
 from ..core.errors import ConfigError
 from ..core.parallel import spreading
 from ..core.settings import Settings
-from .project import Project
+from ..project import Project
 
 if TYPE_CHECKING:
     from .ray_cluster import RayCluster

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .project import Project
+from ..project import Project
 
 if TYPE_CHECKING:
     from ..policy import Policy

@@ -14,9 +14,9 @@ from typing import Any, Self
 
 from ..core.errors import ConfigError, ReplaylakeError
 from ..core.parallel import Listener, as_worker
+from ..project import Project
 from .keys import source_digest
 from .placement import RayResources
-from .project import Project
 from .ray_connection import connected
 
 _RETRIES = 3  # of a job whose worker or node died; it resumes from its checkpoints

@@ -14,10 +14,10 @@ from ..core.errors import ConfigError
 from ..core.files import publishing, remove
 from ..core.parallel import parallel_map, send, slots
 from ..core.settings import Settings
+from ..project import Project
 from .events import Event, Metrics, listener, listening, note
 from .keys import folder_digest, stage_key
 from .pending import pending_folder, working_on
-from .project import Project
 from .stage import Job, Outcome, Result, Stage
 
 

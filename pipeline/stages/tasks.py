@@ -12,10 +12,10 @@ from ..core.transitions import Transitions
 from ..envs import make_env
 from ..evaluation.rollout import NoGoal, rollout_returns
 from ..lake import Dataset
+from ..project import Project
 from ..report.data_score import paid_return
 from ..report.results import Task
 from .events import note
-from .project import Project
 
 if TYPE_CHECKING:
     from ..policy import Policy

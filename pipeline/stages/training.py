@@ -21,13 +21,13 @@ from ..engine.logs import Log
 from ..learners.config import TrainConfig
 from ..learners.training import Trained, plan_packs, train_pack
 from ..policy import Policy
+from ..project import Project
 from ..report.results import Curve, Seed, Training
 from ..report.summary import Summary
 from .continual_scores import SequenceSimulators
 from .events import Metrics, Progress, emit, note
 from .kept_seeds import KeptSeeds, Pack
 from .keys import stage_key
-from .project import Project
 from .stage import Job, Stage
 from .tasks import PinnedTask, earlier_task
 

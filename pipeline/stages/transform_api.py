@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..project import Project
 from ..transforms.config import TransformConfig
-from .project import Project
-from .transforming import TransformData, transform_in_lake
+from .transform import TransformData, transform_in_lake
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,11 @@ def test_lake_commands_import_no_tracking_flows_or_torch(tmp_path):
 
 
 def test_the_pipeline_imports_torch_and_mlflow_only_for_a_stage_that_needs_them(tmp_path):
-    assert not heavy_imports(tmp_path, "import replaylake.stages.pipeline") & {"mlflow", "prefect", "torch"}
+    assert not heavy_imports(tmp_path, "import replaylake.workflows.pipeline") & {
+        "mlflow",
+        "prefect",
+        "torch",
+    }
 
 
 def test_a_policy_folder_needs_only_torch(tmp_path):

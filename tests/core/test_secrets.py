@@ -4,7 +4,7 @@ import pytest
 
 from replaylake.core.errors import ConfigError
 from replaylake.core.secrets import redact, take_login
-from replaylake.stages.project import Project
+from replaylake.project import Project
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from replaylake.formats.registry import READERS
 from replaylake.lake import Lake
 from replaylake.learners.config import LEARNERS, TrainConfig
 from replaylake.learners.training import train_pack
-from replaylake.stages.importing import ImportConfig, import_files
+from replaylake.stages.import_ import ImportConfig, import_files
 from tests.stages.support import REPOSITORY
 from tests.toys import Slider
 

@@ -10,9 +10,9 @@ from replaylake.flows.flywheel import flywheel_flow
 from replaylake.flows.server import flush_queues, prefect_server
 from replaylake.flows.stages import collect_flow, continual_flow, train_flow, transform_flow
 from replaylake.flows.tasks import stage_task
-from replaylake.stages.project import Project
-from tests.nightly.plant import make_plant
+from replaylake.project import Project
 from tests.stages.support import migrated_prefect
+from tests.workflows.plant import make_plant
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -16,11 +16,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from replaylake.config import NightlyConfig
 from replaylake.core.errors import ConfigError, DataError
 from replaylake.core.parallel import parallel_map, send, slots
 from replaylake.lake import Lake
-from replaylake.stages.config import NightlyConfig
-from replaylake.stages.nightly.intake import collect_new
+from replaylake.stages.import_new import collect_new
 from replaylake.stages.placement import Placement
 from replaylake.stages.ray_connection import ONE_MACHINE, private_head_environment
 from tests.stages.support import (

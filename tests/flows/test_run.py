@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import replaylake
-from replaylake.stages.project import Project
+from replaylake.project import Project
 from tests.stages.support import (
     environment,
     migrated_prefect,

@@ -22,10 +22,9 @@ import replaylake
 from replaylake.core.errors import ReplaylakeError
 from replaylake.flows.nightly import nightly_flow
 from replaylake.flows.server import flush_queues
-from replaylake.stages import releasing
+from replaylake.project import Project
+from replaylake.registry import promote as releasing
 from replaylake.stages.events import Progress, listening
-from replaylake.stages.project import Project
-from tests.nightly import plant
 from tests.stages.support import (
     REPOSITORY,
     environment,
@@ -36,6 +35,7 @@ from tests.stages.support import (
     wait_until,
 )
 from tests.tracking.support import mlflow_process
+from tests.workflows import plant
 
 PASSWORD = "swordfish"
 

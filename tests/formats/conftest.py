@@ -2,7 +2,7 @@ import pytest
 
 from replaylake.lake import Lake
 from replaylake.stages.exporting import ExportConfig, export_dataset
-from replaylake.stages.importing import ImportConfig, import_files
+from replaylake.stages.import_ import ImportConfig, import_files
 
 
 @pytest.fixture

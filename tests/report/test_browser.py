@@ -7,13 +7,13 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from replaylake.lake import Lake
+from replaylake.project import Project
 from replaylake.report.comparison.files import write_report
 from replaylake.report.comparison.ranking import Comparison
 from replaylake.report.dataset import write_dataset_page
 from replaylake.report.training import training_page
+from replaylake.runner.journal import Entry, Journal
 from replaylake.stages.nightly import reporting
-from replaylake.stages.nightly.journal import Entry, Journal
-from replaylake.stages.project import Project
 from tests.comparing.studies import entry
 from tests.lake.counting import SCHEMA, counting
 from tests.report.test_training_page import method

@@ -16,7 +16,7 @@ from filelock import FileLock
 from ruamel.yaml import YAML
 
 from replaylake.cli import main
-from replaylake.stages.project import Project
+from replaylake.project import Project
 
 REPOSITORY = Path(__file__).parents[2]
 SMALL = ["--set", "hidden=[8]", "--set", "batch_size=8", "--workers", "1"]

@@ -1,8 +1,8 @@
+from replaylake.config import PipelineConfig
 from replaylake.report.results import Training
-from replaylake.stages.config import PipelineConfig
 from replaylake.stages.events import Progress, listening
 from replaylake.stages.keys import folder_digest
-from replaylake.stages.pipeline import Pipeline
+from replaylake.workflows.pipeline import Pipeline
 from tests.stages.support import tiny_params
 
 

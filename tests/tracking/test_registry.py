@@ -14,8 +14,8 @@ from sqlalchemy import Engine, event
 import replaylake
 from replaylake.core.errors import ConfigError
 from replaylake.policy import Policy
-from replaylake.stages import releasing
-from replaylake.stages.model_card import code
+from replaylake.registry import promote as releasing
+from replaylake.registry.model_card import code
 from replaylake.tracking import registry
 from replaylake.tracking.pyfunc import saved_model
 from replaylake.tracking.runs import start_run

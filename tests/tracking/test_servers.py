@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import replaylake
-from replaylake.stages import releasing
+from replaylake.registry import promote as releasing
 from tests.stages.support import migrated_store
 from tests.tracking.support import LOOPBACK, fitted, mlflow_process, plant_data
 

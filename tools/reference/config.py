@@ -11,13 +11,13 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_json
 
 from replaylake.collect.config import TRAINER_SETTINGS
+from replaylake.config import ProjectConfig
 from replaylake.continual.config import SELECTORS, STRATEGIES
 from replaylake.core.resolve import resolve_built_in
 from replaylake.engine.config import EngineConfig
 from replaylake.formats.logs.spec import LogSpec
 from replaylake.learners.config import LEARNERS
 from replaylake.stages.comparing.config import CompareSection
-from replaylake.stages.config import ProjectConfig
 from replaylake.transforms.config import TRANSFORMS
 
 _COMMENTED_FIELD = re.compile(r"^    (\w+): .*  # (.+)$", re.MULTILINE)

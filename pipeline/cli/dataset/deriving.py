@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from ...stages.project import Project
+from ...project import Project
 from ..options import parse_duration
 from ..output import Output
 from .wording import brief

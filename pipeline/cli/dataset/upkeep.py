@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from ...stages.project import Project
+from ...project import Project
 from ..options import parse_duration
 from ..output import Output, table
 from .wording import brief, some

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import ConfigError
-from ...stages.project import Project
+from ...project import Project
 from ..output import Output, fields, short, table
 from .wording import SHORT_ID, brief, some
 

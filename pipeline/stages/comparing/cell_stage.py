@@ -19,10 +19,10 @@ from ...core.files import publishing, remove
 from ...core.settings import Settings
 from ...evaluation.config import EstimateConfig
 from ...learners.training import plan_packs
+from ...project import Project
 from ...report.comparison.entries import Entry, SeedResult
 from ..events import Event, Metrics, listener, listening, note
 from ..keys import stage_key
-from ..project import Project
 from ..stage import Job, Stage
 from ..training import Continual, Fit, Train
 from .data import Source

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from ...collect.config import CollectConfig
+from ...config import Fields, Name, PipelineConfig, read_values
 from ...core.settings import Settings
 from ...evaluation.config import EstimateConfig
 from ..chains import TransformEntry, check_sources
-from ..config import Fields, Name, PipelineConfig, read_values
-from ..importing import FilesConfig
+from ..import_ import FilesConfig
 from ..placement import Placement
 
 Refs = Annotated[list[str], Field(min_length=1)]

@@ -9,16 +9,16 @@ from typing import Any
 
 from ...core.errors import ConfigError, suggest
 from ...core.files import publishing
+from ...evaluation.held_out import real_episodes, unseen_episodes
 from ...lake import Dataset, Lake
 from ...lake.marks import FITTED_ON, has_mark
+from ...project import Project
 from ..chains import blaming_transform, check_entries, inputs_of, upstream
-from ..gathering import Collect, Import
-from ..held_out import real_episodes, unseen_episodes
-from ..project import Project
+from ..collect import Collect, Import
 from ..runner import run_stage
 from ..stage import Stage
 from ..tasks import PinnedTask, pin_task
-from ..transforming import TransformData
+from ..transform import TransformData
 from .config import CompareConfig
 from .grid import blaming
 

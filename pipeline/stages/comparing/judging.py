@@ -10,11 +10,11 @@ from ...continual.stored_rows import kept_steps, stored_observations
 from ...evaluation.config import EstimateConfig
 from ...evaluation.visits import visited_observations
 from ...policy import Policy
+from ...project import Project
 from ...report.comparison.entries import POLICY_FOLDER, OffPolicy, SeedResult
 from ...report.comparison.states import States
 from ..continual_scores import SCORE_SEED
 from ..estimating import CannotEstimate, estimate
-from ..project import Project
 from ..tasks import mean_return
 from .config import Scoring
 from .data import Source

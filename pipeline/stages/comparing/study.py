@@ -10,10 +10,10 @@ from pathlib import Path
 from ...continual.config import ContinualConfig
 from ...core.errors import ConfigError, suggest
 from ...core.files import remove
+from ...project import Project
 from ...report.comparison.entries import Entry
+from ..collect import Collect
 from ..events import note
-from ..gathering import Collect
-from ..project import Project
 from ..runner import run_stages, worker_count
 from .cell_stage import CellStage
 from .config import CompareConfig, read_comparison

@@ -11,8 +11,8 @@ from ...lake import Dataset
 from ...lake.names import check_name
 from ...lake.versions import appended_schema
 from ...learners.training import plan_packs
-from .. import releasing
-from ..project import Project
+from ...project import Project
+from ...registry import promote as releasing
 from .config import FlywheelConfig
 
 

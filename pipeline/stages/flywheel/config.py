@@ -6,12 +6,12 @@ from typing import Any
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from ...config import CONFIG_FILE, Fields, ModelName, read_values
 from ...core.errors import ConfigError
 from ...evaluation.config import GateConfig
 from ...learners.config import TrainConfig
-from ..config import CONFIG_FILE, Fields, ModelName, read_values
+from ...project import Project
 from ..placement import Placement
-from ..project import Project
 
 _INHERITED = {"registry": ("model",), "training": ("learner", "steps", "settings", "seeds")}
 

@@ -7,8 +7,8 @@ from typing import Any, Literal
 from ...core.errors import DataError
 from ...core.files import publishing
 from ...core.settings import Settings
-from ..gating import Decision
-from ..project import Project
+from ...project import Project
+from ..gate import Decision
 
 Outcome = Literal["promoted", "awaiting-approval", "rejected", "not-enough-evidence"]
 

@@ -17,10 +17,10 @@ from ...core.settings import Settings
 from ...core.yaml_file import read_yaml
 from ...formats import archives, downloads, registry, sources
 from ...formats.reader import Source
+from ...project import Project
 from ..events import note
-from ..importing import FilesConfig
+from ..import_ import FilesConfig
 from ..keys import folder_digest
-from ..project import Project
 
 # In a folder, a file with such a name counts as data even if it is too damaged to be recognised.
 _DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".h5", ".hdf5", ".npz")

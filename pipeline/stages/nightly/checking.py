@@ -4,14 +4,14 @@ from contextlib import chdir
 from pathlib import Path
 
 from ...collect.collection import check
+from ...config import read_nightly_config
 from ...core.errors import ConfigError, suggest
 from ...formats.logs.spec import LogSpec
 from ...learners.config import TrainConfig
+from ...project import Project
+from ...workflows.nightly import Night
 from ..chains import check_entries
-from ..config import read_nightly_config
-from ..project import Project
 from ..runner import worker_count
-from .night import Night
 
 
 def checked_night(project: Project, path: Path, workers: int | None, force: bool = False) -> Night:

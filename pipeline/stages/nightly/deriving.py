@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ...config import NightlyConfig
 from ...lake import Dataset
+from ...project import Project
 from ...transforms.applying import file_hashes
 from ..chains import blaming_transform, root_of, upstream
-from ..config import NightlyConfig
-from ..project import Project
-from ..transforming import TransformData, transform_in_lake
+from ..transform import TransformData, transform_in_lake
 from .holding_out import Split
 
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
+from ...config import NightlyConfig
 from ...core.errors import ConfigError, DataError
 from ...lake import Dataset
 from ...lake.marks import SYNTHETIC, has_mark
 from ...lake.recorder import START_TIME
-from ..config import NightlyConfig
+from ...project import Project
 from ..events import note
-from ..project import Project
 
 
 @dataclass(frozen=True)

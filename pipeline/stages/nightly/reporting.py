@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.files import publishing
-from .journal import Entry, Journal
+from ...runner.journal import Entry, Journal
 
 _LISTED = 90
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ...config import NightlyConfig
 from ...core.errors import ReplaylakeError
 from ...policy import Policy
+from ...project import Project
 from ...report.results import Training
-from ..config import NightlyConfig
 from ..events import note
-from ..project import Project
 from ..runner import run_stages
 from ..tasks import pin_task
 from ..training import Continual, Fit, Train

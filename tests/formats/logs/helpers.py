@@ -1,6 +1,6 @@
 from replaylake.lake import Lake
 from replaylake.stages.exporting import ExportConfig, export_dataset
-from replaylake.stages.importing import ImportConfig, import_files
+from replaylake.stages.import_ import ImportConfig, import_files
 
 
 class Logs:

@@ -4,7 +4,7 @@ import pytest
 
 from replaylake.core.errors import ConfigError, DataError
 from replaylake.core.spaces import Box, Discrete
-from replaylake.stages.importing import FilesConfig, suggest_spec
+from replaylake.stages.import_ import FilesConfig, suggest_spec
 
 from .helpers import sensors, skipped, story
 

@@ -1,0 +1,183 @@
+"""One task of the gate: challenger and champion on the same held-out episodes, or the same env seeds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.special import stdtrit
+
+from ...core.errors import ConfigError, ReplaylakeError
+from ...core.schema import Schema
+from ...envs.fitting import check_fit
+from ...lake import Dataset, Lake
+from ...policy import Policy
+from ...stages.tasks import references_for
+from ..config import GateConfig
+from ..estimates import Estimate, Value, return_scale
+from ..held_out import logged_returns, read_logs, real_episodes, unseen_episodes
+from ..logs import CannotEstimate, Logs
+from ..off_policy import check_estimable, estimate_value
+from ..rollout import rollout_returns
+from ..verdict import Comparison, compare_estimates, shared_confidence, thresholds
+
+_FIRST_ENV_SEED = 1_000_000  # clear of the seeds that training and `evaluate` score with
+
+
+@dataclass(kw_only=True)
+class Trial(ABC):
+    lake: Lake
+    config: GateConfig
+    task: str
+    candidates: Sequence[Policy]
+    champion: Policy | None  # None also where it does not know this task
+
+    @abstractmethod
+    def merits(self) -> list[float | None]:
+        """Each candidate's worth on the scale of returns, from episodes that `compare` will not use."""
+
+    def compare(self, challenger: Policy, tasks: int) -> Comparison:
+        try:
+            return self._compare(challenger, tasks)
+        except CannotEstimate as error:
+            return self.unjudged(str(error))
+
+    def unjudged(self, doubt: str) -> Comparison:
+        against: Any = "champion" if self.champion else "logged policy"
+        return Comparison(task=self.task, against=against, doubts=[doubt])
+
+    @abstractmethod
+    def _compare(self, challenger: Policy, tasks: int) -> Comparison: ...
+
+
+@dataclass(kw_only=True)
+class OnLogs(Trial):
+    dataset: Dataset | None
+    trained_on: Sequence[str]  # by any of the policies, whatever the task
+
+    def merits(self) -> list[float | None]:
+        return [self._merit(policy) for policy in self.candidates]
+
+    def _merit(self, policy: Policy) -> float | None:
+        with suppress(CannotEstimate):
+            if len(self._sides[0]) and not (found := self._estimate(policy, self._picking)).doubts:
+                return found.estimate / found.scale
+        return None
+
+    def _compare(self, challenger: Policy, tasks: int) -> Comparison:
+        picking, judging = self._sides
+        assert self.dataset is not None
+        left_out = len(real_episodes(self.dataset)) - len(picking) - len(judging)
+        if len(judging) < self.config.min_episodes:
+            found = self.unjudged(
+                f"{len(judging):,} episodes of {self.dataset.name!r} are unseen, and min_episodes is "
+                f"{self.config.min_episodes}. A policy trained on the other {left_out:,}."
+            ).model_copy(update={"episodes": len(judging)})
+        else:
+            logs = read_logs(self.dataset, judging, self.config)
+            ours = self._estimate(challenger, logs, "The challenger")
+            theirs = self._estimate(self.champion, logs, "The champion") if self.champion else None
+            found = compare_estimates(self.task, ours, theirs, self.config, tasks)
+        return found.model_copy(update={"source": self.dataset.ref, "left_out": left_out})
+
+    @cached_property
+    def _sides(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The unseen episodes for picking a seed, and those for the verdict, which come first if few."""
+        if self.dataset is None:
+            raise CannotEstimate("No held-out data was given for this task.")
+        first = self.candidates[0]
+        check_estimable(first, task_index(first, self.task), self.dataset.schema, self.dataset.name)
+        unseen = unseen_episodes(self.lake, self.dataset, self.trained_on).sort("id")
+        spare = min(round(self.config.pick_share * len(unseen)), len(unseen) - self.config.min_episodes)
+        spare = spare if len(self.candidates) > 1 and spare >= 2 else 0
+        return unseen[:spare], unseen[spare:]
+
+    @cached_property
+    def _picking(self) -> Logs:
+        assert self.dataset is not None
+        return read_logs(self.dataset, self._sides[0], self.config)
+
+    def _estimate(self, policy: Policy, logs: Logs, who: str = "A candidate") -> Estimate:
+        try:
+            return estimate_value(policy, task_index(policy, self.task), logs)
+        except ReplaylakeError as error:
+            raise CannotEstimate(f"{who} cannot be estimated. {error}") from None
+
+
+@dataclass(kw_only=True)
+class InSimulator(Trial):
+    schema: Schema
+    trusted: Collection[str]
+
+    def __post_init__(self) -> None:
+        if self.schema.env is None:
+            raise ConfigError(
+                f"The dataset {self.task!r} names no simulator. Give held-out logs with --data."
+            )
+        self.env = self.schema.env
+        self.references = references_for(self.schema, self.env)
+
+    def merits(self) -> list[float | None]:
+        returns = [self._returns(policy, picking=True) for policy in self.candidates]
+        scale = return_scale(np.concatenate(returns), self.references)
+        return [float(own.mean()) / scale for own in returns]
+
+    def _compare(self, challenger: Policy, tasks: int) -> Comparison:
+        config, confidence = self.config, shared_confidence(self.config, tasks)
+        theirs = self._champion_returns(self.champion) if self.champion else self._logged_returns(challenger)
+        ours = self._returns(challenger)
+        return Comparison(
+            task=self.task,
+            source=str(self.env),
+            episodes=config.episodes,
+            against="champion" if self.champion else "logged policy",
+            challenger=Value.of_episodes(ours, config.confidence),
+            bar=Value.of_episodes(theirs, config.confidence),
+            gain=Value.of_episodes(ours - theirs, confidence)
+            if self.champion
+            else _unpaired(ours, theirs, confidence),
+            **thresholds(config, return_scale(np.concatenate([ours, theirs]), self.references)),
+        )
+
+    def _champion_returns(self, champion: Policy) -> np.ndarray:
+        try:
+            check_fit(*champion.spaces(task_index(champion, self.task)), self.schema)
+        except ConfigError as error:
+            raise CannotEstimate(f"The champion cannot be scored. {error}") from None
+        return self._returns(champion)
+
+    def _logged_returns(self, challenger: Policy) -> np.ndarray:
+        refs = [ref for ref in challenger.spec.trained_on if ref.partition("@")[0] == self.task]
+        try:
+            returns = logged_returns(self.lake, refs[-1])
+        except (IndexError, ReplaylakeError):
+            returns = np.empty(0)
+        if len(returns) < 2:
+            raise CannotEstimate("There is no champion for it, and the lake has no logged returns to beat.")
+        return returns
+
+    def _returns(self, policy: Policy, picking: bool = False) -> np.ndarray:
+        return rollout_returns(
+            policy,
+            self.env,
+            task=task_index(policy, self.task),
+            episodes=self.config.episodes,
+            seed=_FIRST_ENV_SEED + 2 * self.config.seed + picking,
+            trusted=self.env.id in self.trusted,
+        )
+
+
+def task_index(policy: Policy, task: str) -> int:
+    """A policy of one task plays it under any name, since retraining may change the dataset."""
+    return 0 if len(policy.spec.tasks) == 1 else policy.task_index(task)
+
+
+def _unpaired(ours: np.ndarray, theirs: np.ndarray, confidence: float) -> Value:
+    """Welch's interval, with the smaller sample's degrees of freedom."""
+    gain, error = ours.mean() - theirs.mean(), np.sqrt(sum(x.var(ddof=1) / len(x) for x in (ours, theirs)))
+    half = stdtrit(min(len(ours), len(theirs)) - 1, (1 + confidence) / 2) * error
+    return Value(estimate=gain, interval=(gain - half, gain + half))

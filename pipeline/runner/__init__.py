@@ -1,0 +1,1 @@
+"""Runs stages, and keeps what lets them be skipped or resumed."""

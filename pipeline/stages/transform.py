@@ -1,0 +1,95 @@
+"""The transform stage: a pinned dataset in, a new version out, and the fit's report in MLflow."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import JsonValue
+
+from ..engine.logs import Log
+from ..lake import Lake
+from ..project import Project
+from ..transforms.applying import commit, prepare
+from ..transforms.config import TransformConfig
+from .collect import Gathered
+from .events import Metrics, Progress, emit
+from .runner import run_stage
+from .stage import Job, Outcome, Stage
+
+if TYPE_CHECKING:
+    from ..tracking.runs import Run
+
+REPORT_FILE = "transform.json"
+
+
+class Made(Gathered):
+    parents: list[str]
+    details: dict[str, JsonValue]  # those of its commit
+    report: dict[str, float]
+
+
+@dataclass(kw_only=True)
+class TransformData(Stage[Made]):
+    """Writes into the project's lake or, given a `snapshot` folder, into that alone."""
+
+    kind = "transform"
+    result_type = Made
+
+    project: Project
+    name: str
+    config: TransformConfig
+    source: str
+    snapshot: Path | None = None
+    refs: Mapping[str, str] = field(default_factory=dict)  # what stands for the datasets that it names
+
+    def __post_init__(self) -> None:
+        self.job = prepare(self.project.lake, self.config, self.source, self.name, refs=self.refs).job
+
+    def datasets(self) -> list[str]:
+        return [dataset.ref for dataset in self.job.inputs]
+
+    def inputs(self) -> dict[str, Any]:
+        return {"job": self.job.key, "snapshot": self.snapshot is not None}
+
+    def output(self, key: str) -> Path:
+        return self.snapshot or self.project.cache / "transforms" / key
+
+    def jobs(self, pending: Path, draft: Path) -> list[Job]:
+        return [partial(self._transform, pending, draft)]
+
+    def finish(self, done: list[Made], draft: Path, run: "Run") -> Made:
+        made = done[0].logged(run)
+        run.log_params({"resolved": made.details["settings"]})
+        run.log_metrics({f"report/{name}": value for name, value in made.report.items()})
+        (draft / REPORT_FILE).write_text(made.model_dump_json(indent=2), "utf-8")
+        run.log_file(draft / REPORT_FILE)
+        return made
+
+    def _transform(self, pending: Path, draft: Path) -> Made:
+        job = self.job.running(pending / "checkpoints" / self.job.key, self.project.cache, self._on_log)
+        lake = Lake(pending / "lake") if self.snapshot else self.project.lake
+        result = commit(lake, self.config.build(job), self.name, self._on_steps)
+        if self.snapshot:
+            result.dataset.snapshot(draft)
+        about = dict(Gathered.of(result.dataset))
+        return Made(**about, parents=self.datasets(), details=result.details, report=result.report)
+
+    def _on_log(self, log: Log) -> None:
+        if log.steps > 1:
+            emit(Progress(self.name, log.phase, log.step, log.steps))
+        emit(Metrics({f"{log.phase}/{name}": values[0] for name, values in log.values.items()}, log.step))
+
+    def _on_steps(self, steps: int) -> None:
+        emit(Progress(self.name, "writing steps", steps, None))
+
+
+def transform_in_lake(stage: TransformData, force: bool = False) -> Outcome[Made]:
+    """A finished key is skipped only while its version is still the dataset's head."""
+    outcome, lake = run_stage(stage.project, stage, force=force), stage.project.lake
+    if outcome.skipped and (
+        stage.name not in lake or lake.open(stage.name).version != outcome.result.version
+    ):
+        return run_stage(stage.project, stage, force=True)
+    return outcome
