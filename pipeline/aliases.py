@@ -13,7 +13,10 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 # "old.module": "new.module"
-MODULES: dict[str, str] = {}
+MODULES: dict[str, str] = {
+    "continual.guards": "continual.hooks",
+    "continual.lesson": "continual.context",
+}
 
 # "module:OldName": "NewName", or "other.module:Name" where it has left that module.
 NAMES: dict[str, str] = {}

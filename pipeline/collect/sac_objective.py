@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from ..engine.features import Layout
 from ..engine.groups import Group, Target
-from ..engine.networks import Ensemble, Network, Vector
+from ..engine.losses import squared_td_loss, squashed_gaussian
+from ..engine.nets.networks import Ensemble, Network, Vector
 from ..engine.objective import Noise, Objective, Phase
 from ..engine.pack import Pack
-from ..learners.losses import squared_td_loss, squashed_gaussian
 from .config import SacSettings
 
 INITIAL_TEMPERATURE = 0.2

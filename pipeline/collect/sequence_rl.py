@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..engine.backbone import seeded
 from ..engine.features import Layout
 from ..engine.groups import Group
-from ..engine.mlp import StackedMLP
-from ..engine.networks import Ensemble
+from ..engine.losses import LOG_DEVIATION_RANGE
+from ..engine.nets.mlp import StackedMLP
+from ..engine.nets.networks import Ensemble
+from ..engine.nets.transformer import seeded
 from ..engine.objective import Noise, Phase
 from ..engine.pack import Pack
-from ..learners.losses import LOG_DEVIATION_RANGE
 from .config import SequenceRlSettings
 from .network import Cell, Network
 from .sac import OnlineSac

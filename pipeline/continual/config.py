@@ -4,17 +4,18 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import PositiveInt, model_validator
 
 from ..core.errors import ConfigError, DataError
 from ..core.resolve import resolve_subclass
 from ..core.schema import Schema
 from ..core.settings import Settings
 from ..learners.config import LEARNERS, TrainConfig
+from .settings import SequenceConfig
 
 if TYPE_CHECKING:
     from ..learners.base import Learner
-    from ..policy.spec import PolicySpec, Task
+    from ..policy.folder import PolicySpec, Task
     from .selectors.base import Selector
     from .strategies.base import Strategy
 
@@ -23,16 +24,16 @@ STRATEGIES = {
     "derpp": "continual.strategies.replay:DER",
     "ewc": "continual.strategies.ewc:EWC",
     "finetune": "continual.strategies.finetune:Finetune",
-    "finetune-model": "continual.strategies.finetune_model:FinetuneModel",
+    "finetune-model": "continual.strategies.world_models:FinetuneModel",
     "gem": "continual.strategies.gem:GEM",
     "generative": "continual.strategies.generative:Generative",
-    "graft": "continual.strategies.graft:Graft",
+    "graft": "continual.strategies.graft.strategy:Graft",
     "hypercrl": "continual.strategies.hypercrl:HyperCRL",
     "ider": "continual.strategies.ider:IDER",
-    "joint": "continual.strategies.joint:Joint",
+    "joint": "continual.strategies.oer:Joint",
     "loradt": "continual.strategies.loradt:LoRADT",
     "losse": "continual.strategies.losse:Losse",
-    "mhdt": "continual.strategies.mhdt:MHDT",
+    "mhdt": "continual.strategies.mhdt.strategy:MHDT",
     "oer": "continual.strategies.oer:OER",
     "packnet": "continual.strategies.packnet:PackNet",
     "replay": "continual.strategies.replay:Replay",
@@ -40,24 +41,18 @@ STRATEGIES = {
     "si": "continual.strategies.si:SI",
 }
 SELECTORS = {
-    "coverage": "continual.selectors.coverage:Coverage",
-    "match": "continual.selectors.match:Match",
+    "coverage": "continual.selectors.heuristics:Coverage",
+    "match": "continual.selectors.heuristics:Match",
     "mbes": "continual.selectors.mbes:MBES",
-    "model": "continual.selectors.model:Likeliest",
+    "model": "continual.selectors.mbes:Likeliest",
     "online": "continual.selectors.online:Online",
-    "random": "continual.selectors.random:RandomRows",
+    "random": "continual.selectors.heuristics:RandomRows",
     "reservoir": "continual.selectors.reservoir:Reservoir",
-    "reward": "continual.selectors.reward:HighestReward",
-    "surprise": "continual.selectors.surprise:Surprise",
+    "reward": "continual.selectors.heuristics:HighestReward",
+    "surprise": "continual.selectors.heuristics:Surprise",
 }
 # A key that starts so speaks of a memory, which makes oer the default strategy.
 _OF_A_MEMORY = ("selector", "replay_", "retrieval", "dynamics_", "chain", "uncertainty_")
-
-
-class SequenceConfig(Settings):
-    infer_task: bool = False  # keep a small model of each task, so that the policy can tell which it faces
-    inference_steps: PositiveInt = 2000
-    inference_hidden: tuple[PositiveInt, ...] = Field((64, 64), min_length=1)
 
 
 class ContinualConfig(TrainConfig):
@@ -117,7 +112,7 @@ class ContinualConfig(TrainConfig):
 
     def check_tasks(self, tasks: Mapping[str, Schema], start: "PolicySpec | None" = None) -> None:
         """Refuse, before any training, tasks that cannot be learned into one policy."""
-        from ..policy.spec import Task
+        from ..policy.folder import Task
 
         if not tasks:
             raise ConfigError("A continual run needs at least one task.")

@@ -10,7 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from ..engine.actions import Actions
 from ..engine.data import TrainingData
+from ..engine.nets.networks import Network
 
 NO_SOURCE = -1  # the episode and step of a row that no dataset holds
 
@@ -111,3 +113,47 @@ class Recall:
             torch.stack([find(each) for each in belongs])[:, None] for find in (torch.argmax, torch.sum)
         )
         return self._firsts + firsts, counts
+
+
+def outputs_of_heads(outputs: Tensor, tasks: Tensor, size: int) -> Tensor:
+    """From all heads' outputs `[S, B, T * size]`, each row's own task's: `[S, B, size]`."""
+    return outputs.gather(2, tasks[..., None] * size + torch.arange(size, device=tasks.device))
+
+
+def recalled_outputs(network: Network, rows: Recalled) -> Tensor:
+    return outputs_of_heads(Network.forward(network, rows.observations), rows.tasks, rows.actions.shape[-1])
+
+
+def recall_errors(network: Network, rows: Recalled, actions: Actions) -> Tensor:
+    """`[S, B]`: how far each row's head is from the stored action."""
+    return actions.cloning_loss(recalled_outputs(network, rows), rows.actions)
+
+
+def fair_shares(sizes: Sequence[int], budget: int) -> list[int]:
+    """Equal shares, except that what a small task cannot use goes to the others."""
+    shares = [0] * len(sizes)
+    for position, task in enumerate(np.argsort(sizes, kind="stable")):
+        shares[task] = min(sizes[task], budget // (len(sizes) - position))
+        budget -= shares[task]
+    return shares
+
+
+def episodes_that_fit(lengths: np.ndarray, budget: int) -> np.ndarray:
+    """Of episodes listed best first, which are kept: each in turn, unless it is longer than what is left."""
+    kept = np.zeros(len(lengths), bool)
+    for position, length in enumerate(lengths.tolist()):
+        if length <= budget:
+            kept[position], budget = True, budget - length
+    return kept
+
+
+def shrunk(memory: Memory, budget: int, whole_episodes: bool) -> Memory:
+    """Cut each task to its share of a total budget, dropping its worst rows or episodes."""
+    sizes = memory.tasks.unique_consecutive(return_counts=True)[1].tolist()
+    kept = []
+    for episodes, share in zip(memory.episodes.split(sizes), fair_shares(sizes, budget), strict=True):
+        lengths = np.ones(len(episodes), int)
+        if whole_episodes:
+            lengths = episodes.unique_consecutive(return_counts=True)[1].cpu().numpy()
+        kept.append(np.repeat(episodes_that_fit(lengths, share), lengths))
+    return memory[torch.from_numpy(np.concatenate(kept)).to(memory.tasks.device)]

@@ -1,14 +1,20 @@
-"""The task loop."""
+"""The task loop, which also scores each policy as it goes. Strategies see none of the scores."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
 
 from ..core.transitions import Transitions
 from ..engine.data import Scalers
 from ..engine.logs import Log
+from ..engine.nets.dynamics import Dynamics
+from ..engine.nets.networks import one_seed
 from ..engine.trainer import Trainer
 from ..learners.training import (
     Trained,
@@ -19,16 +25,18 @@ from ..learners.training import (
     without_isolated_steps,
 )
 from ..policy import Policy
-from ..policy.spec import Task
-from .config import ContinualConfig, SequenceConfig
-from .lesson import Explore, Lesson
-from .policies import policy_of
+from ..policy.folder import Task, Tensors
+from ..policy.inference import task_model
+from .config import ContinualConfig
+from .context import Explore, Lesson
 from .progress import Progress, Scores
-from .recognition import fit_task_models
-from .scoring import Score, Scored, Scorer
+from .settings import SequenceConfig
 from .shelf import Shelf
 from .state import State, kept_bytes, missing_state
-from .strategies.base import Strategy
+from .strategies.base import Strategy, policy_of
+
+Score = Callable[[Policy, int], float | None]  # the mean return on the policy's task, if that has an env
+Scored = Literal["matrix", "final"]
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,29 @@ class Learned(Trained):
     def kept_bytes(self) -> int:
         """Per seed: all that the next task would start from."""
         return max(map(kept_bytes, self.policies))
+
+
+@dataclass(frozen=True)
+class Scorer:
+    score: Score | None
+    scored: Scored
+
+    def of_task(self, policy: Policy | None, index: int) -> float | None:
+        return self.score(policy, index) if self.score and policy and not policy.spec.divergence else None
+
+    def of_stage(self, policy: Policy, is_last: bool) -> Scores:
+        wanted = is_last or self.scored == "matrix"
+        return {
+            task.name: self.of_task(policy, index) if wanted else None
+            for index, task in enumerate(policy.spec.tasks)
+        }
+
+    def zero_shot(self, policy: Policy, task: Task) -> float | None:
+        """On a task that the policy has not learned, acting as it does for the one that it learned last."""
+        latest = policy.task_index(policy.spec.trained_on[-1].rpartition("@")[0])
+        if self.scored != "matrix" or policy.spec.tasks[latest].spaces_differ(task):
+            return None
+        return self.of_task(posing_as(policy, latest, task), latest)
 
 
 def learn_sequence(
@@ -135,7 +166,9 @@ def _learn_task(
     progress.policies = []
     for position, sign in enumerate(signs):
         before = earlier[position] if earlier else None
-        policy = policy_of(state, lesson, position, before, sign, models[position] if models else None)
+        policy = policy_of(
+            strategy, state, lesson, position, before, sign, models[position] if models else None
+        )
         progress.policies.append(policy)
         if before and lesson.index == len(before.spec.tasks):
             progress.zero_shot_scores[position][data.name] = scorer.zero_shot(before, lesson.tasks[-1])
@@ -154,3 +187,23 @@ def _learn_task(
 def _learner_returns(strategy: Strategy, scorer: Scorer, lesson: Lesson) -> list[float | None]:
     task = lesson.index if strategy.learner_class else 0
     return [scorer.of_task(strategy.learner_policy(lesson, at), task) for at in range(len(lesson.pack))]
+
+
+def fit_task_models(lesson: Lesson) -> list[Tensors]:
+    """One per seed. It learns from all steps alike, since a policy that guesses wrong acts poorly."""
+    config, data = lesson.config.part(SequenceConfig), lesson.data
+    rewards = data.transitions.rewards
+    scale = 1 / (float(np.std(rewards)) or 1.0) if rewards is not None else 0.0
+    dynamics = Dynamics(lesson.pack, data, config.inference_hidden, 1, config.inference_steps)
+    sampler = lesson.sampler(lesson.steps_with_successor(), weighted=False)
+    sampler.reward_scale = scale
+    lesson.fit(dynamics, sampler, config.inference_steps, "recognition")
+    by_seed = (one_seed(dynamics.ensemble, index, len(lesson.pack)) for index in range(len(lesson.pack)))
+    return [task_model(ensemble.mlp.layers, torch.tensor(scale)) for ensemble in by_seed]
+
+
+def posing_as(policy: Policy, index: int, task: Task) -> Policy:
+    """The same policy, with what it does for task `index` put in the place of another task."""
+    tasks = (*policy.spec.tasks[:index], task, *policy.spec.tasks[index + 1 :])
+    spec = policy.spec.model_copy(update={"tasks": tasks})
+    return Policy(spec, policy.actor.network.state_dict(), policy.scalers)

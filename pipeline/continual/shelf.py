@@ -65,5 +65,9 @@ def _log_of_seed(log: Log, index: int) -> Log:
 @cache
 def _source(objective: type) -> str:
     library = Path(__file__).parents[1]
-    files = [*library.glob("engine/*.py"), *library.glob("learners/*.py"), Path(inspect.getfile(objective))]
+    files = [
+        *library.glob("engine/**/*.py"),
+        *library.glob("learners/**/*.py"),
+        Path(inspect.getfile(objective)),
+    ]
     return hashlib.sha256(b"".join(sorted(path.read_bytes() for path in files))).hexdigest()

@@ -3,18 +3,19 @@
 import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
+import numpy as np
 import torch
 
 from ..core.errors import DataError
+from ..core.spaces import Columns
 from ..engine.pack import Pack
 from ..policy import Policy
 from ..policy.folder import Tensors, named_under, scaler_tensors
 from .memory import Memory
 
 MEMORY_PREFIX, _EXTRA = "memory.", "extra."
-
 Item = TypeVar("Item")
 
 
@@ -75,3 +76,43 @@ def _part(policy: Policy, prefix: str, pack: Pack) -> Tensors:
 
 def _stack(by_seed: Sequence[Tensors]) -> Tensors:
     return {name: torch.cat([tensors[name] for tensors in by_seed]) for name in by_seed[0]}
+
+
+class StoredRows(NamedTuple):
+    observations: Columns
+    actions: np.ndarray
+    episodes: np.ndarray
+    steps: np.ndarray
+
+
+def stored_rows(policy: Policy, task: int | str) -> StoredRows | None:
+    """None if the policy keeps no rows of that task."""
+    index = policy.task_index(task)
+    if (memory := memory_of(policy, index)) is None:
+        return None
+    scalers = policy.scalers[index]
+    return StoredRows(
+        scalers.observations.columns(memory.observations.numpy()),
+        scalers.actions.decode(memory.actions[:, : scalers.actions.size].numpy()),
+        memory.episodes.numpy(),
+        memory.steps.numpy(),
+    )
+
+
+def kept_steps(policy: Policy) -> int:
+    """Of all tasks together."""
+    return len(policy.carried.get(f"{MEMORY_PREFIX}tasks", ()))
+
+
+def stored_observations(policy: Policy, task: int | str) -> np.ndarray | None:
+    """The vector part `[rows, D]` of a task's stored observations."""
+    rows, layout = stored_rows(policy, task), policy.scalers[policy.task_index(task)].observations.layout
+    return rows and layout.vector(rows.observations, len(rows.actions))
+
+
+def memory_of(policy: Policy, task: int) -> Memory | None:
+    named = named_under(MEMORY_PREFIX, policy.carried)
+    if not named:
+        return None
+    memory = Memory(**named)
+    return memory[memory.tasks == task] or None

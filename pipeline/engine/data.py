@@ -14,7 +14,6 @@ from ..core.spaces import Box, Discrete, describe
 from ..core.transitions import Transitions
 from .actions import Actions, BoxActions, DiscreteActions
 from .features import ObservationScaler
-from .images import shift_images
 from .mapped import mapping_of, take
 
 
@@ -119,3 +118,13 @@ class TrainingData:
         flat = rows.flatten().cpu().numpy()
         columns = {path: take(self.transitions.observations[path], flat) for path in self.layout.images}
         return self.vectors(rows.flatten()), [self.tensor(image) for image in self.layout.pixels(columns)]
+
+
+def shift_images(images: Tensor, shifts: Tensor) -> Tensor:
+    """Move each image of `[N, H, W, C]` by its row of `[N, 2]`, repeating the edge pixels."""
+    count, height, width, channels = images.shape
+    down, across, image = (torch.arange(size, device=images.device) for size in (height, width, count))
+    rows = (down + shifts[:, :1]).clamp_(0, height - 1) + height * image[:, None]
+    columns = (across + shifts[:, 1:]).clamp_(0, width - 1)
+    shifted = images.reshape(-1, width, channels).index_select(0, rows.view(-1)).view(images.shape)
+    return shifted.gather(2, columns[:, None, :, None].expand(images.shape))

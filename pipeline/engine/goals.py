@@ -1,4 +1,4 @@
-"""What of an observation makes a goal, and a network that reads one."""
+"""The part of an observation that counts as a goal."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,15 +7,12 @@ from functools import cached_property
 from itertools import groupby
 from typing import Self
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..core.errors import ConfigError, suggest
 from ..core.spaces import Box, join
 from .features import Layout
-from .mlp import StackedMLP
-from .networks import Encoder
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"  # as Gymnasium-Robotics names them
 
@@ -86,58 +83,6 @@ class GoalSpace:
         """Slices, since indexing by a list would copy it to the device in every update."""
         runs = groupby(enumerate(self.columns or ()), lambda pair: pair[1] - pair[0])
         return [slice(own[0][1], own[-1][1] + 1) for own in (list(run) for _, run in runs)]
-
-
-class GoalNetwork(nn.Module):
-    """Maps observations `[S, B, D]`, goals `[S, B, G]` and any `extra` inputs to `[S, B, outputs]`."""
-
-    def __init__(
-        self,
-        streams: Sequence[np.random.Generator],
-        goals: GoalSpace,
-        hidden: Sequence[int],
-        outputs: int,
-        *,
-        extra_inputs: int = 0,
-        layer_norm: bool = False,
-    ) -> None:
-        super().__init__()
-        self.members, self.pair = len(streams), PairEncoder(streams, goals)
-        self.mlp = StackedMLP(streams, (self.pair.size + extra_inputs, *hidden, outputs), layer_norm)
-
-    def forward(self, observations: Tensor, goals: Tensor, *extra: Tensor) -> Tensor:
-        return self.mlp.forward(torch.cat([*self.pair.forward(observations, goals), *extra], -1))
-
-
-class SubgoalNetwork(GoalNetwork):
-    """Names a goal `[S, B, G]` on the way to another, as a move from what the observation has reached."""
-
-    def __init__(
-        self, streams: Sequence[np.random.Generator], goals: GoalSpace, hidden: Sequence[int]
-    ) -> None:
-        super().__init__(streams, goals, hidden, goals.size)
-
-    def forward(self, observations: Tensor, goals: Tensor, *extra: Tensor) -> Tensor:
-        return self.pair.goals.of(observations) + super().forward(observations, goals)
-
-
-class PairEncoder(nn.Module):
-    """An observation and a goal as vectors. The images of both pass through one CNN."""
-
-    def __init__(self, streams: Sequence[np.random.Generator], goals: GoalSpace) -> None:
-        super().__init__()
-        self.goals, self.encoder = goals, Encoder(streams, goals.layout)
-        self.goal_size = self.encoder.size if goals.columns is None else goals.size
-        self.size = self.encoder.size + self.goal_size
-
-    def forward(self, observations: Tensor, goals: Tensor) -> tuple[Tensor, Tensor]:
-        return self.observed(observations), self.wanted(goals)
-
-    def observed(self, observations: Tensor) -> Tensor:
-        return self.encoder.forward(self.goals.blind(observations))
-
-    def wanted(self, goals: Tensor) -> Tensor:
-        return self.encoder.forward(goals) if self.goals.columns is None else goals
 
 
 def _carries_its_goal(layout: Layout) -> bool:

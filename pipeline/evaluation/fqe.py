@@ -14,7 +14,7 @@ from torch import Tensor
 from ..engine.config import EngineConfig
 from ..engine.data import Scalers, TrainingData
 from ..engine.groups import Group, Target, cosine_decay
-from ..engine.networks import Network
+from ..engine.nets.networks import Network
 from ..engine.objective import Noise, Objective, Phase
 from ..engine.pack import Pack
 from ..engine.runtime import Runtime

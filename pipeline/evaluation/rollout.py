@@ -103,7 +103,7 @@ def _keeps_its_own_goal(policy: "Policy", info: dict[str, Any], goal: Any) -> bo
 
 
 def _goals_in(infos: list[dict[str, Any]]) -> Any:
-    from ..policy.goals import PerEpisode
+    from ..policy.inputs import PerEpisode
 
     if any(info.get("goal") is None for info in infos):
         raise NoGoal(

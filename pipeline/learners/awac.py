@@ -5,11 +5,11 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from ..engine.groups import Group, Target
-from ..engine.networks import Vector
+from ..engine.losses import LOG_DEVIATION_RANGE, advantage_weights, squared_td_loss, tanh_mean_nll
+from ..engine.nets.networks import Vector
 from ..engine.objective import Noise, Phase
 from ..engine.transition_sampler import Batch
 from .base import Problem, ValueConfig, ValueLearner
-from .losses import LOG_DEVIATION_RANGE, advantage_weights, squared_td_loss, tanh_mean_nll
 
 
 class AWACConfig(ValueConfig):

@@ -17,13 +17,13 @@ from ..engine.config import EngineConfig
 from ..engine.data import TrainingData
 from ..engine.features import Layout
 from ..engine.groups import Group, Schedule
-from ..engine.networks import Ensemble, Network
+from ..engine.nets.networks import Ensemble, Network
 from ..engine.objective import Objective, Sampler
 from ..engine.pack import Pack
 from ..engine.transition_sampler import Batch, TransitionSampler, scaled_rewards
 from ..engine.weighting import RowDistribution
 from ..policy.actors import mlp_spec
-from ..policy.spec import ActorSpec
+from ..policy.folder import ActorSpec
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
 

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from ..core.transitions import Transitions
 from ..engine.groups import Target, cosine_decay
+from ..engine.losses import LOG_DEVIATION_RANGE, gaussian_nll, squared_td_loss
 from ..engine.objective import Noise, Phase
 from ..engine.transition_sampler import Batch
 from .base import Needs, Problem, ValueConfig, ValueLearner
-from .losses import LOG_DEVIATION_RANGE, gaussian_nll, squared_td_loss
 
 _LARGEST_ACTION = 0.995  # the inverse tanh of an action at its bound is infinite
 _SMALLEST_WEIGHT = 0.05

@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     from .base import Learner, LearnerConfig
 
 LEARNERS = {
-    "adt": "learners.adt:ADT",
+    "adt": "learners.adt.learner:ADT",
     "awac": "learners.awac:AWAC",
     "bc": "learners.bc:BC",
     "cfgrl": "learners.cfgrl:CFGRL",
     "cfpi": "learners.cfpi:CFPI",
     "cql": "learners.cql:CQL",
-    "dt": "learners.dt:DecisionTransformer",
+    "dt": "learners.dt.learner:DecisionTransformer",
     "dtr": "learners.dtr:DTR",
     "fdvl": "learners.fdvl:FDVL",
     "gcbc": "learners.gcbc:GCBC",
@@ -30,13 +30,13 @@ LEARNERS = {
     "iql": "learners.iql:IQL",
     "mamba": "learners.mamba:Mamba",
     "modt": "learners.modt:MODT",
-    "mtm": "learners.mtm:MTM",
+    "mtm": "learners.mtm.learner:MTM",
     "ota": "learners.ota:OTA",
     "pldm": "learners.pldm:PLDM",
     "rebrac": "learners.rebrac:ReBRAC",
     "recoil": "learners.recoil:ReCOIL",
     "td3bc": "learners.td3bc:TD3BC",
-    "tt": "learners.tt:TT",
+    "tt": "learners.tt.learner:TT",
 }
 
 Part = TypeVar("Part", bound=Settings)

@@ -7,11 +7,11 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from ..engine.groups import Group, Target
-from ..engine.networks import Vector
+from ..engine.losses import squared_td_loss, squashed_gaussian
+from ..engine.nets.networks import Vector
 from ..engine.objective import Noise, Phase
 from ..engine.transition_sampler import Batch
 from .base import Learner, Needs, Problem, ValueConfig, ValueLearner
-from .losses import squared_td_loss, squashed_gaussian
 
 
 class CQLConfig(ValueConfig):

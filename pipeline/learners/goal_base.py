@@ -1,22 +1,33 @@
-"""What the learners that reach goals share. They need no rewards: any later state stands as a goal."""
+"""What goal-conditioned learners share, including HIQL's goal values (Park et al. 2023).
 
+They need no rewards, because any later state of an episode serves as a goal.
+"""
+
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from pydantic import Field, PositiveInt
-from torch import nn
+from torch import Tensor, nn
 
 from ..core.errors import DataError
 from ..core.schema import Schema
+from ..core.settings import Settings
 from ..core.transitions import Transitions
 from ..engine.config import EngineConfig
 from ..engine.data import TrainingData
 from ..engine.features import Layout
-from ..engine.goal_sampler import GoalMix, GoalSampler
+from ..engine.goal_sampler import GoalMix, Goals, GoalSampler
 from ..engine.goals import GoalSpace
-from ..engine.groups import Group, cosine_decay
+from ..engine.groups import Group, Target, cosine_decay
+from ..engine.losses import advantage_weights, expectile_loss
+from ..engine.nets.networks import GoalNetwork, SubgoalNetwork
 from ..engine.objective import Sampler
+from ..engine.pack import Pack
 from .base import Fraction, LearnerConfig, Needs, OwnActorLearner, Problem
+
+_OUTPUT_SCALE = 10.0  # values count steps, and a network starts out near 1 in size
 
 
 class GoalConfig(LearnerConfig):
@@ -32,6 +43,11 @@ class GoalConfig(LearnerConfig):
     @property
     def later_goals(self) -> GoalMix:
         return GoalMix(discount=self.goal_horizon and 1 - 1 / self.goal_horizon)
+
+
+class GoalSettings(Settings):
+    hidden: tuple[PositiveInt, ...]
+    goal_columns: tuple[int, ...] | None  # of the features; None for all
 
 
 class GoalLearner(OwnActorLearner):
@@ -60,3 +76,61 @@ class GoalLearner(OwnActorLearner):
         if not (rows := data.rows_with_successor()).any():
             raise DataError(f"No step of {data.name!r} has a later observation that could be its goal.")
         return rows
+
+
+class GoalValue(Group):
+    """Minus the discounted number of jumps of `jump` steps to a goal. List its `target` in the phase."""
+
+    def __init__(
+        self, pack: Pack, goals: GoalSpace, hidden: Sequence[int], learning_rate: float, *,
+        discount: float, expectile: float, target_rate: float, jump: int = 1,
+    ) -> None:  # fmt: skip
+        network = GoalNetwork(pack.streams(f"goal value {jump}"), goals, hidden, 1, layer_norm=True)
+        super().__init__(network, pack, learning_rate)
+        self.target = Target(self, target_rate)
+        self.mix = GoalMix(current=0.2, random=0.3, discount=discount)  # of the goals that it learns from
+        self.discount, self.expectile, self.jump = discount, expectile, jump
+        self.bound = max(1 / (1 - discount), 2 * _OUTPUT_SCALE)  # an untrained value is no sign of divergence
+
+    def of(self, observations: Tensor, goals: Tensor) -> Tensor:
+        """`[S, B]`."""
+        return _OUTPUT_SCALE * self(observations, goals).squeeze(-1)
+
+    def loss(self, observations: Tensor, goals: Goals) -> Tensor:
+        """A jump costs 1 and is discounted once, however many steps it takes."""
+        with torch.no_grad():
+            landed = goals.source.data.observations(goals.on_the_way(self.jump))
+            beyond = (_OUTPUT_SCALE * self.target(landed, goals.values).squeeze(-1)).clamp_(max=0)
+            target = self.discount * beyond * (goals.steps_away > self.jump) - (goals.steps_away > 0).float()
+        return expectile_loss(target - self.of(observations, goals.values), self.expectile)
+
+    @torch.no_grad()
+    def gain(self, observations: Tensor, later: Tensor, goals: Tensor) -> Tensor:
+        """How much nearer to the goals the `later` observations are."""
+        return self.of(later, goals) - self.of(observations, goals)
+
+    def state(self) -> dict[str, Tensor]:
+        return super().state() | {"target": self.target.weights}
+
+
+def subgoal_loss(
+    network: SubgoalNetwork, value: GoalValue, observations: Tensor, goals: Goals, steps: int,
+    inverse_temperature: float,
+) -> Tensor:  # fmt: skip
+    """Predict what was reached `steps` on, the more so the nearer that was to the goal."""
+    later = goals.source.data.observations(goals.on_the_way(steps))
+    weights = advantage_weights(value.gain(observations, later, goals.values), inverse_temperature)
+    errors = network.forward(observations, goals.values) - goals.source.space.of(later)
+    return weighted_mean(errors.square().mean(-1), weights)
+
+
+def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (weights * values).sum(1) / weights.sum(1).clamp(min=1e-8)
+
+
+def check_subgoals(goals: GoalSpace, user: str, name: str) -> None:
+    if goals.columns is None and goals.layout.images:
+        raise DataError(
+            f"{user} predicts subgoals, which cannot be the images of {name!r}. "
+            "Name the numbers that make a goal in goal_coordinates, or use gcbc or cfgrl."
+        )

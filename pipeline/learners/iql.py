@@ -7,11 +7,11 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from ..engine.groups import Group, Target, cosine_decay
-from ..engine.networks import Vector
+from ..engine.losses import advantage_weights, expectile_loss, squared_td_loss, tanh_mean_nll
+from ..engine.nets.networks import Vector
 from ..engine.objective import Noise, Phase
 from ..engine.transition_sampler import Batch
 from .base import Needs, Problem, ValueConfig, ValueLearner
-from .losses import advantage_weights, expectile_loss, squared_td_loss, tanh_mean_nll
 
 
 class WeightedCloningConfig(ValueConfig):

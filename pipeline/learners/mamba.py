@@ -11,7 +11,7 @@ from ..engine.groups import Target
 from ..engine.objective import Noise, Phase
 from ..engine.window_sampler import Windows
 from .base import Fraction, Problem
-from .dt import DecisionTransformer, DTConfig
+from .dt.learner import DecisionTransformer, DTConfig
 
 
 class MambaConfig(DTConfig):

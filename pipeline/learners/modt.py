@@ -12,12 +12,12 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from ..core.errors import DataError
 from ..core.schema import Schema
 from ..core.spaces import Discrete
-from ..engine.networks import Vector
+from ..engine.losses import LOG_DEVIATION_RANGE, gaussian_nll
+from ..engine.nets.networks import Vector
 from ..engine.objective import Noise, Phase
 from ..engine.window_sampler import Windows
 from .base import Problem
-from .dt import DecisionTransformer, DTConfig
-from .losses import LOG_DEVIATION_RANGE, gaussian_nll
+from .dt.learner import DecisionTransformer, DTConfig
 
 
 class MODTConfig(DTConfig):

@@ -4,23 +4,33 @@ Far from the goal, one-step values differ by less than their noise. So subgoals 
 counts jumps of several steps, and only actions by the one-step value.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..core.schema import Schema
 from ..core.transitions import Transitions
 from ..engine.features import Layout
 from ..engine.goal_sampler import GoalMix, WithGoals
 from ..engine.goals import GoalSpace
+from ..engine.losses import advantage_weights
+from ..engine.nets.networks import GoalNetwork, SubgoalNetwork
 from ..engine.objective import Noise, Phase
-from ..policy.goal_actors import GoalSettings, TwoLevels
 from .base import Fraction, Problem
-from .goal_base import GoalConfig, GoalLearner
-from .goal_values import GoalValue, check_subgoals, subgoal_loss, weighted_mean
-from .losses import advantage_weights
+from .gcbc import GoalActor
+from .goal_base import (
+    GoalConfig,
+    GoalLearner,
+    GoalSettings,
+    GoalValue,
+    check_subgoals,
+    subgoal_loss,
+    weighted_mean,
+)
 
 
 class OTAConfig(GoalConfig):
@@ -31,6 +41,21 @@ class OTAConfig(GoalConfig):
     expectile: float = Field(0.7, ge=0.5, lt=1)
     target_rate: Fraction = 0.02
     inverse_temperature: NonNegativeFloat = 3.0
+
+
+class TwoLevels(nn.Module):
+    """The high level names a subgoal on the way to the goal, and the low level heads for that."""
+
+    def __init__(
+        self, streams: Sequence[np.random.Generator], goals: GoalSpace, hidden: Sequence[int], outputs: int
+    ) -> None:
+        super().__init__()
+        self.members = len(streams)
+        self.high = SubgoalNetwork(streams, goals, hidden)
+        self.low = GoalNetwork(streams, goals, hidden, outputs)
+
+    def forward(self, observations: Tensor, goals: Tensor) -> Tensor:
+        return self.low.forward(observations, self.high.forward(observations, goals))
 
 
 class OTA(GoalLearner):
@@ -86,3 +111,7 @@ class OTA(GoalLearner):
 
     def diagnostics(self, batch: WithGoals) -> dict[str, Tensor]:
         return {"q": self.low_value.of(batch.observations, batch.goals[0].values).mean(1)}
+
+
+class SubgoalActor(GoalActor):
+    network_type = TwoLevels

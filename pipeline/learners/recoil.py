@@ -13,12 +13,12 @@ from ..core.schema import Schema
 from ..core.transitions import Transitions
 from ..engine.config import EngineConfig
 from ..engine.data import TrainingData
+from ..engine.losses import advantage_weights
 from ..engine.objective import Sampler
 from ..engine.transition_sampler import Batch, TransitionSampler
 from ..engine.weighting import RowDistribution, rows_of_best_episodes
 from .base import Fraction, Needs
 from .iql import IQL, IQLConfig
-from .losses import advantage_weights
 
 
 class ReCOILConfig(IQLConfig):

@@ -6,10 +6,10 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from ..engine.groups import Target
+from ..engine.losses import squared_td_loss
 from ..engine.objective import Noise, Phase
 from ..engine.transition_sampler import Batch
 from .base import Problem, ValueConfig, ValueLearner
-from .losses import squared_td_loss
 
 
 class TD3Config(ValueConfig):

@@ -21,7 +21,7 @@ from ..engine.runtime import Runtime, choose_device
 from ..engine.trainer import Trainer
 from ..policy import Policy
 from ..policy.actors import weights_of_seed
-from ..policy.spec import ActorSpec, PolicySpec, Task
+from ..policy.folder import ActorSpec, PolicySpec, Task
 from .base import Learner, Problem
 from .config import TrainConfig
 

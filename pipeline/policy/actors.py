@@ -1,4 +1,4 @@
-"""The part of a policy between scaled observations and scaled actions."""
+"""Actors map scaled observations to scaled actions. This holds their base class and the plain MLP's."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -12,31 +12,32 @@ from torch import Tensor
 from ..core.errors import ConfigError
 from ..core.resolve import resolve_built_in
 from ..core.settings import Settings
+from ..engine.actions import Actions
 from ..engine.data import Scalers
 from ..engine.goals import GoalSpace
-from ..engine.networks import Network
-from .spec import ActorSpec
+from ..engine.nets.networks import Network
+from .folder import ActorSpec
 
 ACTORS = {
-    "adapted-transformer": "policy.task_transformers:AdaptedTransformerActor",
-    "beam-search": "policy.beam_actor:BeamActor",
-    "goal-mlp": "policy.goal_actors:GoalActor",
-    "grafted": "policy.grafts:GraftedActor",
-    "guided": "policy.guided_actor:GuidedActor",
-    "headed-transformer": "policy.task_transformers:HeadedTransformerActor",
-    "idempotent": "policy.idempotent_actor:IdempotentActor",
-    "latent-planning": "policy.latent_actor:LatentActor",
-    "masked": "policy.masked_actor:MaskedActor",
+    "adapted-transformer": "continual.strategies.loradt:AdaptedTransformerActor",
+    "beam-search": "learners.tt.actor:BeamActor",
+    "goal-mlp": "learners.gcbc:GoalActor",
+    "grafted": "continual.strategies.graft.network:GraftedActor",
+    "guided": "learners.cfgrl:GuidedActor",
+    "headed-transformer": "continual.strategies.mhdt.network:HeadedTransformerActor",
+    "idempotent": "continual.strategies.ider:IdempotentActor",
+    "latent-planning": "learners.pldm:LatentActor",
+    "masked": "learners.mtm.actor:MaskedActor",
     "mlp": "policy.actors:MLPActor",
-    "owned": "policy.task_actors:OwnedActor",
-    "planning": "policy.planning_actor:PlanningActor",
-    "predictive-coding": "policy.coding_actor:CodingActor",
-    "prompted": "policy.prompted_actor:PromptedActor",
-    "separate": "policy.task_actors:SeparateActor",
-    "slotted": "policy.slots:SlottedActor",
-    "subgoals": "policy.goal_actors:SubgoalActor",
-    "transformer": "policy.transformer_actor:TransformerActor",
-    "valued-transformer": "policy.valued_actor:ValuedActor",
+    "owned": "continual.strategies.packnet:OwnedActor",
+    "planning": "policy.planner:PlanningActor",
+    "predictive-coding": "learners.gcpc:CodingActor",
+    "prompted": "learners.adt.actor:PromptedActor",
+    "separate": "continual.strategies.separate:SeparateActor",
+    "slotted": "continual.strategies.oer:SlottedActor",
+    "subgoals": "learners.ota:SubgoalActor",
+    "transformer": "learners.dt.actor:TransformerActor",
+    "valued-transformer": "learners.dtr:ValuedActor",
 }
 
 
@@ -128,3 +129,53 @@ def weights_of_seed(network: torch.nn.Module, index: int) -> dict[str, Tensor]:
         .clone(memory_format=torch.contiguous_format)
         for name, tensor in network.state_dict().items()
     }
+
+
+class NetworkPerTask(Actor):
+    """Each task acts through a plain network with one head, which is put together on first use."""
+
+    takes_every_task = True
+
+    def __init__(self, scalers: Sequence[Scalers]) -> None:
+        self.scalers = scalers
+        self._networks: dict[int, Network] = {}
+
+    def initial_memory(self, batch: int, task: int, target: float | None) -> int:
+        refuse_target(target)
+        if task not in self._networks:
+            self._networks[task] = self.network_of(task)
+        return task
+
+    def step(self, features: Tensor, rewards: Tensor, memory: int) -> tuple[Tensor, int]:
+        return self.scalers[memory].actions.choose(self._networks[memory].forward(features[None])[0]), memory
+
+    def plain_network(self, memory: int) -> tuple[Network, slice]:
+        return self._networks[memory], slice(None)
+
+    @abstractmethod
+    def network_of(self, task: int) -> Network: ...
+
+    def blank(self, task: int, hidden: Sequence[int], heads: int = 1) -> Network:
+        layout, size = self.scalers[task].observations.layout, self.scalers[task].actions.size
+        return Network([np.random.default_rng(0)], layout, hidden, heads * size).requires_grad_(False)
+
+
+class Reflex:
+    def __init__(self, network: Network, head: slice, actions: Actions) -> None:
+        """`head` is the task's part of the outputs. The network must have no image and no layer norm."""
+        layers = [
+            (weight.detach().numpy()[0], bias.detach().numpy()[0]) for weight, bias in network.mlp.layers
+        ]
+        *self._hidden, (weight, bias) = layers
+        self._head = weight[:, head][:, : actions.size], bias[:, head][:, : actions.size]
+        self._continuous = actions.continuous
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        """What `decode` takes: scaled actions, or a score for each choice."""
+        values = features
+        for weight, bias in self._hidden:
+            values = values.dot(weight)
+            values += bias
+            np.maximum(values, 0, out=values)
+        values = values.dot(self._head[0]) + self._head[1]
+        return np.tanh(values) if self._continuous else values

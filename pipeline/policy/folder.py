@@ -1,27 +1,64 @@
-"""A policy on disk. Reading one parses JSON and safetensors, and runs nothing."""
+"""A policy on disk: `policy.json` and its safetensors files. Reading one runs no code from it."""
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import torch
+from pydantic import Field, JsonValue
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
 from ..core.errors import DataError
 from ..core.files import publishing
-from ..core.spaces import Box
+from ..core.schema import Schema
+from ..core.settings import Settings
+from ..core.spaces import Box, difference
 from ..engine.actions import BoxActions, DiscreteActions
 from ..engine.data import Scalers, learnable_actions
 from ..engine.features import Layout, ObservationScaler
-from .spec import FORMAT, PolicySpec, Task
 
+FORMAT = 1
 SPEC_FILE = "policy.json"
 WEIGHTS_FILE = "weights.safetensors"
 STATE_FILE = "state/state.safetensors"
-
 Tensors = dict[str, Tensor]
+
+
+class Task(Settings):
+    name: str
+    dataset: Schema
+
+    def spaces_differ(self, other: "Task") -> str | None:
+        """How, in words that follow "differ in"."""
+        for kind in ("observation", "action"):
+            if how := difference(*(getattr(task.dataset, f"{kind}_space") for task in (self, other))):
+                return f"their {kind} spaces: {how}"
+        return None
+
+
+class ActorSpec(Settings):
+    """A built-in architecture by name, and the settings that rebuild it."""
+
+    kind: str
+    settings: dict[str, JsonValue]
+
+
+class PolicySpec(Settings):
+    format: Literal[1] = 1
+    tasks: tuple[Task, ...] = Field(min_length=1)
+    network: ActorSpec
+    learner: str
+    strategy: str | None = None
+    selector: str | None = None
+    replay_rows: int | None = None
+    seed: int
+    steps: int
+    settings: dict[str, JsonValue] = {}  # the learner's and the strategy's, defaults included
+    trained_on: tuple[str, ...] = ()  # name@version of every dataset that it or an ancestor learned from
+    divergence: str | None = None  # why this policy must not be used, if training went wrong
 
 
 def encode_files(

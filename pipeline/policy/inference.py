@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..engine.data import Scalers
-from ..engine.outcomes import outcome
+from ..engine.nets.dynamics import outcome
 from .folder import Tensors
 
 _MEMORY = 0.97  # per step, so that a change of task is noticed

@@ -16,14 +16,11 @@ from ..core.errors import ConfigError, DataError, suggest
 from ..core.spaces import Box, Columns, Discrete, Space, flatten, leaves
 from ..engine.data import Scalers
 from ..engine.goals import DESIRED
-from .actors import build_actor
-from .folder import Tensors, encode_files, read_folder, write_folder
-from .goals import GoalReader
+from .actors import Reflex, build_actor
+from .folder import PolicySpec, Tensors, encode_files, read_folder, write_folder
 from .inference import Belief, acted, raw_units, updated
-from .inputs import check_observations
+from .inputs import GoalReader, check_observations
 from .predictions import Prediction, predict, recover_actions
-from .reflex import Reflex
-from .spec import PolicySpec
 
 AUTO = "auto"
 

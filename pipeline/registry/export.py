@@ -31,7 +31,7 @@ def export_policy(
     target: float | None = None,
 ) -> Shipped:
     """Write the folder `out` whole or not at all; or, where `out` ends in .onnx, just one task's model."""
-    from ..policy.onnx_file import onnx_bytes
+    from ..policy.onnx import onnx_bytes
 
     out, names = out.expanduser().resolve(), [known.name for known in policy.spec.tasks]
     if policy.spec.divergence:

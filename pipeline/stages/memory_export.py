@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..continual.memory import NO_SOURCE
-from ..continual.stored_rows import StoredRows, memory_of, stored_rows
+from ..continual.state import StoredRows, memory_of, stored_rows
 from ..core.episodes import EpisodeBatch, Tag
 from ..core.errors import ConfigError
 from ..core.schema import Schema

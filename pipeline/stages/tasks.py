@@ -19,7 +19,7 @@ from .events import note
 
 if TYPE_CHECKING:
     from ..policy import Policy
-    from ..policy.spec import PolicySpec
+    from ..policy.folder import PolicySpec
 
 
 @dataclass(frozen=True)

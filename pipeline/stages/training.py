@@ -10,9 +10,8 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from ..continual.config import ContinualConfig
-from ..continual.scoring import Scored
-from ..continual.sequence import Learned, learn_sequence
-from ..continual.stored_rows import kept_steps
+from ..continual.sequence import Learned, Scored, learn_sequence
+from ..continual.state import kept_steps
 from ..core.errors import ConfigError
 from ..core.observation_keys import with_keys
 from ..core.settings import Settings

@@ -11,7 +11,7 @@ import pandas as pd
 from ..core.errors import DataError
 from ..core.spaces import Box, Columns, Discrete, Leaf, Space, join, label, leaves, nest
 from ..engine.goals import GoalSpace
-from ..policy.goals import PerEpisode
+from ..policy.inputs import PerEpisode
 
 
 def read_request(space: Space, request: Any) -> Columns:

@@ -9,12 +9,12 @@ from ..core.spaces import Box
 from ..engine.data import TrainingData
 from ..engine.features import LARGEST_FEATURE, Layout
 from ..engine.groups import Group, cosine_decay
-from ..engine.networks import Ensemble
+from ..engine.losses import gaussian_nll
+from ..engine.nets.dynamics import outcome
+from ..engine.nets.networks import Ensemble
 from ..engine.objective import Noise, Objective, Phase
-from ..engine.outcomes import outcome
 from ..engine.pack import Pack
 from ..engine.transition_sampler import Batch
-from ..learners.losses import gaussian_nll
 from .best_weights import BestWeights
 
 _BLIND_SHARE = 1 / 16  # of each batch, which learns to guess without the next observation

@@ -7,16 +7,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..engine.data import TrainingData
-from ..engine.diffusion import Denoiser
 from ..engine.groups import Group, cosine_decay
-from ..engine.networks import Ensemble
+from ..engine.losses import gaussian_nll
+from ..engine.nets.diffusion import Denoiser
+from ..engine.nets.dynamics import Dynamics, outcome
+from ..engine.nets.networks import Ensemble
 from ..engine.objective import Noise, Objective, Phase
-from ..engine.outcomes import outcome
 from ..engine.pack import Pack
 from ..engine.transition_sampler import Batch
 from ..engine.weighting import RowDistribution
-from ..learners.dynamics import Dynamics
-from ..learners.losses import gaussian_nll
 
 
 class RewardedDynamics(Dynamics):

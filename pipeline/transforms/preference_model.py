@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from ..engine.data import TrainingData
 from ..engine.groups import Group, cosine_decay
-from ..engine.networks import Ensemble
+from ..engine.nets.networks import Ensemble
 from ..engine.objective import Noise, Objective, Phase
 from ..engine.pack import Pack
 from .labels import Pairs

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..engine.backbone import in_fp32, seeded
 from ..engine.data import TrainingData
 from ..engine.groups import Group, cosine_decay
-from ..engine.networks import Encoder
+from ..engine.nets.cnn import Encoder
+from ..engine.nets.transformer import in_fp32, seeded
 from ..engine.objective import Noise, Objective, Phase
 from ..engine.pack import Pack
 

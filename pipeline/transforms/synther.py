@@ -11,9 +11,9 @@ from ..core.episodes import EpisodeBatch
 from ..core.errors import DataError
 from ..core.transitions import ISOLATED
 from ..engine.data import learnable_actions
-from ..engine.diffusion import Denoiser
 from ..engine.features import Layout
 from ..engine.groups import Group, Target, cosine_decay
+from ..engine.nets.diffusion import Denoiser
 from ..engine.objective import Noise, Objective, Phase
 from ..engine.pack import Pack
 from .base import Needs, Transform, TransformSettings

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..core.errors import DataError
 from ..engine.data import TrainingData
-from ..engine.outcomes import disagreement
+from ..engine.nets.dynamics import disagreement
 from ..engine.trainer import Trainer
 from ..engine.transition_sampler import TransitionSampler
 from ..engine.weighting import RowDistribution

@@ -10,9 +10,9 @@ from replaylake.collect.sac import OnlineSac
 from replaylake.collect.sac_objective import Batch, Sac
 from replaylake.core.errors import DataError
 from replaylake.core.spaces import Box
+from replaylake.engine.losses import LOG_DEVIATION_RANGE
 from replaylake.engine.pack import Pack
 from replaylake.envs.making import describe_env, env_maker
-from replaylake.learners.losses import LOG_DEVIATION_RANGE
 
 SMALL = {"warm_up_steps": 100, "hidden": [32], "batch_size": 64, "learning_rate": 0.01, "discount": 0.5}
 SAC = {"behaviour": "sac", "settings": SMALL | {"steps": 700, "checkpoints": 10}}

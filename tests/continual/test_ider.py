@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from replaylake.continual.soft_actions import soft_actions
 from replaylake.core.errors import DataError
+from replaylake.engine.losses import soft_actions
 from tests.continual.test_sequence import config, run
 from tests.continual.test_strategies import actions
 from tests.learners.support import Interrupted, stop_at

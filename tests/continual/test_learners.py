@@ -7,7 +7,7 @@ import pytest
 
 from replaylake.continual.config import ContinualConfig
 from replaylake.continual.sequence import learn_sequence
-from replaylake.continual.strategies.mhdt import MHDT
+from replaylake.continual.strategies.mhdt.strategy import MHDT
 from replaylake.core.errors import ConfigError
 from replaylake.learners.config import LEARNERS
 from tests.learners.cases import CASES

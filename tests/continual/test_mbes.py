@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from replaylake.continual.selectors.chains import Chains, Prediction
+from replaylake.continual.selectors.mbes import Chains, Prediction
 from replaylake.continual.selectors.neighbours import CellSearch, FullSearch
 from replaylake.engine.data import Scalers, TrainingData
 from tests.continual.test_sequence import config, run

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from replaylake.continual.budget import fair_shares
+from replaylake.continual.memory import fair_shares
 from replaylake.continual.selectors.reservoir import lottery
 from replaylake.continual.sequence import learn_sequence
 from replaylake.core.errors import ConfigError

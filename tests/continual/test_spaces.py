@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from replaylake.continual.sequence import learn_sequence
-from replaylake.continual.stored_rows import stored_rows
+from replaylake.continual.state import stored_rows
 from replaylake.core.errors import ConfigError, DataError
 from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box

@@ -6,10 +6,14 @@ import pytest
 import torch
 
 from replaylake.continual.config import ContinualConfig
-from replaylake.continual.rehearsal import EarlierTask, Rehearsal
 from replaylake.continual.sequence import learn_sequence
 from replaylake.continual.state import State
-from replaylake.continual.window_memory import WindowMemory, choose_windows
+from replaylake.continual.strategies.mhdt.rehearsal import (
+    EarlierTask,
+    Rehearsal,
+    WindowMemory,
+    choose_windows,
+)
 from replaylake.core.errors import ConfigError, DataError
 from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box

@@ -10,8 +10,8 @@ from replaylake.continual.sequence import learn_sequence
 from replaylake.core.errors import ConfigError, DataError
 from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box
+from replaylake.engine.nets.world_models import Grids, SparseShape, node_weights
 from replaylake.policy import Policy
-from replaylake.policy.sparse_model import Grids, SparseShape, node_weights
 from tests.learners.support import Interrupted, stop_at
 from tests.toys import Slider, transitions
 

@@ -4,11 +4,11 @@ import torch
 from torch.nn import functional
 
 from replaylake.core.spaces import Box
+from replaylake.engine.data import shift_images
 from replaylake.engine.features import Layout
 from replaylake.engine.groups import Group, Target, cosine_decay
-from replaylake.engine.images import shift_images
-from replaylake.engine.mlp import StackedMLP
-from replaylake.engine.networks import Ensemble, Network, dormant_share
+from replaylake.engine.nets.mlp import StackedMLP
+from replaylake.engine.nets.networks import Ensemble, Network, dormant_share
 from replaylake.engine.pack import Pack
 
 PACK = Pack((0, 1), torch.device("cpu"))

@@ -13,7 +13,7 @@ from replaylake.evaluation.logs import Logs
 from replaylake.evaluation.off_policy import estimate_value
 from replaylake.policy import Policy
 from replaylake.policy.actors import build_actor
-from replaylake.policy.spec import ActorSpec, PolicySpec, Task
+from replaylake.policy.folder import ActorSpec, PolicySpec, Task
 from tests.toys import transitions
 
 CHEAP = {"refits": 4, "steps": 30, "hidden": [32], "batch_size": 32}

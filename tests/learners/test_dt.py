@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from replaylake.engine.transformer import Dropout
+from replaylake.engine.nets.transformer import Dropout
 from replaylake.learners.training import train_pack
 from tests.learners.support import small
 from tests.toys import Slider, transitions

@@ -8,8 +8,8 @@ from replaylake.core.errors import DataError
 from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box, Dict
 from replaylake.engine.transition_sampler import scaled_rewards
+from replaylake.learners.dtr import judge
 from replaylake.learners.training import train_pack
-from replaylake.policy.valued_actor import judge
 from tests.learners.support import small, untrained
 from tests.toys import Slider, transitions
 

@@ -9,8 +9,8 @@ import torch
 from replaylake.core.errors import ConfigError, DataError
 from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box, Dict, Discrete
-from replaylake.engine.state_space import StateSpace, selective_scan
-from replaylake.engine.transformer import BidirectionalTransformer
+from replaylake.engine.nets.state_space import StateSpace, selective_scan
+from replaylake.engine.nets.transformer import BidirectionalTransformer
 from replaylake.learners.training import train_pack
 from tests.learners.support import one_batch, small, untrained
 from tests.toys import Slider, transitions

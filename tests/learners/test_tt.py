@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from replaylake.core.errors import ConfigError, DataError
-from replaylake.engine.bins import Bins
 from replaylake.learners.training import train_pack
-from replaylake.learners.tt import values_after
+from replaylake.learners.tt.actor import BeamSearch
+from replaylake.learners.tt.learner import values_after
+from replaylake.learners.tt.network import Bins
 from replaylake.policy import Policy
-from replaylake.policy.beam_search import BeamSearch
 from tests.learners.support import small
 from tests.toys import Slider, transitions
 

@@ -14,7 +14,7 @@ from replaylake.evaluation.off_policy import estimate_value
 from replaylake.evaluation.rollout import rollouts
 from replaylake.learners.training import train_pack
 from replaylake.policy import Policy
-from replaylake.policy.goals import PerEpisode
+from replaylake.policy.inputs import PerEpisode
 from tests.learners.support import small
 from tests.toys import transitions
 

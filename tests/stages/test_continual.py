@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import replaylake
-from replaylake.continual.stored_rows import stored_rows
+from replaylake.continual.state import stored_rows
 from replaylake.report.results import Training
 from tests.stages.support import SMALL, write_log
 

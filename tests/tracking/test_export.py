@@ -16,7 +16,7 @@ from replaylake.core.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscre
 from replaylake.learners.training import train_pack
 from replaylake.policy import Policy
 from replaylake.policy.actors import ACTORS
-from replaylake.policy.onnx_file import onnx_bytes
+from replaylake.policy.onnx import onnx_bytes
 from tests.learners.support import small
 from tests.toys import transitions
 from tests.tracking.support import ask, fitted, plant_data, served

@@ -1,3 +1,5 @@
+"""The base class of selectors, which turns their priorities into a memory within the budget."""
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,11 +11,12 @@ from torch import Tensor
 
 from ...core.errors import ConfigError
 from ...core.schema import Schema
-from ...engine.networks import Network, one_seed
-from ..budget import BudgetConfig, episodes_that_fit, shrunk
+from ...engine.features import Layout
+from ...engine.nets.networks import Network, one_seed
 from ..config import ContinualConfig
-from ..lesson import Lesson
-from ..memory import Memory
+from ..context import Lesson
+from ..memory import Memory, episodes_that_fit, shrunk
+from ..settings import BudgetConfig
 
 _VALUES_PER_CHUNK = 2**18
 
@@ -119,3 +122,14 @@ class Selector(ABC):
         return np.concatenate(
             [np.arange(*transitions.offsets[episode : episode + 2]) for episode in episodes]
         )
+
+
+class VectorSelector(Selector):
+    """One that compares the vector part of observations."""
+
+    @classmethod
+    def check(cls, schema: Schema, name: str, config: ContinualConfig) -> None:
+        if not Layout.of(schema.observation_space).vector_size:
+            raise ConfigError(
+                f"{config.selector} compares vectors, and {name!r} has only images. Use random."
+            )

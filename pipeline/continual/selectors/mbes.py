@@ -1,23 +1,106 @@
-"""Model-based experience selection: store the logged observations that the learned policy would visit."""
+"""Selectors that fit a dynamics model: the likeliest steps, and model-based experience selection (MBES)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from ...engine.networks import Ensemble, one_seed
-from ...engine.outcomes import outcome
+from ...engine.data import TrainingData
+from ...engine.losses import gaussian_nll
+from ...engine.nets.dynamics import Dynamics, outcome
+from ...engine.nets.networks import Ensemble, one_seed
 from ..memory import Memory
-from .base import Seed
-from .chains import Chains, Prediction, Walk
-from .model import ModelConfig, ModelSelector
+from ..settings import BudgetConfig
+from .base import Seed, VectorSelector
+from .neighbours import search_over
 
 _MOST_ROUNDS = 8
 _ROWS_FOR_MEAN_UNCERTAINTY = 2048
+
+
+class ModelConfig(BudgetConfig):
+    dynamics_steps: PositiveInt = 2000
+    dynamics_hidden: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)
+    dynamics_members: int = Field(5, ge=2)
+
+
+class ModelSelector(VectorSelector):
+    """One that fits an ensemble of dynamics models, which is dropped afterwards."""
+
+    Config = ModelConfig
+
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        config, lesson = self.config, self.lesson
+        dynamics = Dynamics(
+            lesson.pack, self.data, config.dynamics_hidden, config.dynamics_members, config.dynamics_steps
+        )
+        lesson.fit(dynamics, lesson.sampler(lesson.steps_with_successor()), config.dynamics_steps, "dynamics")
+        return dynamics
+
+
+class Likeliest(ModelSelector):
+    def merit(self, seed: Seed, budget: int) -> np.ndarray:
+        likelihood, known = self._likelihoods[seed.index], self.lesson.steps_with_successor()
+        return np.where(known, likelihood, likelihood[known].min())
+
+    @cached_property
+    def _likelihoods(self) -> np.ndarray:
+        sampler, dynamics = self.lesson.sampler(), self.dynamics
+
+        def likelihood(rows: Tensor) -> Tensor:
+            batch = sampler.gather({"rows": rows.expand(len(self.lesson.pack), -1)})
+            mean, log_deviation = outcome(dynamics.models(batch.observations, batch.actions))
+            return -gaussian_nll(mean.mean(1), log_deviation.mean(1), dynamics.seen(batch))
+
+        return self.for_each_step(likelihood)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """For each chain: the next observation's vector part, and whether the model can be trusted on it."""
+
+    vectors: Tensor
+    trusted: Tensor
+
+
+@dataclass(frozen=True)
+class Walk:
+    rows: np.ndarray  # each visit, step by step
+    fallbacks: int
+    snap_distances: np.ndarray
+
+
+class Chains:
+    def __init__(self, data: TrainingData) -> None:
+        transitions = data.transitions
+        self._next_rows = transitions.next_rows()
+        self._known = np.append(np.ones(transitions.steps, bool), transitions.has_final_observation)
+        self._candidates = self._next_rows[self._known[self._next_rows]]
+        self._longest = int(transitions.lengths.max())
+        self._search = search_over(data.vectors(data.tensor(self._candidates)))
+
+    def walk(self, starts: np.ndarray, predict: Callable[[np.ndarray], Prediction]) -> Walk:
+        """Run one chain from each start, until it reaches an episode's end or has run as long as one."""
+        visits, distances, fallbacks = [starts], [np.empty(0)], 0
+        for _ in range(self._longest):
+            rows = visits[-1][visits[-1] < len(self._next_rows)]
+            if not len(rows):
+                break
+            prediction, following = predict(rows), self._next_rows[rows]
+            trusted = prediction.trusted.cpu().numpy()
+            if trusted.any():
+                positions, snapped = self._search.nearest(prediction.vectors[prediction.trusted])
+                following[trusted] = self._candidates[positions]
+                distances.append(snapped)
+            fallbacks += int((~trusted).sum())
+            visits.append(following[self._known[following]])
+        return Walk(np.concatenate(visits), fallbacks, np.concatenate(distances))
 
 
 class MBESConfig(ModelConfig):

@@ -6,9 +6,9 @@ import torch
 from ...core.errors import ConfigError
 from ...core.schema import Schema
 from ...policy.actors import mlp_spec
-from ..budget import BudgetConfig
 from ..config import ContinualConfig
 from ..memory import NO_SOURCE, Memory
+from ..settings import BudgetConfig
 from .base import Seed, Selector
 
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from ..budget import BudgetConfig
 from ..memory import Memory
+from ..settings import BudgetConfig
 from .base import Seed, Selector
 
 

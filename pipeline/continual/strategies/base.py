@@ -1,3 +1,5 @@
+"""The base class of strategies, and the steps that several of them share."""
+
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -5,14 +7,15 @@ from typing import Any, ClassVar
 from ...core.errors import ConfigError
 from ...core.schema import Schema
 from ...core.settings import Settings
-from ...engine.networks import Network
+from ...engine.nets.networks import Network
 from ...learners.base import Learner, MLPConfig
 from ...policy import Policy
 from ...policy.actors import mlp_spec, weights_of_seed
+from ...policy.folder import ActorSpec, PolicySpec, Tensors
 from ..config import ContinualConfig
-from ..lesson import Lesson
+from ..context import Lesson
 from ..memory import Memory
-from ..state import State
+from ..state import State, placed
 
 
 class Strategy(ABC):
@@ -43,6 +46,12 @@ class Strategy(ABC):
 
     @abstractmethod
     def learn_task(self, state: State, lesson: Lesson) -> State: ...
+
+    def actor_spec(self, network: Any, lesson: Lesson) -> ActorSpec:
+        """Describe the actor that runs the state's `network`. Any but a plain MLP describes itself."""
+        if isinstance(network, Network):
+            return mlp_spec(network, network.outputs // lesson.action_size)
+        return network.actor_spec(lesson.action_size)
 
     def learner_policy(self, lesson: Lesson, position: int) -> Policy | None:
         """One seed's learner as a policy for this task alone, or with a `learner_class` for all tasks."""
@@ -83,3 +92,30 @@ def remember(state: State, lesson: Lesson, with_logged_actions: bool = False) ->
     return selector(lesson.config.part(selector.Config), lesson).update(
         other_tasks(state, lesson), with_logged_actions
     )
+
+
+def policy_of(
+    strategy: Strategy,
+    state: State,
+    lesson: Lesson,
+    position: int,
+    earlier: Policy | None,
+    divergence: str | None,
+    task_model: Tensors | None,
+) -> Policy:
+    data, config, network = lesson.data.transitions, lesson.config, state.network
+    models = placed(earlier.task_models if earlier else (), lesson.index, task_model) if task_model else []
+    memory: dict[str, Any] = config.model_dump(include=config.memory_fields)
+    spec = PolicySpec(
+        tasks=tuple(lesson.tasks),
+        network=strategy.actor_spec(network, lesson),
+        learner=config.learner,
+        strategy=config.strategy,
+        seed=lesson.pack.seeds[position],
+        steps=config.steps,
+        settings=config.recorded_settings(),
+        trained_on=(*(earlier.spec.trained_on if earlier else ()), f"{data.name}@{data.version}"),
+        divergence=(earlier.spec.divergence if earlier else None) or divergence,
+        **memory,
+    )
+    return Policy(spec, weights_of_seed(network, position), lesson.scalers, state.carried(position), models)

@@ -9,8 +9,8 @@ from ...core.settings import Settings
 from ...engine.objective import Noise
 from ...learners.base import Learner
 from ...policy.folder import Tensors
-from ..guards import Guard
-from ..lesson import Lesson
+from ..context import Lesson
+from ..hooks import Guard
 from ..state import State
 from .base import Strategy, trained_network
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from ...core.settings import Settings
-from ..lesson import Lesson
+from ..context import Lesson
 from ..state import State
 from .base import Strategy, trained_network
 

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from ...core.settings import Settings
 from ...engine.objective import Noise
-from ..heads import recall_errors
-from ..memory import Recalled
+from ..memory import Recalled, recall_errors
 from .replay import RecallingGuard, Replay
 
 _SWEEPS = 10

@@ -12,18 +12,17 @@ from torch import Tensor
 
 from ...core.errors import ConfigError
 from ...core.schema import Schema
-from ...engine.diffusion import Denoiser
 from ...engine.features import Layout
 from ...engine.groups import Group, cosine_decay
+from ...engine.nets.diffusion import Denoiser
 from ...engine.objective import Noise, Objective, Phase
 from ...engine.transition_sampler import Batch
 from ..config import ContinualConfig
-from ..heads import outputs_of_heads
-from ..keeper import Keeper, KeeperConfig
-from ..lesson import Lesson
-from ..memory import Memory, Recall
+from ..context import Lesson
+from ..memory import Memory, Recall, outputs_of_heads
 from ..state import State
 from .base import Strategy, own_learner
+from .student import Keeper, KeeperConfig
 
 _CODE_SIZE = 16
 

@@ -7,12 +7,12 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from ...engine.nets.world_models import HyperModel, HyperShape
 from ...engine.objective import Noise
 from ...engine.transition_sampler import Batch
-from ...policy.neural_models import HyperModel, HyperShape
-from ..lesson import Lesson
+from ..context import Lesson
 from ..state import State
-from ..world_modelling import ModelLearner, WorldModelStrategy
+from .world_models import ModelLearner, WorldModelStrategy
 
 
 class HyperCRLConfig(HyperShape):

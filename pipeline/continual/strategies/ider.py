@@ -5,28 +5,66 @@ learns to give its own answer back. The keeper as it was before this task must g
 """
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
+import numpy as np
 import torch
 from pydantic import NonNegativeFloat
-from torch import Tensor
+from torch import Tensor, nn
 
-from ...engine.networks import Network
+from ...engine.data import Scalers
+from ...engine.features import Layout
+from ...engine.losses import soft_actions
+from ...engine.nets.mlp import StackedMLP
+from ...engine.nets.networks import Network
 from ...engine.objective import Noise
 from ...engine.transition_sampler import Batch
-from ...policy.actors import MLPSettings
-from ...policy.idempotent_actor import IdempotentNetwork
-from ..keeper import Keeper, KeeperConfig
-from ..lesson import Lesson
+from ...policy.actors import Actor, MLPSettings, refuse_target
+from ...policy.folder import ActorSpec
+from ..context import Lesson
 from ..memory import Memory, Recalled
-from ..soft_actions import soft_actions
 from ..state import State
 from .base import Strategy, other_tasks, remember
+from .student import Keeper, KeeperConfig
 
 
 class IDERConfig(KeeperConfig):
     memory_distillation: NonNegativeFloat = 0.5
     new_distillation: NonNegativeFloat = 0.4
+
+
+class IdempotentNetwork(nn.Module):
+    """A trunk with a head per task. The guess joins in after the first hidden layer."""
+
+    def __init__(self, streams: Sequence[np.random.Generator], layout: Layout, shape: MLPSettings) -> None:
+        super().__init__()
+        self.members, self.shape = len(streams), shape
+        first, *others = shape.hidden
+        self.front = Network(streams, layout, (), first)
+        self.back = StackedMLP(streams, (first + shape.outputs, *others, shape.heads * shape.outputs))
+
+    def features(self, observations: Tensor) -> Tensor:
+        return self.front.forward(observations).relu()
+
+    def answer(self, features: Tensor, guesses: Tensor, tasks: Tensor) -> Tensor:
+        """The outputs `[S, B, A]` of each row's own head."""
+        outputs, size = self.back.forward(torch.cat([features, guesses], -1)), self.shape.outputs
+        return outputs.gather(2, tasks[..., None] * size + torch.arange(size, device=tasks.device))
+
+    def first_answer(self, features: Tensor, tasks: Tensor, continuous: bool) -> Tensor:
+        """The blank guess is the middle of a continuous range, or equal odds on each discrete action."""
+        size = self.shape.outputs
+        return self.answer(
+            features, features.new_full((*tasks.shape, size), 0 if continuous else 1 / size), tasks
+        )
+
+    def copy_weights(self, source: "IdempotentNetwork") -> None:
+        """All of a network that may have fewer heads."""
+        for name, weights in source.named_parameters():
+            self.get_parameter(name).data[..., : weights.shape[-1]] = weights
+
+    def actor_spec(self, action_size: int) -> ActorSpec:
+        return ActorSpec(kind="idempotent", settings=self.shape.model_dump(mode="json"))
 
 
 class IdempotentKeeper(Keeper):
@@ -93,3 +131,22 @@ class IDER(Strategy):
             network.copy_weights(before)
         IdempotentKeeper(network, before, teacher, other_tasks(state, lesson), lesson, self.config).fit()
         return State(network, remember(state, lesson))
+
+
+class IdempotentActor(Actor):
+    network: IdempotentNetwork
+
+    def __init__(self, settings: dict[str, Any], scalers: Scalers) -> None:
+        shape, layout = MLPSettings.model_validate(settings), scalers.observations.layout
+        self.network = IdempotentNetwork([np.random.default_rng(0)], layout, shape)
+        self._actions = scalers.actions
+
+    def initial_memory(self, batch: int, task: int, target: float | None) -> int:
+        refuse_target(target)
+        return task
+
+    def step(self, features: Tensor, rewards: Tensor, memory: int) -> tuple[Tensor, int]:
+        hidden = self.network.features(features[None])
+        tasks = torch.full_like(hidden[..., 0], memory, dtype=torch.long)
+        outputs = self.network.first_answer(hidden, tasks, self._actions.continuous)
+        return self._actions.choose(outputs[0]), memory

@@ -5,22 +5,34 @@ into all but the feed-forward layers, and then the task's adapters on those laye
 """
 
 import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
+import torch
 from pydantic import Field, PositiveFloat, PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 from torch.func import functional_call
 
+from ...core.errors import DataError
 from ...core.settings import Settings
-from ...engine.adapters import Adapters
-from ...engine.decision_network import DecisionNetwork
+from ...engine.data import Scalers
+from ...engine.nets.mlp import initial_weights
 from ...engine.objective import Noise, Objective, Phase
 from ...engine.window_sampler import Windows
-from ...learners.dt import DecisionTransformer
-from ...policy.task_transformers import AdaptedTransformers, longest_of
-from ...policy.transformer_actor import blank_network
-from ..lesson import Lesson
-from ..sequence_models import TransformerStrategy, transformer_learner
+from ...learners.dt.actor import blank_network
+from ...learners.dt.learner import DecisionTransformer
+from ...learners.dt.network import DecisionNetwork, TransformerSettings
+from ...policy.folder import ActorSpec
+from ..context import Lesson
 from ..state import State, placed
+from .transformers import (
+    HeadedSettings,
+    TaskTransformers,
+    TransformerStrategy,
+    _TaskTransformerActor,
+    transformer_learner,
+)
 
 
 class LoRADTConfig(Settings):
@@ -28,6 +40,57 @@ class LoRADTConfig(Settings):
     rank: PositiveInt = 8
     adapter_steps: PositiveInt | None = None  # per task; by default the learner's
     adapter_learning_rate: PositiveFloat = 1e-2
+
+
+class Adapters(nn.Module):
+    """One pair for each of the named `layers`. B starts at zero, so at first they change nothing."""
+
+    def __init__(self, stream: np.random.Generator, layers: Mapping[str, nn.Linear], rank: int) -> None:
+        super().__init__()
+        self.rank, self._layers = rank, list(layers)
+        self.down, self.up = nn.ParameterList(), nn.ParameterList()
+        for layer in layers.values():
+            self.down.append(initial_weights([stream], (rank, layer.in_features), layer.in_features)[0])
+            self.up.append(torch.zeros(layer.out_features, rank))
+
+    def weights_for(self, backbone: nn.Module) -> dict[str, Tensor]:
+        """W + BA for each adapted layer of `backbone`, by parameter name."""
+        with torch.autocast(self.up[0].device.type, enabled=False):  # bf16 would round a small BA away
+            return {
+                f"{layer}.weight": torch.addmm(backbone.get_parameter(f"{layer}.weight"), up, down)
+                for layer, up, down in zip(self._layers, self.up, self.down, strict=True)
+            }
+
+
+class AdaptedSettings(HeadedSettings):
+    ranks: tuple[PositiveInt, ...]  # of each task's adapters
+
+
+class AdaptedTransformers(TaskTransformers):
+    """One whole network, and for each task adapters on its backbone."""
+
+    def __init__(
+        self, tasks: Sequence[TransformerSettings], shared: DecisionNetwork, adapters: Sequence[Adapters]
+    ) -> None:
+        super().__init__(tasks)
+        self.shared = shared
+        self.adapters: Any = nn.ModuleList(adapters)
+
+    def network_of(self, task: int) -> DecisionNetwork:
+        network = copy.deepcopy(self.shared)
+        network.shape = self.tasks[task]
+        for name, weights in self.adapters[task].weights_for(network.transformer).items():
+            network.transformer.get_parameter(name).data = weights.detach()
+        return network
+
+    def actor_spec(self, action_size: int) -> ActorSpec:
+        settings = AdaptedSettings(tasks=self.tasks, ranks=tuple(each.rank for each in self.adapters))
+        return ActorSpec(kind="adapted-transformer", settings=settings.model_dump(mode="json"))
+
+
+def longest_of(tasks: Sequence[TransformerSettings]) -> TransformerSettings:
+    """The task whose step embeddings cover every other's."""
+    return max(tasks, key=lambda task: task.longest_episode)
 
 
 class Adaptation(Objective):
@@ -90,3 +153,16 @@ class LoRADT(TransformerStrategy):
         adapted = tuple(f"transformer.{name}." for name in new.transformer.feed_forward_layers())
         others = {name: weights for name, weights in new.state_dict().items() if not name.startswith(adapted)}
         shared.take_weights(others, self.config.merge_weight)
+
+
+class AdaptedTransformerActor(_TaskTransformerActor):
+    def __init__(self, settings: dict[str, Any], scalers: Sequence[Scalers]) -> None:
+        shape = AdaptedSettings.model_validate(settings)
+        super().__init__(shape, scalers)
+        if len(shape.ranks) != len(scalers):
+            raise DataError(f"This policy has {len(scalers)} tasks, and adapters for {len(shape.ranks)}.")
+        shared = blank_network(longest_of(shape.tasks), scalers[0])
+        layers, stream = shared.transformer.feed_forward_layers(), np.random.default_rng(0)
+        self.network = AdaptedTransformers(
+            shape.tasks, shared, [Adapters(stream, layers, rank) for rank in shape.ranks]
+        )

@@ -7,10 +7,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ...policy.sparse_model import Grids, SparseModel, SparseShape
-from ..lesson import Lesson
+from ...engine.nets.world_models import Grids, SparseModel, SparseShape
+from ..context import Lesson
 from ..state import State, missing_state
-from ..world_modelling import LoggedOutcomes, WorldModelStrategy
+from .world_models import LoggedOutcomes, WorldModelStrategy
 
 
 class LosseConfig(SparseShape):

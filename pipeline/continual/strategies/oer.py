@@ -4,12 +4,31 @@ A fresh learner solves the task undisturbed. The keeper, which is what acts, the
 task's data while it keeps cloning the earlier ones on the memory.
 """
 
-from ..keeper import Keeper, KeeperConfig
-from ..lesson import Lesson
-from ..memory import Memory
-from ..slotted_keeper import SlottedKeeper
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from ...core.settings import Settings
+from ...core.spaces import Box
+from ...engine.data import Scalers
+from ...engine.features import Layout
+from ...engine.nets.networks import Network
+from ...engine.transition_sampler import Batch
+from ...policy.actors import NetworkPerTask
+from ...policy.folder import ActorSpec
+from ..context import Lesson
+from ..memory import Memory, Recalled, widened
+from ..selectors.base import seeds_of
 from ..state import State
 from .base import Strategy, other_tasks, own_learner, remember
+from .student import Keeper, KeeperConfig
+
+_NEVER = -1e9  # the logit of an action that a task does not have
 
 
 class OER(Strategy):
@@ -32,3 +51,121 @@ class OER(Strategy):
 
     def memories(self, state: State, lesson: Lesson) -> list[Memory]:
         return remember(state, lesson)
+
+
+class Joint(OER):
+    keeps_rows = False
+
+    def memories(self, state: State, lesson: Lesson) -> list[Memory]:
+        rows = np.arange(lesson.data.transitions.steps)
+        new = [seed.memory_of(rows) for seed in seeds_of(lesson)]
+        return (
+            [old + own for old, own in zip(other_tasks(state, lesson), new, strict=True)]
+            if state.memories
+            else new
+        )
+
+
+class SlottedSettings(Settings):
+    hidden: tuple[PositiveInt, ...] = Field(min_length=1)
+
+
+class SlottedNetwork(nn.Module):
+    def __init__(
+        self, streams: Sequence[np.random.Generator], scalers: Sequence[Scalers], hidden: Sequence[int]
+    ) -> None:
+        super().__init__()
+        self.inputs = _input_slots([each.observations.layout for each in scalers])
+        ends = list(accumulate(each.actions.size for each in scalers))
+        self.outputs = [range(end - each.actions.size, end) for each, end in zip(scalers, ends, strict=True)]
+        self._width = max(slot.stop for slot in self.inputs)
+        self.network = Network(streams, Layout.of(Box.of((self._width,))), hidden, ends[-1])
+        self.members, self.hidden = len(streams), tuple(hidden)
+        for name, slots in (("first_inputs", self.inputs), ("first_outputs", self.outputs)):
+            self.register_buffer(name, torch.tensor([slot.start for slot in slots]), persistent=False)
+
+    def forward(self, observations: Tensor, tasks: Tensor, size: int) -> Tensor:
+        """`[S, B, size]` from rows filled up with zeros. Outputs past a task's own mean nothing."""
+        places = self._places("first_inputs", tasks, observations.shape[-1], self._width)
+        slotted = observations.new_zeros(*tasks.shape, self._width).scatter_add_(2, places, observations)
+        places = self._places("first_outputs", tasks, size, self.network.outputs)
+        return self.network.forward(slotted).gather(2, places)
+
+    def grow_from(self, earlier: "Network | SlottedNetwork") -> None:
+        """Slots and heads are only ever added at the end."""
+        source = earlier.network if isinstance(earlier, SlottedNetwork) else earlier
+        for old, new in zip(source.parameters(), self.network.parameters(), strict=True):
+            new.data[:, : old.shape[1], : old.shape[2]] = old.data
+
+    def actor_spec(self, action_size: int) -> ActorSpec:
+        return ActorSpec(kind="slotted", settings={"hidden": list(self.hidden)})
+
+    def _places(self, firsts: str, tasks: Tensor, count: int, end: int) -> Tensor:
+        places = self.get_buffer(firsts)[tasks][..., None] + torch.arange(count, device=tasks.device)
+        return places.clamp_(max=end - 1)
+
+
+class SlottedActor(NetworkPerTask):
+    network: SlottedNetwork
+
+    def __init__(self, settings: dict[str, Any], scalers: Sequence[Scalers]) -> None:
+        super().__init__(scalers)
+        hidden = SlottedSettings.model_validate(settings).hidden
+        self.network = SlottedNetwork([np.random.default_rng(0)], scalers, hidden)
+
+    def network_of(self, task: int) -> Network:
+        own, whole = self.blank(task, self.network.hidden), self.network.network.mlp.layers
+        inputs, outputs = list(self.network.inputs[task]), list(self.network.outputs[task])
+        whole[0] = whole[0][0][:, inputs], whole[0][1]
+        whole[-1] = whole[-1][0][..., outputs], whole[-1][1][..., outputs]
+        own.mlp.set_layers(whole)
+        return own
+
+
+def _input_slots(layouts: Sequence[Layout]) -> list[range]:
+    slots: list[range] = []
+    for task, layout in enumerate(layouts):
+        first, end = layouts.index(layout), max((slot.stop for slot in slots), default=0)
+        slots.append(slots[first] if first < task else range(end, end + layout.vector_size))
+    return slots
+
+
+class SlottedKeeper(Keeper):
+    """All rows are filled up with zeros to the widest task's size."""
+
+    network: Any
+
+    def __init__(
+        self, state: State, memories: Sequence[Memory], lesson: Lesson, config: KeeperConfig
+    ) -> None:
+        teacher, actions = lesson.teacher(), [each.actions for each in lesson.scalers]
+        network: Any = SlottedNetwork(lesson.pack.streams("keeper"), lesson.scalers, state.network.hidden)
+        network.to(lesson.pack.device).grow_from(state.network)
+        self._width, size = max(map(len, network.inputs)), max(map(len, network.outputs))
+        self._has_action, self._is_continuous = (
+            torch.tensor(values, device=lesson.pack.device)
+            for values in (
+                [[column < each.size for column in range(size)] for each in actions],
+                [each.continuous for each in actions],
+            )
+        )
+        super().__init__(network, teacher, memories, lesson, config)
+
+    def taught(self, batch: Batch) -> Recalled:
+        return self._widened(super().taught(batch))
+
+    def retrieve(self, new: Recalled, noise: Tensor) -> Recalled:
+        return self._widened(super().retrieve(new, noise))
+
+    def errors(self, rows: Recalled) -> Tensor:
+        rows, has_action = self._widened(rows), self._has_action[rows.tasks]
+        outputs = self.network.forward(rows.observations, rows.tasks, has_action.shape[-1])
+        squared = ((outputs.tanh() - rows.actions).square() * has_action).sum(-1) / has_action.sum(-1)
+        surprise = -(outputs.masked_fill(~has_action, _NEVER).log_softmax(-1) * rows.actions).sum(-1)
+        return squared.where(self._is_continuous[rows.tasks], surprise)
+
+    def _widened(self, rows: Recalled) -> Recalled:
+        return rows._replace(
+            observations=widened(rows.observations, self._width),
+            actions=widened(rows.actions, self._has_action.shape[1]),
+        )

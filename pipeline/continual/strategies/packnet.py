@@ -1,23 +1,48 @@
 """PackNet (Mallya and Lazebnik 2018): each task takes a share of the free weights, which then never move."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...core.errors import ConfigError
 from ...core.settings import Settings
+from ...engine.data import Scalers
+from ...engine.nets.networks import Network
 from ...learners.base import Learner
-from ...policy.folder import Tensors
-from ...policy.task_actors import FREE, OwnedNetwork
-from ..guards import Guard
-from ..lesson import Lesson
+from ...policy.actors import MLPSettings, NetworkPerTask, mlp_spec
+from ...policy.folder import ActorSpec, Tensors
+from ..context import Lesson
+from ..hooks import Guard
 from ..state import State
 from .base import Strategy, trained_network
+
+FREE = 255  # the owner of a weight that no task has taken
 
 
 class PackNetConfig(Settings):
     released_share: float = Field(0.6, gt=0, lt=1)  # of the weights that were free before the task
     retraining_share: float = Field(0.25, gt=0, lt=1)  # of the task's updates, spent after pruning
+
+
+class OwnedNetwork(nn.Module):
+    """A network with a head per task, and the task that owns each weight of its trunk."""
+
+    def __init__(self, network: Network, owners: Tensors) -> None:
+        super().__init__()
+        self.members, self.network, self._names = network.members, network, list(owners)
+        for index, owner in enumerate(owners.values()):
+            self.register_buffer(f"owners_{index}", owner)
+
+    def owners(self) -> Tensors:
+        return {name: self.get_buffer(f"owners_{index}") for index, name in enumerate(self._names)}
+
+    def actor_spec(self, action_size: int) -> ActorSpec:
+        return ActorSpec(
+            kind="owned", settings=mlp_spec(self.network, self.network.outputs // action_size).settings
+        )
 
 
 class Frozen(Guard):
@@ -63,3 +88,26 @@ def _largest_free(weights: Tensor, free: Tensor, released_share: float) -> Tenso
     sizes = weights.detach().abs().masked_fill(~free, -1).flatten(1)
     ranks = sizes.argsort(dim=1, descending=True, stable=True).argsort(dim=1)
     return (ranks < (1 - released_share) * free.flatten(1).sum(1, keepdim=True)).view(free.shape)
+
+
+class OwnedActor(NetworkPerTask):
+    """Task k runs on the weights of tasks 0 to k."""
+
+    network: OwnedNetwork
+
+    def __init__(self, settings: dict[str, Any], scalers: Sequence[Scalers]) -> None:
+        super().__init__(scalers)
+        shape = MLPSettings.model_validate(settings)
+        network = self.blank(0, shape.hidden, shape.heads)
+        owners = {
+            name: torch.zeros(weights.shape, dtype=torch.uint8) for name, weights in network.trunk().items()
+        }
+        self.network = OwnedNetwork(network, owners)
+
+    def network_of(self, task: int) -> Network:
+        whole, size = self.network.network, self.scalers[task].actions.size
+        own = self.blank(task, whole.hidden)
+        own.copy_weights(whole, range(task * size, (task + 1) * size))
+        for name, owner in self.network.owners().items():
+            own.get_parameter(name).masked_fill_(owner > task, 0)
+        return own

@@ -10,10 +10,9 @@ from torch import Tensor
 from ...core.settings import Settings
 from ...engine.objective import Noise
 from ...learners.base import Learner
-from ..guards import Guard
-from ..heads import recall_errors
-from ..lesson import Lesson
-from ..memory import Memory, Recall
+from ..context import Lesson
+from ..hooks import Guard
+from ..memory import Memory, Recall, recall_errors
 from ..state import State
 from .base import Strategy, other_tasks, remember, trained_network
 

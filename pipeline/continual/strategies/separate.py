@@ -1,10 +1,34 @@
 """A reference: one policy per task. It never forgets and never shares."""
 
-from ...policy.task_actors import SeparateNetworks
-from ..distillation import Distillation, DistillationConfig
-from ..lesson import Lesson
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import PositiveInt
+from torch import nn
+
+from ...core.settings import Settings
+from ...engine.data import Scalers
+from ...engine.nets.networks import Network
+from ...policy.actors import NetworkPerTask
+from ...policy.folder import ActorSpec
+from ..context import Lesson
 from ..state import State, placed
 from .base import Strategy
+from .student import Distillation, DistillationConfig
+
+
+class SeparateSettings(Settings):
+    hidden: tuple[tuple[PositiveInt, ...], ...]  # of each task's network
+
+
+class SeparateNetworks(nn.Module):
+    def __init__(self, networks: Sequence[Network]) -> None:
+        super().__init__()
+        self.members, self.networks = networks[0].members, nn.ModuleList(networks)
+
+    def actor_spec(self, action_size: int) -> ActorSpec:
+        networks: list[Any] = list(self.networks)
+        return ActorSpec(kind="separate", settings={"hidden": [list(each.hidden) for each in networks]})
 
 
 class Separate(Strategy):
@@ -21,3 +45,15 @@ class Separate(Strategy):
             Distillation(network.forward, [network], lesson, self.config).fit()
         earlier = state.network.networks if state.network else []
         return State(SeparateNetworks(placed(earlier, lesson.index, network)))
+
+
+class SeparateActor(NetworkPerTask):
+    network: SeparateNetworks
+
+    def __init__(self, settings: dict[str, Any], scalers: Sequence[Scalers]) -> None:
+        super().__init__(scalers)
+        sizes = SeparateSettings.model_validate(settings).hidden
+        self.network = SeparateNetworks([self.blank(task, sizes[task]) for task in range(len(scalers))])
+
+    def network_of(self, task: int) -> Any:
+        return self.network.networks[task]

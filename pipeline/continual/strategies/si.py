@@ -7,7 +7,7 @@ from ...core.settings import Settings
 from ...engine.objective import Noise
 from ...learners.base import Learner
 from ...policy.folder import Tensors
-from ..lesson import Lesson
+from ..context import Lesson
 from ..state import State
 from .base import Strategy, trained_network
 from .ewc import Springs

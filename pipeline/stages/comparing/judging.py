@@ -5,8 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...continual.state import kept_bytes
-from ...continual.stored_rows import kept_steps, stored_observations
+from ...continual.state import kept_bytes, kept_steps, stored_observations
 from ...evaluation.config import EstimateConfig
 from ...evaluation.visits import visited_observations
 from ...policy import Policy

@@ -1,0 +1,1 @@
+"""Grafting, the default strategy."""

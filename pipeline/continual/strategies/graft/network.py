@@ -1,0 +1,106 @@
+"""Tasks as grafts on one stock, all in half precision.
+
+The stock is the matrices between the hidden layers, as the first task left them. A graft is all else that a
+task needs: its first and last layers, its biases, and a low-rank change to each matrix of the stock.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from ....core.settings import Settings
+from ....engine.data import Scalers
+from ....engine.nets.cnn import Encoder
+from ....engine.nets.mlp import initial_weights
+from ....engine.nets.networks import Network
+from ....policy.actors import NetworkPerTask
+from ....policy.folder import ActorSpec
+
+Streams = Sequence[np.random.Generator]
+
+
+class GraftedSettings(Settings):
+    hidden: tuple[PositiveInt, ...] = Field(min_length=1)
+    ranks: tuple[NonNegativeInt, ...]  # of each task
+
+
+class Stock(nn.Module):
+    def __init__(self, streams: Streams, hidden: Sequence[int]) -> None:
+        super().__init__()
+        self.members, self.hidden = len(streams), tuple(hidden)
+        self.matrices = nn.ParameterList(
+            initial_weights(streams, shape, shape[0]) for shape in pairwise(hidden)
+        )
+
+
+class GraftedLayers(nn.Module):
+    def __init__(self, streams: Streams, scalers: Scalers, hidden: Sequence[int], rank: int) -> None:
+        super().__init__()
+        self.members, self.rank = len(streams), rank
+        self.encoder = Encoder(streams, scalers.observations.layout)
+        sizes = (self.encoder.size, *hidden, scalers.actions.size)
+        self.first = nn.Parameter(initial_weights(streams, sizes[:2], sizes[0]))
+        self.last = nn.Parameter(initial_weights(streams, sizes[-2:], sizes[-2]))
+        self.biases = nn.ParameterList(
+            initial_weights(streams, (1, size), of) for of, size in pairwise(sizes)
+        )
+        between = list(pairwise(hidden)) if rank else []
+        self.downs = nn.ParameterList(initial_weights(streams, (size, rank), size) for size, _ in between)
+        self.ups = nn.ParameterList(torch.zeros(len(streams), rank, size) for _, size in between)
+
+    def layers(self, stock: Stock) -> list[tuple[Tensor, Tensor]]:
+        """The weights and biases of the task's plain network."""
+        middle = [matrix.float() for matrix in stock.matrices]
+        for depth, (down, up) in enumerate(zip(self.downs, self.ups, strict=True)):
+            gain = 4 / math.sqrt(self.rank)  # so that any rank learns at about the pace of a full matrix
+            middle[depth] = torch.baddbmm(middle[depth], down.float(), up.float(), alpha=gain)
+        weights = [self.first.float(), *middle, self.last.float()]
+        return list(zip(weights, (bias.float() for bias in self.biases), strict=True))
+
+    def forward(self, observations: Tensor, stock: Stock) -> Tensor:
+        values = self.encoder.forward(observations)
+        for depth, (weight, bias) in enumerate(self.layers(stock)):
+            values = torch.baddbmm(bias, values.relu() if depth else values, weight)
+        return values.float()
+
+
+class GraftedNetworks(nn.Module):
+    def __init__(self, stock: Stock, grafts: Sequence[GraftedLayers]) -> None:
+        super().__init__()
+        self.members, self.stock, self.grafts = stock.members, stock, nn.ModuleList(grafts)
+        self.half()
+
+    def graft(self, task: int) -> GraftedLayers:
+        graft = self.grafts[task]
+        assert isinstance(graft, GraftedLayers)
+        return graft
+
+    def actor_spec(self, action_size: int) -> ActorSpec:
+        ranks = tuple(self.graft(task).rank for task in range(len(self.grafts)))
+        settings = GraftedSettings(hidden=self.stock.hidden, ranks=ranks)
+        return ActorSpec(kind="grafted", settings=settings.model_dump(mode="json"))
+
+
+class GraftedActor(NetworkPerTask):
+    network: GraftedNetworks
+
+    def __init__(self, settings: dict[str, Any], scalers: Sequence[Scalers]) -> None:
+        super().__init__(scalers)
+        shape, streams = GraftedSettings.model_validate(settings), [np.random.default_rng(0)]
+        grafts = [
+            GraftedLayers(streams, each, shape.hidden, shape.ranks[task]) for task, each in enumerate(scalers)
+        ]
+        self.network = GraftedNetworks(Stock(streams, shape.hidden), grafts)
+
+    def network_of(self, task: int) -> Network:
+        stock, graft = self.network.stock, self.network.graft(task)
+        own = self.blank(task, stock.hidden)
+        own.encoder.load_state_dict(graft.encoder.state_dict())
+        own.mlp.set_layers(graft.layers(stock))
+        return own

@@ -1,0 +1,1 @@
+"""The multi-head Decision Transformer."""

@@ -1,0 +1,102 @@
+"""What the strategies for Decision Transformers share. Each task keeps its own target, scale and context."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+from pydantic import Field
+from torch import nn
+
+from ...core.errors import ConfigError, DataError
+from ...core.schema import Schema
+from ...core.settings import Settings
+from ...engine.actions import Actions
+from ...engine.data import Scalers
+from ...learners.dt.actor import TransformerActor
+from ...learners.dt.learner import DecisionTransformer, DTConfig
+from ...learners.dt.network import DecisionNetwork, TransformerSettings
+from ...learners.training import build_learner
+from ...policy.folder import ActorSpec
+from ..config import ContinualConfig
+from ..context import Lesson
+from .base import Strategy
+
+_SHARED = ("backbone", "width", "layers", "attention_heads", "state_size", "forecasts")
+
+
+class HeadedSettings(Settings):
+    tasks: tuple[TransformerSettings, ...] = Field(min_length=1)
+
+
+class TaskTransformers(nn.Module, ABC):
+    def __init__(self, tasks: Sequence[TransformerSettings]) -> None:
+        super().__init__()
+        self.tasks = tuple(tasks)
+
+    @abstractmethod
+    def network_of(self, task: int) -> DecisionNetwork:
+        """The plain Decision Transformer that acts for one task."""
+
+
+class TransformerStrategy(Strategy):
+    """The learner chooses the backbone: attention with dt and modt, state space with mamba."""
+
+    default_learner = "dt"
+    reads_history = True
+
+    @classmethod
+    def check(cls, config: ContinualConfig, tasks: Mapping[str, Schema]) -> None:
+        learner, settings = config.learner_class, config.learner_config
+        if not issubclass(learner, DecisionTransformer) or learner.actor_kind != "transformer":
+            raise ConfigError(
+                f"{config.strategy} needs the learner dt, mamba or modt, not {config.learner}. "
+                "Only those read each action straight off a causal backbone, given a return to go."
+            )
+        if isinstance(settings, DTConfig) and settings.network_options().get("regions"):
+            raise ConfigError(
+                f"{config.strategy} keeps earlier tasks' actions but not their regions. "
+                "Use modt without trust_region."
+            )
+
+
+def transformer_learner(earlier: TaskTransformers | None, lesson: Lesson) -> DecisionTransformer:
+    """For a new task a fresh one. For a known task it starts from what was learned, with the same scale."""
+    if earlier is None:
+        return _build(lesson, None)
+    is_known = lesson.index < len(earlier.tasks)
+    start = (
+        ActorSpec(kind="transformer", settings=earlier.tasks[lesson.index].model_dump()) if is_known else None
+    )
+    learner = _build(lesson, start)
+    for size in _SHARED:
+        old, new = getattr(earlier.tasks[0], size), getattr(learner.settings, size)
+        if old != new:
+            raise ConfigError(f"This policy's transformer has {size}={old}, which cannot change to {new}.")
+    if is_known:
+        learner.model.take_weights(earlier.network_of(lesson.index).state_dict())
+        learner.reset_targets()
+    return learner
+
+
+def _build(lesson: Lesson, start: ActorSpec | None) -> DecisionTransformer:
+    learner = build_learner(lesson.config, lesson.data, lesson.pack, start)
+    assert isinstance(learner, DecisionTransformer)
+    return learner
+
+
+class _TaskTransformerActor(TransformerActor):
+    network: TaskTransformers
+    takes_every_task = True
+
+    def __init__(self, settings: HeadedSettings, scalers: Sequence[Scalers]) -> None:
+        if len(settings.tasks) != len(scalers):
+            raise DataError(f"This policy has {len(scalers)} tasks, and its network {len(settings.tasks)}.")
+        self._scalers = scalers
+
+    def network_of(self, task: int) -> DecisionNetwork:
+        return self.network.network_of(task)
+
+    def settings_of(self, task: int) -> TransformerSettings:
+        return self.network.tasks[task]
+
+    def actions_of(self, task: int) -> Actions:
+        return self._scalers[task].actions

@@ -1,0 +1,56 @@
+"""Formulas that learners, dynamics models and behaviours share, as pure functions of tensors."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .actions import Actions
+
+LARGEST_WEIGHT = 100.0
+LOG_DEVIATION_RANGE = (-5.0, 2.0)
+
+
+def squared_td_loss(errors: Tensor) -> Tensor:
+    """Errors `[S, K, B]`: the mean over the batch, summed over the critics."""
+    return errors.square().sum((1, 2)) / errors.shape[2]
+
+
+def expectile_loss(errors: Tensor, expectile: float) -> Tensor:
+    """Per seed, for targets minus predictions `[S, B]`."""
+    return (torch.where(errors < 0, 1 - expectile, expectile) * errors.square()).mean(1)
+
+
+def normalised(values: Tensor) -> Tensor:
+    """Per seed, the mean of `[S, B]` over its mean size, which passes no gradient."""
+    return values.mean(1) / values.detach().abs().mean(1).clamp_(min=1e-8)
+
+
+def advantage_weights(advantages: Tensor, inverse_temperature: float) -> Tensor:
+    return (advantages.detach() * inverse_temperature).clamp_(max=math.log(LARGEST_WEIGHT)).exp_()
+
+
+def gaussian_nll(mean: Tensor, log_deviation: Tensor, values: Tensor) -> Tensor:
+    """Summed over the last axis, without the constant."""
+    return (0.5 * ((values - mean) * (-log_deviation).exp()).square() + log_deviation).sum(-1)
+
+
+def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """A tanh-Gaussian sample and its log density. `outputs` holds the means, then the log deviations."""
+    mean, log_deviation = outputs.chunk(2, dim=-1)
+    log_deviation = log_deviation.clamp(*LOG_DEVIATION_RANGE)
+    raw = torch.addcmul(mean, log_deviation.exp(), noise)
+    log_slope = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))
+    log_density = -0.5 * (noise.square() + math.log(2 * math.pi)) - log_deviation - log_slope
+    return raw.tanh(), log_density.sum(-1)
+
+
+def tanh_mean_nll(outputs: Tensor, log_deviation: Tensor, actions: Tensor) -> Tensor:
+    """For a Gaussian actor whose mean alone is squashed."""
+    return gaussian_nll(outputs.tanh(), log_deviation.clamp(*LOG_DEVIATION_RANGE), actions)
+
+
+def soft_actions(actions: Actions, outputs: Tensor) -> Tensor:
+    """A continuous action itself, or the probability of each discrete one."""
+    return actions.choose(outputs) if actions.continuous else outputs.softmax(-1)

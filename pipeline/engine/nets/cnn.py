@@ -1,0 +1,65 @@
+"""Observation encoders: a small CNN for each image, beside the unchanged vector part."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..features import Layout
+from .mlp import initial_weights
+
+ImageShape = tuple[int, int, int]  # height, width, channels
+IMAGE_FEATURES = 64
+_CHANNELS = (16, 32, 32, 32, 32, 32)
+_SMALLEST_SIDE = 6
+
+
+class ImageEncoder(nn.Module):
+    """Halves an image until it is small, then projects it: `[members, B, H*W*C]` to `[members, B, 64]`."""
+
+    def __init__(self, streams: Sequence[np.random.Generator], shape: ImageShape) -> None:
+        super().__init__()
+        self.shape = shape
+        height, width, channels = shape
+        depths = [channels]
+        while len(depths) == 1 or (max(height, width) > _SMALLEST_SIDE and len(depths) <= len(_CHANNELS)):
+            depths.append(_CHANNELS[len(depths) - 1])
+            height, width = (height + 1) // 2, (width + 1) // 2
+        self.kernels, self.biases = nn.ParameterList(), nn.ParameterList()
+        for inputs, outputs in pairwise(depths):
+            he_gain = 6**0.5  # keeps the signal's size through the ReLUs
+            self.kernels.append(he_gain * initial_weights(streams, (outputs, inputs, 3, 3), 9 * inputs))
+            self.biases.append(torch.zeros(len(streams), outputs))
+        size = height * width * depths[-1]
+        self.projection = nn.Parameter(initial_weights(streams, (size, IMAGE_FEATURES), size))
+
+    def forward(self, pixels: Tensor, every: int = 1) -> Tensor:
+        return torch.stack([self._encode(images, index * every) for index, images in enumerate(pixels)])
+
+    def _encode(self, pixels: Tensor, member: int) -> Tensor:
+        x = pixels.unflatten(-1, self.shape).permute(0, 3, 1, 2)
+        for kernel, bias in zip(self.kernels, self.biases, strict=True):
+            x = functional.conv2d(x, kernel[member], bias[member], stride=2, padding=1).relu_()
+        features = (x.flatten(1) @ self.projection[member]).float()
+        return functional.layer_norm(features, (IMAGE_FEATURES,)).tanh()
+
+
+class Encoder(nn.Module):
+    """Passes an observation's vector part through, and puts a CNN's features in place of each image."""
+
+    def __init__(self, streams: Sequence[np.random.Generator], layout: Layout) -> None:
+        super().__init__()
+        self.size = layout.vector_size + IMAGE_FEATURES * len(layout.images)
+        self.images = nn.ModuleList(ImageEncoder(streams, shape) for shape in layout.image_shapes)
+        self._sizes = [layout.vector_size, *map(math.prod, layout.image_shapes)]
+
+    def forward(self, observations: Tensor, every: int = 1) -> Tensor:
+        if len(self._sizes) == 1:
+            return observations
+        vector, *images = observations.split(self._sizes, dim=-1)
+        encoded = (encode(pixels, every) for encode, pixels in zip(self.images, images, strict=True))
+        return torch.cat([vector, *encoded], dim=-1)

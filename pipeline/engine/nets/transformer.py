@@ -1,0 +1,147 @@
+"""The backbone interface of sequence models, and pre-norm transformers, causal or bidirectional."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+ALL, LAST = slice(None), slice(-1, None)
+Cache = Sequence[Any]  # an entry per layer
+KeysAndValues = tuple[Tensor, Tensor]
+
+
+class Backbone(nn.Module, ABC):
+    """Causal: no output depends on a later token."""
+
+    @abstractmethod
+    def forward(
+        self, tokens: Tensor, wanted: slice = ALL, cache: Cache | None = None
+    ) -> tuple[Tensor, Cache]:
+        """Outputs at the `wanted` positions of `[B, T, W]`; the last layer skips the others.
+
+        `cache` stands for earlier tokens, and comes back extended by these.
+        """
+
+    @abstractmethod
+    def feed_forward_layers(self) -> dict[str, nn.Linear]:
+        """By name, the layers that work on each token alone. Low-rank adapters go on these."""
+
+
+@contextmanager
+def seeded(stream: np.random.Generator) -> Iterator[None]:
+    """Layers made inside take their first weights from `stream`, and torch's own generator is left alone."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(int(stream.integers(2**62)))
+        yield
+
+
+def start_small(*parts: nn.Module) -> None:
+    """GPT's first weights, for every linear layer and embedding in `parts`."""
+    for module in (each for part in parts for each in part.modules()):
+        if isinstance(module, nn.Linear | nn.Embedding):
+            nn.init.normal_(module.weight, std=0.02)
+        if isinstance(module, nn.Linear):
+            nn.init.zeros_(module.bias)
+
+
+def in_fp32(head: nn.Module, hidden: Tensor) -> Tensor:
+    """bf16 keeps 8 bits, too few for a last layer."""
+    with torch.autocast("cuda" if hidden.is_cuda else "cpu", enabled=False):
+        return head(hidden.float())
+
+
+class Dropout(nn.Module):
+    """On a CPU, cuts each random 64-bit word into four draws, as drawing is most of dropout's cost there."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.rate = rate
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.rate) or not x.is_cpu:
+            return functional.dropout(x, self.rate, self.training)
+        words = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: x.numel()].view(x.shape)
+        keep = draws.ge_(round(self.rate * 2**16) - 2**15).to(x.dtype)
+        return x * keep.mul_(1 / (1 - self.rate))
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.query, self.key, self.value, self.merge = (nn.Linear(width, width) for _ in range(4))
+        self.expand, self.contract = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.dropout = Dropout(dropout)
+
+    def forward(
+        self, x: Tensor, past: KeysAndValues | None, wanted: slice, visible: Tensor | None = None
+    ) -> tuple[Tensor, KeysAndValues]:
+        """`visible` `[..., T, T]` says which tokens each one attends to; by default those up to itself."""
+        normed = self.attention_norm(x)
+        keys, values = self._split_heads(self.key(normed)), self._split_heads(self.value(normed))
+        if past:
+            keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
+        if visible is not None:
+            visible = visible[..., wanted, :]
+        elif past or wanted != ALL:
+            positions = torch.arange(keys.shape[2], device=x.device)
+            visible = positions <= positions[-x.shape[1] :][wanted, None]
+        attended = functional.scaled_dot_product_attention(
+            self._split_heads(self.query(normed[:, wanted].contiguous())), keys, values, visible,
+            dropout_p=self.dropout.rate if self.training else 0.0, is_causal=visible is None,
+        )  # fmt: skip
+        x = x[:, wanted] + self.dropout(self.merge(attended.transpose(1, 2).flatten(2)))
+        hidden = self.expand(self.mlp_norm(x).flatten(0, 1)).relu_()
+        return x + self.dropout(self.contract(hidden).view(x.shape)), (keys, values)
+
+    def _split_heads(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+
+
+class _Blocks(nn.Module):
+    def __init__(self, width: int, layers: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.input_norm, self.output_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.dropout = Dropout(dropout)
+        self.blocks = nn.ModuleList(Block(width, heads, dropout) for _ in range(layers))
+
+    def _run(
+        self, tokens: Tensor, wanted: slice, cache: Cache | None, visible: Tensor | None
+    ) -> tuple[Tensor, list[KeysAndValues]]:
+        x, extended = self.dropout(self.input_norm(tokens)), []
+        for index, block in enumerate(self.blocks):
+            asked = wanted if index == len(self.blocks) - 1 else ALL
+            x, seen = block(x, cache[index] if cache else None, asked, visible)
+            extended.append(seen)
+        return self.output_norm(x), extended
+
+
+class CausalTransformer(_Blocks, Backbone):
+    def forward(
+        self, tokens: Tensor, wanted: slice = ALL, cache: Cache | None = None
+    ) -> tuple[Tensor, list[KeysAndValues]]:
+        return self._run(tokens, wanted, cache, None)
+
+    def feed_forward_layers(self) -> dict[str, nn.Linear]:
+        return {
+            f"blocks.{index}.{name}": getattr(block, name)
+            for index, block in enumerate(self.blocks)
+            for name in ("expand", "contract")
+        }
+
+
+class BidirectionalTransformer(_Blocks):
+    def forward(self, tokens: Tensor, shown: Tensor | None = None, wanted: slice = ALL) -> Tensor:
+        """Outputs at the `wanted` positions of `[B, T, W]`. Only tokens `shown` `[B, T]` are read."""
+        own = torch.eye(tokens.shape[1], dtype=torch.bool, device=tokens.device)
+        if shown is None:
+            return self._run(tokens, wanted, None, torch.ones_like(own))[0]
+        # A hidden token is blanked but sees itself, so that no row of attention is empty.
+        return self._run(tokens.where(shown[..., None], 0), wanted, None, shown[:, None, None] | own)[0]

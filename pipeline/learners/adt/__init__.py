@@ -1,0 +1,1 @@
+"""The Autotuned Decision Transformer."""

@@ -1,0 +1,1 @@
+"""The Decision Transformer, on which `dtr`, `mamba` and `modt` build."""
