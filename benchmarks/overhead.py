@@ -46,7 +46,7 @@ def run_bare() -> None:
     import gc
 
     from replaylake.config import read_config
-    from replaylake.stages.runner import worker_count
+    from replaylake.runner.run import worker_count
     from replaylake.workflows.pipeline import Pipeline
     from replaylake.workflows.plan import plan
 

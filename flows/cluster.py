@@ -8,8 +8,7 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.settings import get_current_settings
 
-from ..stages.ray_cluster import RayCluster, call
-from ..stages.ray_connection import is_loopback
+from ..runner.ray import RayCluster, call, is_loopback
 
 _job = task(name="job", cache_policy=NO_CACHE, persist_result=False)(call)
 

@@ -7,7 +7,7 @@ from prefect import flow
 from prefect.artifacts import create_link_artifact
 
 from ..config import CONFIG_FILE, read_config
-from ..stages.runner import worker_count
+from ..runner.run import worker_count
 from ..workflows.pipeline import Pipeline
 from ..workflows.plan import plan
 from .cluster import PrefectRayCluster

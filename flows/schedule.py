@@ -13,8 +13,8 @@ from uuid import UUID
 from zoneinfo import available_timezones
 
 from ..core.errors import ConfigError, ReplaylakeError, suggest
+from ..core.events import note
 from ..project import Project
-from ..stages.events import note
 from ..stages.nightly.checking import checked_night
 from .server import check_connection, named_server, prefect_server
 

@@ -20,9 +20,9 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import ConfigError, ReplaylakeError
+from ..core.events import note
 from ..core.secrets import redact, take_login
 from ..project import Project
-from ..stages.events import note
 
 _HOST = "127.0.0.1"
 _USUAL_PORT = 4200

@@ -4,11 +4,10 @@ from typing import Any
 
 from prefect import flow
 
+from ..api import TrainingResult, TransformResult, continual_train, train, transform
 from ..collect.config import CollectConfig
-from ..stages.api import TrainingResult, continual_train, train
+from ..runner.run import run_stage, worker_count
 from ..stages.collect import Collect, Gathered
-from ..stages.runner import run_stage, worker_count
-from ..stages.transform_api import TransformResult, transform
 from .tasks import in_project, publish_table, stage_task
 
 

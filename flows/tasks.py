@@ -11,9 +11,9 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State, TaskRun
 
 from ..core.errors import ReplaylakeError
+from ..core.events import Event, Note, listener, listening, note
 from ..core.secrets import redact
 from ..project import Project
-from ..stages.events import Event, Note, listener, listening, note
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -7,11 +7,10 @@ from . import aliases  # noqa: F401  (importing it makes the old spellings work)
 from .core.errors import ReplaylakeError
 
 if TYPE_CHECKING:
+    from .api import continual_train, train, transform
     from .collect.recording import RecordEpisodes, RecordVectorEpisodes
     from .lake import Lake
-    from .stages.api import continual_train, train
-    from .stages.policies import load_policy
-    from .stages.transform_api import transform
+    from .registry.loading import load_policy
 
 __all__ = [
     "Lake",
@@ -29,10 +28,10 @@ _HOMES = {
     "Lake": "lake",
     "RecordEpisodes": "collect.recording",
     "RecordVectorEpisodes": "collect.recording",
-    "continual_train": "stages.api",
-    "load_policy": "stages.policies",
-    "train": "stages.api",
-    "transform": "stages.transform_api",
+    "continual_train": "api",
+    "load_policy": "registry.loading",
+    "train": "api",
+    "transform": "api",
 }
 
 

@@ -12,9 +12,9 @@ from .core.secrets import holds_password
 from .core.settings import Settings
 from .core.yaml_file import read_yaml
 from .learners.config import TrainConfig
+from .runner.ray import Placement
 from .stages.chains import TransformEntry, check_sources, root_of
 from .stages.import_ import FilesConfig
-from .stages.placement import Placement
 from .stages.unattended_config import MaintenanceConfig, NightlyOptions
 
 CONFIG_FILE = "params.yaml"

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.continual import tables
-from replaylake.stages.comparing.study import stored_results
+from replaylake.workflows.compare.study import stored_results
 
 FAMILIES = ("cheetah", "ant", "walker")
 SINGLE_SEQUENCES = ("ablation", "long", "scarce", "strategies", "transformers", "claims", "selectors")

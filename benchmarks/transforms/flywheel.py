@@ -14,8 +14,8 @@ from benchmarks.measuring import score, trained
 from replaylake.collect.collection import collect
 from replaylake.collect.config import CollectConfig
 from replaylake.project import Project
+from replaylake.registry.loading import open_policy
 from replaylake.stages.flywheel.config import FlywheelConfig
-from replaylake.stages.policies import open_policy
 from replaylake.workflows.flywheel import Flywheel
 
 EPISODES, ROUNDS, STEPS = 15, 3, 1500

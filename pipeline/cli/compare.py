@@ -41,7 +41,7 @@ def compare(
     if out and out.exists() and not out.is_dir():
         raise ConfigError(f"--out takes a folder, and {out} is a file.")
     from ..config import CONFIG_FILE
-    from ..stages.comparing.config import read_comparison
+    from ..workflows.compare.config import read_comparison
 
     project = Project.current()
     path = config or project.root / CONFIG_FILE
@@ -51,9 +51,9 @@ def compare(
     from ..report.comparison.files import PAGE
     from ..report.comparison.ranking import Comparison
     from ..report.comparison.records import as_json
-    from ..stages.comparing.reporting import ReportComparison
-    from ..stages.comparing.study import Study
-    from ..stages.runner import run_stage
+    from ..runner.run import run_stage
+    from ..stages.compare import ReportComparison
+    from ..workflows.compare.study import Study
 
     with showing_events():
         study = Study(project, settings, keep_outdated)

@@ -13,8 +13,8 @@ from .output import Output, fields, showing_events, table
 from .tables import verdict_figures
 
 if TYPE_CHECKING:
-    from ..stages.estimating import TaskEstimate
-    from ..stages.evaluating import Scores
+    from ..stages.estimate import TaskEstimate
+    from ..stages.evaluate import Scores
 
 Data = Annotated[
     list[str] | None,
@@ -65,8 +65,8 @@ def evaluate(
             raise ConfigError("--goal, --frequency-averaged and --periods need a simulator, not --data.")
         return _estimate(policy, data, task, {"seed": seed} | parse_pairs(sets, "--set"))
     from ..evaluation.frequency import PERIODS
-    from ..stages.evaluating import EvaluateConfig, EvaluatePolicy
-    from ..stages.runner import run_stage
+    from ..runner.run import run_stage
+    from ..stages.evaluate import EvaluateConfig, EvaluatePolicy
 
     values: dict[str, Any] = {"policy": policy, "env": env, "env_args": parse_pairs(env_args, "--env-arg")}
     values |= {"task": task, "target": target, "episodes": episodes, "seed": seed}
@@ -115,10 +115,10 @@ def _span(interval: tuple[float, float] | None) -> str | None:
 
 
 def _estimate(source: str, data: list[str], task: str | None, settings: dict) -> Output:
-    from ..stages.estimating import EstimateConfig, EstimatePolicy
-    from ..stages.evaluating import named_task
-    from ..stages.policies import open_policy
-    from ..stages.runner import run_stage
+    from ..registry.loading import open_policy
+    from ..runner.run import run_stage
+    from ..stages.estimate import EstimateConfig, EstimatePolicy
+    from ..stages.evaluate import named_task
 
     project, config = Project.current(), EstimateConfig.parse(settings, "evaluate")
     policy = open_policy(project, source)

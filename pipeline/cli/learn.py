@@ -13,7 +13,7 @@ from .tables import methods_table
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from ..stages.api import TrainingResult
+    from ..api import TrainingResult
 
 
 def collect(
@@ -48,8 +48,8 @@ def collect(
         seed: Fixes the episodes, whatever the number of workers.
     """
     from ..collect.config import CollectConfig, Quality
+    from ..runner.run import run_stage, worker_count
     from ..stages.collect import Collect
-    from ..stages.runner import run_stage, worker_count
 
     values = {
         "env": env,
@@ -107,8 +107,8 @@ def train(
         warm_start: A policy to start from: its folder or a models:/ URI.
     """
     seed_list, settings = parse_seeds(seeds), parse_pairs(sets, "--set")
+    from .. import api
     from ..report.results import Training
-    from ..stages import api
 
     with showing_events():
         result = api.train(
@@ -159,7 +159,7 @@ def continual(
         score_episodes: Episodes per cell of the score matrix, where the tasks have a simulator.
     """
     seed_list, settings = parse_seeds(seeds), parse_pairs(sets, "--set")
-    from ..stages import api
+    from .. import api
     from ..stages.report import Method
 
     with showing_events():

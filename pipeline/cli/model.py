@@ -11,7 +11,7 @@ from rich.filesize import decimal
 
 from ..core.errors import ConfigError
 from ..project import Project
-from ..stages.policies import open_policy, reading
+from ..registry.loading import open_policy, reading
 from .options import Sets, parse_pairs
 from .output import Output, fields, short, showing_events, table
 

@@ -13,7 +13,7 @@ from .tables import methods_table
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from ..stages.stage import Outcome
+    from ..runner.stage import Outcome
     from ..workflows.pipeline import Pipeline
 
 
@@ -43,8 +43,8 @@ def run(config: Path | None = None, /, *, workers: Workers = None, force: Force 
     """
     from ..config import CONFIG_FILE, read_config
     from ..flows.server import run_flow
+    from ..runner.run import worker_count
     from ..stages.report import Method
-    from ..stages.runner import worker_count
     from ..tracking.store import tracking_uri
     from ..workflows.pipeline import Pipeline
 
@@ -73,7 +73,7 @@ def stage(kind: str, name: str | None = None, /, *, workers: Workers = None) -> 
         name: A dataset or method. By default, all of them.
     """
     from ..config import CONFIG_FILE, read_config
-    from ..stages.runner import worker_count
+    from ..runner.run import worker_count
     from ..workflows.pipeline import Pipeline
     from ..workflows.plan import DATA_KINDS, plan
 

@@ -20,7 +20,7 @@ def transform(
         into: The dataset whose new version this becomes.
         seed: Fixes the model and whatever is drawn at random.
     """
-    from ..stages.transform_api import transform as run
+    from ..api import transform as run
     from ..transforms.config import TransformConfig
 
     named = TransformConfig(kind=kind).transform_class

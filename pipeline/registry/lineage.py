@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import JsonValue
 
 from ..core.errors import ReplaylakeError
+from ..core.files import folder_digest
 from ..core.settings import Settings
 from ..project import Project
 from ..report.results import Training
-from ..stages.keys import folder_digest
 
 if TYPE_CHECKING:
     from ..lake import Lake
@@ -74,8 +74,8 @@ def trace(
 
 def stored_lineage(project: Project, store: "TrackingStore", version: "RegisteredVersion") -> Lineage:
     """A version from the first release has none stored, so it is traced through this project's lake."""
-    from ..stages.policies import open_policy
     from ..tracking.registry import attachment
+    from .loading import open_policy
 
     if (text := attachment(store, version, LINEAGE_FILE)) is None:
         return trace(project, store, open_policy(project, version.uri), None, version.run_id)

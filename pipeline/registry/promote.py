@@ -10,9 +10,9 @@ from ..config import Registration
 from ..core.errors import ConfigError
 from ..core.settings import Settings
 from ..project import Project
-from ..stages.policies import open_policy, reading
-from ..stages.runner import run_stage
-from ..stages.stage import Stage
+from ..runner.run import run_stage
+from ..runner.stage import Stage
+from .loading import open_policy, reading
 from .register import DECISION_FILE, changing, enrol, write_card
 
 if TYPE_CHECKING:

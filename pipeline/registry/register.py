@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock
 
 from ..core.errors import ReplaylakeError
+from ..core.events import note
 from ..lake.ancestry import transform_inputs
 from ..project import Project
-from ..stages.events import note
-from ..stages.policies import reading
 from .lineage import LINEAGE_FILE, stored_lineage, trace
+from .loading import reading
 from .model_card import CARD_FILE, model_card
 
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""Runs stages, and keeps what lets them be skipped or resumed."""
+"""The stage runner: it keys, skips, resumes and publishes stages, on processes or on Ray."""

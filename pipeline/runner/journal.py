@@ -11,10 +11,10 @@ from filelock import FileLock, Timeout
 from pydantic import JsonValue, ValidationError
 
 from ..core.errors import ReplaylakeError
+from ..core.events import note
 from ..core.files import publishing
 from ..core.settings import Settings
 from ..project import Project
-from ..stages.events import note
 
 Outcome = Literal[
     "running", "no-new-data", "promoted", "awaiting-approval", "rejected", "not-enough-evidence", "failed"

@@ -8,15 +8,15 @@ from ..collect.collection import check, collect
 from ..collect.config import TRAINER_SETTINGS, CollectConfig
 from ..collect.parts import check_policy
 from ..core.errors import ConfigError, suggest
+from ..core.events import note, progress_of
 from ..core.files import remove
 from ..core.settings import Settings
 from ..lake import Dataset, Lake
 from ..lake.names import check_name
 from ..project import Project
-from .events import note, progress_of
+from ..registry.loading import open_policy
+from ..runner.stage import Job, Stage
 from .import_ import FilesConfig, ImportConfig, import_files
-from .policies import open_policy
-from .stage import Job, Stage
 
 if TYPE_CHECKING:
     from ..policy import Policy

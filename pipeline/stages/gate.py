@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import ConfigError
+from ..core.events import Progress, emit
 from ..core.settings import Settings
 from ..evaluation.config import GateConfig
 from ..evaluation.verdict import Comparison, Verdict, decide
 from ..project import Project
-from .events import Progress, emit
-from .stage import Stage
+from ..runner.stage import Stage
 
 if TYPE_CHECKING:
     from ..evaluation.gate.trials import Trial

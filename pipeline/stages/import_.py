@@ -12,12 +12,12 @@ from pydantic import Field, JsonValue, PositiveInt, field_validator, model_valid
 
 from ..core.episodes import EpisodeBatch
 from ..core.errors import ConfigError
+from ..core.events import OnProgress, silent
 from ..core.schema import Schema
 from ..core.settings import Settings
 from ..formats import downloads, importer, registry, sources
 from ..formats.faults import blaming
 from ..formats.reader import Notes, Request, Source
-from .progress import OnProgress, silent
 
 if TYPE_CHECKING:
     from ..lake import Dataset, Lake

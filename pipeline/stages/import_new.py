@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from ..config import NightlyConfig
 from ..core.errors import ConfigError, DataError
+from ..core.events import note, progress_of
 from ..core.settings import Settings
 from ..lake.records import UnreadableFile
 from ..project import Project
+from ..runner.run import run_stage, run_stages, worker_count
+from ..runner.stage import Stage
 from .collect import Collect, Gathered
-from .events import note, progress_of
 from .import_ import FilesConfig, ImportConfig, import_files, rehearse_import
 from .nightly.arrivals import Ledger, Seen, present_files
-from .runner import run_stage, run_stages, worker_count
-from .stage import Stage
 
 if TYPE_CHECKING:
     from ..tracking.runs import Run

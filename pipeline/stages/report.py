@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ..config import Registration
 from ..core.errors import ReplaylakeError
+from ..core.events import note
+from ..core.files import folder_digest
 from ..core.settings import Settings
 from ..project import Project
 from ..registry.register import changing, enrol
 from ..report.results import Evaluation, Training
 from ..report.summary import Summary, best_method
+from ..runner.stage import Stage
 from ..workflows.plan import POLICIES, SCORES
-from .events import note
-from .keys import folder_digest
-from .stage import Stage
 
 if TYPE_CHECKING:
     from ..tracking.runs import Run

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import JsonValue
 
+from ..core.events import Metrics, Progress, emit
 from ..engine.logs import Log
 from ..lake import Lake
 from ..project import Project
+from ..runner.run import run_stage
+from ..runner.stage import Job, Outcome, Stage
 from ..transforms.applying import commit, prepare
 from ..transforms.config import TransformConfig
 from .collect import Gathered
-from .events import Metrics, Progress, emit
-from .runner import run_stage
-from .stage import Job, Outcome, Stage
 
 if TYPE_CHECKING:
     from ..tracking.runs import Run

@@ -8,21 +8,20 @@ from typing import Any
 import polars as pl
 
 from ..core.errors import ReplaylakeError
+from ..core.events import note
 from ..envs.seeds import episode_seeds
 from ..project import Project
 from ..registry import promote as releasing
+from ..registry.loading import open_policy
+from ..runner.run import run_stage, worker_count, working_on
+from ..runner.tasks import pin_task
 from ..stages.collect import Collect
-from ..stages.events import note
 from ..stages.flywheel.checking import collection, starting_data
 from ..stages.flywheel.config import FlywheelConfig
 from ..stages.flywheel.rounds import Outcome, Outing, Round, Rounds
 from ..stages.gate import Decision, Gate
 from ..stages.nightly.updating import candidates
-from ..stages.pending import working_on
-from ..stages.policies import open_policy
-from ..stages.runner import run_stage, worker_count
-from ..stages.tasks import pin_task
-from ..stages.training import Train
+from ..stages.train import Train
 
 Step = Callable[[], None]
 

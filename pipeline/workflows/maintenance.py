@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import DataError
+from ..core.events import note
 from ..core.files import remove
 from ..project import Project
-from ..stages.events import note
-from ..stages.pending import no_new_work, pending_folder
+from ..runner.run import no_new_work, pending_folder
 from ..stages.unattended_config import MaintenanceConfig
 
 Step = Callable[[], None]

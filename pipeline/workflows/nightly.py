@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from ..config import NightlyConfig
 from ..core.errors import ReplaylakeError
+from ..core.events import note
 from ..core.secrets import redact
 from ..project import Project
 from ..registry import promote as releasing
 from ..runner.journal import Journal, Outcome
+from ..runner.run import run_stage, worker_count
 from ..stages import import_new as intake
-from ..stages.events import note
 from ..stages.nightly import deriving, holding_out
 from ..stages.nightly.reporting import write_report
-from ..stages.runner import run_stage, worker_count
 
 if TYPE_CHECKING:
     from ..policy import Policy
@@ -171,7 +171,7 @@ class Night:
     @cached_property
     def champion(self) -> "Policy | None":
         """As it stood when the training began."""
-        from ..stages.policies import open_policy
+        from ..registry.loading import open_policy
 
         version = self.entry.champion
         return None if version is None else open_policy(self.project, f"models:/{self.model}/{version}")

@@ -14,11 +14,11 @@ from ..core.errors import ConfigError
 from ..core.schema import Schema
 from ..lake import Dataset
 from ..project import Project
+from ..runner.run import run_stage, run_stages
+from ..runner.stage import Outcome, Stage
 from ..stages.chains import blaming_transform, check_entries, inputs_of, upstream
 from ..stages.collect import Collect, Import
 from ..stages.report import REPORT_FILE, Method, Register, Report
-from ..stages.runner import run_stage, run_stages
-from ..stages.stage import Outcome, Stage
 from .plan import DATA, DATA_KINDS, REPORT, STEPS
 
 _OPERATION = "pipeline"  # marks the lake's commits that came from here
@@ -125,8 +125,8 @@ class Pipeline:
         return Collect(self.project, name, self.config.collect[name], workers, self._snapshot(name))
 
     def _trainings(self, names: Sequence[str]) -> list[Stage[Any]]:
-        from ..stages.tasks import pin_task
-        from ..stages.training import Continual
+        from ..runner.tasks import pin_task
+        from ..stages.train import Continual
 
         training, trusted = self.config.training, self.config.envs
         tasks = [pin_task(self.project, str(self._snapshot(task)), trusted) for task in training.tasks]
@@ -146,7 +146,7 @@ class Pipeline:
         ]
 
     def _evaluation(self, name: str) -> Stage[Any]:
-        from ..stages.evaluating import EvaluateMethod
+        from ..stages.evaluate import EvaluateMethod
 
         method = Method.named(self.project, name)
         return EvaluateMethod(

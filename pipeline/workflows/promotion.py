@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from ..core.errors import ConfigError, ReplaylakeError
 from ..project import Project
 from ..registry import promote as releasing
+from ..registry.loading import open_policy, reading
+from ..runner.run import run_stage
 from ..stages.gate import Decision, Gate, GateConfig
-from ..stages.policies import open_policy, reading
-from ..stages.runner import run_stage
 from ..tracking import registry
 
 

@@ -6,7 +6,7 @@ from replaylake.core.schema import EnvSpec, ReferenceScores
 from replaylake.envs import describe_env, make_env
 from replaylake.envs.seeds import episode_seeds
 from replaylake.evaluation.rollout import rollout_returns
-from replaylake.stages.tasks import references_for
+from replaylake.runner.tasks import references_for
 from tests.envs.policies import untrained_policy
 
 CARTPOLE = describe_env("CartPole-v1")

@@ -20,9 +20,8 @@ from replaylake.config import NightlyConfig
 from replaylake.core.errors import ConfigError, DataError
 from replaylake.core.parallel import parallel_map, send, slots
 from replaylake.lake import Lake
+from replaylake.runner.ray import ONE_MACHINE, Placement, private_head_environment
 from replaylake.stages.import_new import collect_new
-from replaylake.stages.placement import Placement
-from replaylake.stages.ray_connection import ONE_MACHINE, private_head_environment
 from tests.stages.support import (
     environment,
     migrated_prefect,

@@ -20,11 +20,11 @@ from prefect.workers.process import ProcessWorker
 
 import replaylake
 from replaylake.core.errors import ReplaylakeError
+from replaylake.core.events import Progress, listening
 from replaylake.flows.nightly import nightly_flow
 from replaylake.flows.server import flush_queues
 from replaylake.project import Project
 from replaylake.registry import promote as releasing
-from replaylake.stages.events import Progress, listening
 from tests.stages.support import (
     REPOSITORY,
     environment,

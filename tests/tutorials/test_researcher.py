@@ -6,7 +6,7 @@ import pytest
 from dvc.repo import Repo
 
 from replaylake import Lake, load_policy
-from replaylake.stages.keys import folder_digest
+from replaylake.core.files import folder_digest
 from tests.tutorials.following import FULL_SIZE, Reader
 
 SMALLER = {

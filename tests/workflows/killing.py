@@ -9,10 +9,10 @@ import signal
 import sys
 import traceback
 
+from replaylake.core.events import Progress, listening
 from replaylake.flows.server import prefect_server
 from replaylake.project import Project
 from replaylake.runner.journal import Journal
-from replaylake.stages.events import Progress, listening
 
 # Just before or after the journal first records this, so that every step dies with its work done.
 MOMENTS = [

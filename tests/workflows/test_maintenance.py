@@ -1,6 +1,6 @@
 import os
 
-from replaylake.stages.pending import working_on
+from replaylake.runner.run import working_on
 from tests.stages.support import write_log
 
 

@@ -8,9 +8,9 @@ import pytest
 
 import replaylake
 from replaylake.core.errors import ReplaylakeError
+from replaylake.core.events import Note, listening
 from replaylake.project import Project
 from replaylake.registry import promote as releasing
-from replaylake.stages.events import Note, listening
 from replaylake.stages.nightly.checking import checked_night
 from tests.stages.support import runs_of, tiny_params, write_params
 from tests.workflows.plant import (

@@ -4,7 +4,7 @@ import pytest
 
 import replaylake
 from replaylake.config import PipelineConfig
-from replaylake.stages.keys import folder_digest
+from replaylake.core.files import folder_digest
 from replaylake.tracking.registry import list_versions
 from replaylake.workflows.pipeline import Pipeline
 from replaylake.workflows.plan import plan

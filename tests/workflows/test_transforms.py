@@ -7,10 +7,10 @@ import pytest
 import replaylake
 from replaylake.config import PipelineConfig
 from replaylake.core.errors import ConfigError
-from replaylake.stages.comparing.config import CompareConfig
-from replaylake.stages.comparing.study import Study
 from replaylake.stages.nightly.checking import checked_night
 from replaylake.transforms.labels import LabelSettings, read_scores
+from replaylake.workflows.compare.config import CompareConfig
+from replaylake.workflows.compare.study import Study
 from replaylake.workflows.pipeline import Pipeline
 from replaylake.workflows.plan import plan
 from tests.stages.support import SMALL, runs_of, shell, tiny_params, write_params

@@ -17,8 +17,8 @@ from replaylake.core.resolve import resolve_built_in
 from replaylake.engine.config import EngineConfig
 from replaylake.formats.logs.spec import LogSpec
 from replaylake.learners.config import LEARNERS
-from replaylake.stages.comparing.config import CompareSection
 from replaylake.transforms.config import TRANSFORMS
+from replaylake.workflows.compare.config import CompareSection
 
 _COMMENTED_FIELD = re.compile(r"^    (\w+): .*  # (.+)$", re.MULTILINE)
 

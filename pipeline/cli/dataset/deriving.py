@@ -96,8 +96,8 @@ def from_memory(policy: str, /, *, into: str, task: str | None = None) -> Output
         policy: Its folder, or a models:/ URI.
         task: A dataset name. By default, all.
     """
+    from ...registry.loading import open_policy
     from ...stages.memory_export import export_memory
-    from ...stages.policies import open_policy
 
     project = Project.current()
     dataset = export_memory(project.lake, open_policy(project, policy), into, task)

@@ -16,7 +16,7 @@ from ...core.schema import Schema
 from ...envs.fitting import check_fit
 from ...lake import Dataset, Lake
 from ...policy import Policy
-from ...stages.tasks import references_for
+from ...runner.tasks import references_for
 from ..config import GateConfig
 from ..estimates import Estimate, Value, return_scale
 from ..held_out import logged_returns, read_logs, real_episodes, unseen_episodes

@@ -11,7 +11,7 @@ from ...core.errors import ConfigError
 from ...evaluation.config import GateConfig
 from ...learners.config import TrainConfig
 from ...project import Project
-from ..placement import Placement
+from ...runner.ray import Placement
 
 _INHERITED = {"registry": ("model",), "training": ("learner", "steps", "settings", "seeds")}
 

@@ -12,15 +12,14 @@ from typing import Literal, Self
 from pydantic import ValidationError
 
 from ...core.errors import ConfigError, DataError
-from ...core.files import publishing
+from ...core.events import note
+from ...core.files import folder_digest, publishing
 from ...core.settings import Settings
 from ...core.yaml_file import read_yaml
 from ...formats import archives, downloads, registry, sources
 from ...formats.reader import Source
 from ...project import Project
-from ..events import note
 from ..import_ import FilesConfig
-from ..keys import folder_digest
 
 # In a folder, a file with such a name counts as data even if it is too damaged to be recognised.
 _DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".h5", ".hdf5", ".npz")

@@ -9,9 +9,9 @@ from ...core.errors import ConfigError, suggest
 from ...formats.logs.spec import LogSpec
 from ...learners.config import TrainConfig
 from ...project import Project
+from ...runner.run import worker_count
 from ...workflows.nightly import Night
 from ..chains import check_entries
-from ..runner import worker_count
 
 
 def checked_night(project: Project, path: Path, workers: int | None, force: bool = False) -> Night:

@@ -6,11 +6,11 @@ from datetime import timedelta
 
 from ...config import NightlyConfig
 from ...core.errors import ConfigError, DataError
+from ...core.events import note
 from ...lake import Dataset
 from ...lake.marks import SYNTHETIC, has_mark
 from ...lake.recorder import START_TIME
 from ...project import Project
-from ..events import note
 
 
 @dataclass(frozen=True)

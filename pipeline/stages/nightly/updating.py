@@ -5,13 +5,13 @@ from pathlib import Path
 
 from ...config import NightlyConfig
 from ...core.errors import ReplaylakeError
+from ...core.events import note
 from ...policy import Policy
 from ...project import Project
 from ...report.results import Training
-from ..events import note
-from ..runner import run_stages
-from ..tasks import pin_task
-from ..training import Continual, Fit, Train
+from ...runner.run import run_stages
+from ...runner.tasks import pin_task
+from ..train import Continual, Fit, Train
 
 
 def unlearned(refs: Sequence[str], champion: Policy | None) -> list[str]:

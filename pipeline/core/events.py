@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from .progress import OnProgress
+OnProgress = Callable[[str, int, int | None], None]  # label, done, total where known
 
 
 @dataclass(frozen=True)
@@ -56,3 +56,7 @@ def note(text: str) -> None:
 
 def progress_of(subject: str) -> OnProgress:
     return lambda activity, done, total: emit(Progress(subject, activity, done, total))
+
+
+def silent(label: str, done: int, total: int | None) -> None:
+    """For callers that show no progress."""

@@ -5,9 +5,9 @@ import pytest
 from replaylake.continual.config import ContinualConfig
 from replaylake.core.errors import ConfigError
 from replaylake.core.yaml_file import parse_yaml
-from replaylake.stages.comparing.config import CompareConfig
-from replaylake.stages.comparing.grid import cells_of
-from replaylake.stages.comparing.schedule import schedule
+from replaylake.workflows.compare.config import CompareConfig
+from replaylake.workflows.compare.grid import cells_of
+from replaylake.workflows.compare.study import schedule
 from tests.stages.support import REPOSITORY, tiny_params
 
 

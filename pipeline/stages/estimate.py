@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.errors import ConfigError
+from ..core.events import Progress, emit
 from ..core.settings import Settings
 from ..evaluation.config import EstimateConfig
 from ..evaluation.estimates import Estimate, Value
@@ -18,8 +19,7 @@ from ..evaluation.statistics import Interval
 from ..lake import Dataset
 from ..policy import Policy
 from ..project import Project
-from .events import Progress, emit
-from .stage import Stage
+from ..runner.stage import Stage
 
 if TYPE_CHECKING:
     from ..tracking.runs import Run

@@ -9,9 +9,9 @@ from ...collect.config import CollectConfig
 from ...config import Fields, Name, PipelineConfig, read_values
 from ...core.settings import Settings
 from ...evaluation.config import EstimateConfig
-from ..chains import TransformEntry, check_sources
-from ..import_ import FilesConfig
-from ..placement import Placement
+from ...runner.ray import Placement
+from ...stages.chains import TransformEntry, check_sources
+from ...stages.import_ import FilesConfig
 
 Refs = Annotated[list[str], Field(min_length=1)]
 

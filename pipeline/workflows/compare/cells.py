@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import time
 import traceback
 from collections.abc import Collection, Sequence
@@ -14,20 +15,25 @@ from typing import TYPE_CHECKING, Any
 from pydantic import JsonValue
 
 from ...continual.config import ContinualConfig
+from ...continual.state import kept_bytes, kept_steps, stored_observations
 from ...core.errors import DataError, ReplaylakeError
+from ...core.events import Event, Metrics, listener, listening, note
 from ...core.files import publishing, remove
 from ...core.settings import Settings
 from ...evaluation.config import EstimateConfig
+from ...evaluation.visits import visited_observations
 from ...learners.training import plan_packs
+from ...policy import Policy
 from ...project import Project
-from ...report.comparison.entries import Entry, SeedResult
-from ..events import Event, Metrics, listener, listening, note
-from ..keys import stage_key
-from ..stage import Job, Stage
-from ..training import Continual, Fit, Train
+from ...report.comparison.entries import POLICY_FOLDER, Entry, OffPolicy, SeedResult
+from ...report.comparison.states import States
+from ...runner.stage import Job, Stage, stage_key
+from ...runner.tasks import SCORE_SEED, mean_return
+from ...stages.estimate import CannotEstimate, estimate
+from ...stages.train import Continual, Fit, Train
+from .config import Scoring
 from .data import Source
 from .grid import Cell
-from .judging import Judge
 
 if TYPE_CHECKING:
     from ...tracking.runs import Run
@@ -181,3 +187,53 @@ class CellStage(Stage[Failures]):
             tasks=tasks,
             scoring=scoring.model_dump(include=used),
         )
+
+
+@dataclass(frozen=True)
+class Judge:
+    project: Project
+    sources: Sequence[Source]
+    scoring: Scoring
+    trusted: Collection[str]
+    estimating: EstimateConfig
+
+    def complete(self, result: SeedResult, trained: Path, folder: Path, with_states: bool) -> SeedResult:
+        """Move the policy from `trained` into `folder`. A diverged seed has none."""
+        training, (seed,) = result.training, result.training.seeds
+        if seed.divergence:
+            return result
+        policy = Policy.load(shutil.move(trained, folder / POLICY_FOLDER))
+        episodes = self.scoring.score_episodes
+        if seed.returns is None:  # a plain learner
+            played = mean_return(policy, training.tasks[0], episodes, SCORE_SEED, self.trusted)
+            seed = seed.model_copy(update={"returns": [[played]]})
+        if with_states and (states := self._states(policy)):
+            states.save(folder)
+        figures = {
+            "seeds": [seed],
+            "kept_bytes": kept_bytes(policy),
+            "kept_steps": kept_steps(policy),
+            "score_episodes": episodes,
+        }
+        off_policy = [self._estimate(policy, source) for source in self.sources]
+        return result.model_copy(
+            update={"training": training.model_copy(update=figures), "off_policy": off_policy}
+        )
+
+    def _estimate(self, policy: Policy, source: Source) -> OffPolicy | None:
+        if source.held_out is None:
+            return None
+        try:
+            found = estimate(self.project, policy, source.held_out, source.task.about.name, self.estimating)
+        except CannotEstimate as cause:
+            return OffPolicy(estimate=None, doubt=str(cause))
+        doubt = f"The policy {found.doubts[0]}." if found.doubts else None
+        return OffPolicy(estimate=found.estimate, interval=found.interval, doubt=doubt)
+
+    def _states(self, policy: Policy) -> States | None:
+        env, stored = self.sources[0].task.about.env, stored_observations(policy, 0)
+        if env is None or stored is None or not stored.size:
+            return None
+        columns = visited_observations(policy, env, 0, 1, SCORE_SEED, env.id in self.trusted)
+        rows = len(next(iter(columns.values())))
+        return States(stored, policy.scalers[0].observations.layout.vector(columns, rows))

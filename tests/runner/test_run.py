@@ -4,11 +4,10 @@ from functools import partial
 import pytest
 
 from replaylake.core.errors import ReplaylakeError
+from replaylake.core.events import Metrics, Progress, emit, listening
 from replaylake.core.settings import Settings
-from replaylake.stages.events import Metrics, Progress, emit, listening
-from replaylake.stages.keys import stage_key
-from replaylake.stages.runner import run_stage, run_stages
-from replaylake.stages.stage import Stage
+from replaylake.runner.run import run_stage, run_stages
+from replaylake.runner.stage import Stage, stage_key
 from tests.stages.support import runs_of
 
 

@@ -12,10 +12,10 @@ from replaylake.collect.collection import collect
 from replaylake.collect.config import CollectConfig
 from replaylake.engine.trainer import Trainer
 from replaylake.report.comparison.entries import SeedResult
-from replaylake.stages.comparing.study import stored_results
+from replaylake.workflows.compare.study import stored_results
 from tests.stages.support import runs_of, tiny_params, write_params
 
-FRAGILE = "tests.comparing.plug_ins:Fragile"
+FRAGILE = "tests.workflows.compare.plug_ins:Fragile"
 
 
 def config(name="study.yaml", seeds=(0, 1), **compare):

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...core.settings import Settings
-from ...report.comparison.files import write_report
-from ...report.comparison.ranking import Comparison
-from ..stage import Stage
-from .config import CompareSection
+from ..core.settings import Settings
+from ..report.comparison.files import write_report
+from ..report.comparison.ranking import Comparison
+from ..runner.stage import Stage
 
 if TYPE_CHECKING:
-    from ...tracking.runs import Run
+    from ..tracking.runs import Run
 
 
 class Written(Settings):
@@ -24,7 +23,7 @@ class ReportComparison(Stage[Written]):
     result_type = Written
 
     name: str
-    config: CompareSection
+    config: Settings
     comparison: Comparison
     folder: Path
 

@@ -8,9 +8,8 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from ..core.errors import DataError
-from ..core.files import publishing, remove
+from ..core.files import folder_digest, publishing, remove
 from ..report.results import Stored, Training
-from .keys import folder_digest
 
 _POLICY = "policy"
 

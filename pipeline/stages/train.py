@@ -13,6 +13,7 @@ from ..continual.config import ContinualConfig
 from ..continual.sequence import Learned, Scored, learn_sequence
 from ..continual.state import kept_steps
 from ..core.errors import ConfigError
+from ..core.events import Metrics, Progress, emit, note
 from ..core.observation_keys import with_keys
 from ..core.settings import Settings
 from ..core.transitions import Transitions
@@ -23,12 +24,9 @@ from ..policy import Policy
 from ..project import Project
 from ..report.results import Curve, Seed, Training
 from ..report.summary import Summary
-from .continual_scores import SequenceSimulators
-from .events import Metrics, Progress, emit, note
-from .kept_seeds import KeptSeeds, Pack
-from .keys import stage_key
-from .stage import Job, Stage
-from .tasks import PinnedTask, earlier_task
+from ..runner.kept_seeds import KeptSeeds, Pack
+from ..runner.stage import Job, Stage, stage_key
+from ..runner.tasks import PinnedTask, SequenceSimulators, earlier_task
 
 if TYPE_CHECKING:
     from ..tracking.runs import Run

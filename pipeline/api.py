@@ -6,17 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..config import Registration, Rollouts
-from ..continual.config import ContinualConfig
-from ..learners.config import TrainConfig
-from ..project import Project
-from ..report.results import Training
-from .evaluating import EvaluateMethod
-from .policies import open_policy
-from .report import Method, Register
-from .runner import run_stage, worker_count
-from .tasks import pin_task
-from .training import Continual, Fit, Train
+from .config import Registration, Rollouts
+from .continual.config import ContinualConfig
+from .learners.config import TrainConfig
+from .project import Project
+from .registry.loading import open_policy
+from .report.results import Training
+from .runner.run import run_stage, worker_count
+from .runner.tasks import pin_task
+from .stages.evaluate import EvaluateMethod
+from .stages.report import Method, Register
+from .stages.train import Continual, Fit, Train
+from .stages.transform import TransformData, transform_in_lake
+from .transforms.config import TransformConfig
 
 
 @dataclass(frozen=True)
@@ -131,3 +133,39 @@ def _register(stage: Fit, folder: Path, registration: Registration) -> str:
         project, EvaluateMethod(name=stage.name, config=Rollouts(), trained=folder, folder=method.evaluated)
     )
     return run_stage(project, Register(project=project, config=registration, methods=[method])).result.model
+
+
+@dataclass(frozen=True)
+class TransformResult:
+    name: str
+    version: str
+    episodes: int
+    steps: int
+    parents: list[str]  # the source, then any other dataset that was read
+    report: dict[str, float]  # how well the model fits, by the kind's own figures
+    run_id: str  # in MLflow
+
+    @property
+    def ref(self) -> str:
+        """NAME@VERSION."""
+        return f"{self.name}@{self.version}"
+
+
+def transform(
+    kind: str,
+    dataset: str | os.PathLike[str],
+    *,
+    into: str,
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    force: bool = False,
+) -> TransformResult:
+    """Make the dataset `into` from another, as `replaylake transform` does."""
+    given = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in (settings or {}).items()}
+    config = TransformConfig.parse({"kind": kind, "seed": seed, "settings": given}, "transform")
+    stage = TransformData(project=Project.current(), name=into, config=config, source=os.fspath(dataset))
+    outcome = transform_in_lake(stage, force)
+    made = outcome.result
+    return TransformResult(
+        made.dataset, made.version, made.episodes, made.steps, made.parents, made.report, outcome.run_id
+    )

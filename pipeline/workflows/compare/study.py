@@ -1,25 +1,26 @@
 """A comparison from its config: what is stored, and training what is not."""
 
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import chdir
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 
 from ...continual.config import ContinualConfig
 from ...core.errors import ConfigError, suggest
+from ...core.events import note
 from ...core.files import remove
 from ...project import Project
 from ...report.comparison.entries import Entry
-from ..collect import Collect
-from ..events import note
-from ..runner import run_stages, worker_count
-from .cell_stage import CellStage
+from ...runner.run import run_stages, worker_count
+from ...stages.collect import Collect
+from .cells import CellStage
 from .config import CompareConfig, read_comparison
 from .data import Data
 from .grid import Cell, blaming, cells_of
-from .schedule import learner_of, schedule
 
 _CELLS_AT_ONCE = 128  # each holds a lock, and so an open file
 
@@ -152,3 +153,28 @@ class Study:
             replace(entry, reference=references.get((entry.sequence, learner_of(stage)))) if stage else entry
             for entry, stage in zip(entries, stages, strict=True)
         ]
+
+
+def learner_of(stage: CellStage) -> tuple[str, ...]:
+    """Equal for cells whose single-task learners are the same."""
+    config = stage.cell.config
+    settings = (part.model_dump_json() for part in (config.learner_config, config.engine))
+    return (stage.datasets()[0], config.learner, str(config.steps), *settings)
+
+
+def schedule(stages: Sequence[CellStage], workers: int) -> list[CellStage]:
+    """Cells that share learners take turns with those that do not.
+
+    Where that cannot fill the workers, they split the seeds of each cell that may have something to shelve.
+    """
+    lanes: dict[tuple[str, ...], list[CellStage]] = defaultdict(list)
+    for stage in stages:
+        lanes[learner_of(stage)].append(stage)
+    for lane in lanes.values():
+        seen = set()
+        for stage in lane:
+            kind = tuple(getattr(stage.cell.config, key, None) for key in ("strategy", "selector"))
+            if kind not in seen or len(stages) < workers:
+                stage.packs = -(-workers // len(lanes))
+            seen.add(kind)
+    return [stage for turn in zip_longest(*lanes.values()) for stage in turn if stage]

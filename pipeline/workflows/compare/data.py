@@ -13,12 +13,12 @@ from ...evaluation.held_out import real_episodes, unseen_episodes
 from ...lake import Dataset, Lake
 from ...lake.marks import FITTED_ON, has_mark
 from ...project import Project
-from ..chains import blaming_transform, check_entries, inputs_of, upstream
-from ..collect import Collect, Import
-from ..runner import run_stage
-from ..stage import Stage
-from ..tasks import PinnedTask, pin_task
-from ..transform import TransformData
+from ...runner.run import run_stage
+from ...runner.stage import Stage
+from ...runner.tasks import PinnedTask, pin_task
+from ...stages.chains import blaming_transform, check_entries, inputs_of, upstream
+from ...stages.collect import Collect, Import
+from ...stages.transform import TransformData
 from .config import CompareConfig
 from .grid import blaming
 

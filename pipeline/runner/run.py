@@ -3,22 +3,22 @@
 import shutil
 import subprocess
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
+from pathlib import Path
 from typing import Any, Literal
 
+from filelock import FileLock, Timeout
 from pydantic import JsonValue, ValidationError
 
-from ..core.errors import ConfigError
-from ..core.files import publishing, remove
+from ..core.errors import ConfigError, ReplaylakeError
+from ..core.events import Event, Metrics, listener, listening, note
+from ..core.files import folder_digest, publishing, remove
 from ..core.parallel import parallel_map, send, slots
 from ..core.settings import Settings
 from ..project import Project
-from .events import Event, Metrics, listener, listening, note
-from .keys import folder_digest, stage_key
-from .pending import pending_folder, working_on
-from .stage import Job, Outcome, Result, Stage
+from .stage import Job, Outcome, Result, Stage, stage_key
 
 
 class Record(Settings):
@@ -149,3 +149,46 @@ def _git_tags(project: Project) -> dict[str, str]:
     except (OSError, subprocess.CalledProcessError):
         return {}
     return {"mlflow.source.git.commit": commit.strip()}
+
+
+def pending_folder(project: Project) -> Path:
+    return project.state / "pending"
+
+
+@contextmanager
+def working_on(project: Project, key: str, what: str) -> Iterator[None]:
+    lock = FileLock(pending_folder(project) / f"{key}.lock")
+    with _door(project):
+        if not _take(lock):
+            raise ReplaylakeError(f"Another process is running `{what}` with the same inputs.")
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def no_new_work(project: Project) -> Iterator[set[str]]:
+    """No stage begins while this is held. Yields the keys of those that are running."""
+    with _door(project):
+        running = set()
+        for path in pending_folder(project).glob("*.lock"):
+            if _take(lock := FileLock(path)):
+                lock.release()
+                path.unlink(missing_ok=True)
+            else:
+                running.add(path.stem)
+        yield running
+
+
+def _door(project: Project) -> FileLock:
+    pending_folder(project).mkdir(parents=True, exist_ok=True)
+    return FileLock(project.state / "pending.lock")
+
+
+def _take(lock: FileLock) -> bool:
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        return False
+    return True

@@ -12,6 +12,8 @@ from pydantic import JsonValue, NonNegativeInt, PositiveInt, field_validator
 
 from ..config import Rollouts
 from ..core.errors import ConfigError
+from ..core.events import Progress, emit
+from ..core.files import folder_digest
 from ..core.schema import EnvSpec, ReferenceScores
 from ..core.settings import Settings
 from ..envs import describe_env
@@ -23,13 +25,11 @@ from ..evaluation.statistics import mean_interval
 from ..policy import Policy
 from ..policy.policy import AUTO
 from ..project import Project
+from ..registry.loading import open_policy
 from ..report.results import Evaluation, Training
 from ..report.summary import Summary
-from .events import Progress, emit
-from .keys import folder_digest
-from .policies import open_policy
-from .stage import Stage
-from .tasks import mean_return, references_for
+from ..runner.stage import Stage
+from ..runner.tasks import mean_return, references_for
 
 if TYPE_CHECKING:
     from ..tracking.runs import Run

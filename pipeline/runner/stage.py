@@ -1,11 +1,14 @@
 """What the runner needs to know of a stage."""
 
+import hashlib
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+from ..core.code import code_digest
 from ..core.settings import Settings
 
 if TYPE_CHECKING:
@@ -35,6 +38,10 @@ class Stage(ABC, Generic[Result]):
     def inputs(self) -> dict[str, Any]:
         """Whatever else decides the result, besides config and code."""
         return {}
+
+    def code(self) -> Sequence[object]:
+        """Return the user's code that the stage runs, besides the `module:Name` strings of its config."""
+        return ()
 
     def output(self, key: str) -> Path | None:
         """The folder that this stage publishes, if any."""
@@ -71,3 +78,15 @@ class Outcome(Generic[Result]):
             "seconds": round(self.seconds, 1),
             "run_id": self.run_id,
         }
+
+
+def stage_key(stage: Stage[Any], ignored_input: str | None = None) -> str:
+    config = stage.config.model_dump(mode="json")
+    parts = {
+        "stage": [stage.kind, stage.name],
+        "config": config,
+        "code": code_digest(config, stage.code()),
+        "datasets": list(stage.datasets()),
+        "inputs": {name: value for name, value in stage.inputs().items() if name != ignored_input},
+    }
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
