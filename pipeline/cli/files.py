@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from ..core.schema import Schema
-    from ..formats.reader import Notes
     from ..stages.import_ import FilesConfig, ImportConfig
+    from ..formats.base import Notes
 
 _LISTED_REJECTIONS = 200  # --json has them all
 

@@ -1,5 +1,6 @@
 """From the nested values in a file to checked columns."""
 
+import io
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
@@ -7,19 +8,21 @@ from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
+from PIL import Image
 
 from ..core.spaces import Columns, join, label
-from .faults import MAX_FIELDS, MAX_LIST_ITEMS, Malformed, check_depth, check_rows, check_size
+from .base import Notes
+from .errors import MAX_FIELDS, MAX_LIST_ITEMS, MalformedError, check_depth, check_rows, check_size
 
 # Columns whose members may still be on disk: each has `shape` and `dtype`, and a slice of it is an array.
 LazyColumns = dict[str, Any]
 
 
 def required(fields: Mapping[str, Any], *names: str) -> Any:
-    """The first of `names` that is present."""
+    """Return the value of the first of `names` that is present, or say what is there instead."""
     if (value := optional(fields, *names)) is None:
         found = ", ".join(str(name)[:40] for name in islice(fields, 12))
-        raise Malformed(f"{names[0]!r} is missing; there is {found or 'nothing'}.")
+        raise MalformedError(f"{names[0]!r} is missing; there is {found or 'nothing'}.")
     return value
 
 
@@ -28,15 +31,15 @@ def optional(fields: Mapping[str, Any], *names: str) -> Any:
 
 
 def members(value: Any, what: str) -> dict[str, Any]:
-    """The leaves of nested dicts and tuples, by path."""
+    """Return the leaves of nested dicts and tuples, by path."""
     found = list(islice(_walk(value, what, "", 0), MAX_FIELDS + 1))
     if len(found) > MAX_FIELDS:
-        raise Malformed(f"{what} has more than the limit of {MAX_FIELDS:,} members.")
+        raise MalformedError(f"{what} has more than the limit of {MAX_FIELDS:,} members.")
     return {path: leaf for path, leaf in found if leaf is not None}
 
 
 def unescaped(columns: Mapping[str, Any]) -> dict[str, Any]:
-    """By the names as stored. Unlike the paths in a space, those of infos are never escaped."""
+    """Key the columns by their names as stored. Only the paths in a space are escaped, not those of infos."""
     return {unquote(path): column for path, column in columns.items()}
 
 
@@ -56,7 +59,7 @@ def _walk(value: Any, what: str, path: str, depth: int) -> Iterator[tuple[str, A
 
 
 def as_array(value: Any, what: str) -> Any:
-    """Arrays pass, on disk or not. Nested lists are measured first, since they can share their members."""
+    """Convert a value to an array. Nested lists are measured first, since they can share their members."""
     if not isinstance(value, list):
         return value if hasattr(value, "shape") else np.asarray(value)
     shape, first = [], value
@@ -65,42 +68,42 @@ def as_array(value: Any, what: str) -> Any:
         check_depth(what, len(shape))
         first = first[0]
     if math.prod(shape) > MAX_LIST_ITEMS:
-        raise Malformed(f"{what} has more than the limit of {MAX_LIST_ITEMS:,} numbers in nested lists.")
+        raise MalformedError(f"{what} has more than the limit of {MAX_LIST_ITEMS:,} numbers in nested lists.")
     check_size(what, [*shape, *getattr(first, "shape", ())], getattr(first, "itemsize", 8))
     try:
         return np.asarray(value)
     except ValueError:
-        raise Malformed(f"the rows of {what} differ in shape.") from None
+        raise MalformedError(f"the rows of {what} differ in shape.") from None
 
 
 def tensors(value: Any, what: str, rows: int | None = None) -> LazyColumns:
-    """Observations or actions: numbers, with as many rows in each member."""
+    """Return observations or actions as columns of numbers that all have as many rows."""
     columns = {path: as_array(leaf, label(what, path)) for path, leaf in members(value, what).items()}
     if not columns:
-        raise Malformed(f"{what} is empty.")
+        raise MalformedError(f"{what} is empty.")
     for path, column in columns.items():
         if column.dtype.kind not in "biuf" or not column.shape:
-            raise Malformed(f"{label(what, path)} must be an array of numbers with one row per step.")
+            raise MalformedError(f"{label(what, path)} must be an array of numbers with one row per step.")
         rows = column.shape[0] if rows is None else rows
         check_rows(label(what, path), column.shape[0], rows)
     return columns
 
 
 def vector(value: Any, what: str, rows: int | None = None) -> np.ndarray:
-    """Rewards or flags, read whole. Some tools store them as (N, 1)."""
+    """Read rewards or flags whole, as one number per step. Some tools store them as (N, 1)."""
     column = tensors(value, what, rows).get("")
     if column is None or any(side != 1 for side in column.shape[1:]):
-        raise Malformed(f"{what} must hold one number per step.")
+        raise MalformedError(f"{what} must hold one number per step.")
     return np.asarray(column[:]).reshape(-1)
 
 
 def flags(value: Any, what: str, rows: int) -> np.ndarray:
-    """An absent flag is never set."""
+    """Read a column of zeros and ones as booleans. If it is absent, no flag is set."""
     if value is None:
         return np.zeros(rows, bool)
     numbers = vector(value, what, rows)
     if (odd := np.flatnonzero((numbers != 0) & (numbers != 1))).size:
-        raise Malformed(f"{what} must be 0 or 1, but row {odd[0]} is {numbers[odd[0]]}.")
+        raise MalformedError(f"{what} must be 0 or 1, but row {odd[0]} is {numbers[odd[0]]}.")
     return numbers.astype(bool)
 
 
@@ -110,13 +113,21 @@ def per_step(fields: Mapping[str, Any], rows: int) -> tuple[LazyColumns, list[st
     for path, leaf in unescaped(members(fields, "infos")).items():
         try:
             column = as_array(leaf, path)
-        except Malformed:
+        except MalformedError:
             column = np.empty(0)
         if column.shape[:1] == (rows,) and column.dtype.kind in "biufU" and all(column.shape):
             kept[path] = column
         else:
             others.append(path)
     return kept, others
+
+
+def step_infos(fields: Mapping[str, Any], rows: int, notes: Notes) -> LazyColumns:
+    """Return the extra fields that have a value for each step, and name the others in a note."""
+    infos, others = per_step(fields, rows)
+    if others:
+        notes.say(f"Left out, as they have no value per step: {', '.join(sorted(others))}.")
+    return infos
 
 
 def mask_absent(infos: Columns, presence: Columns) -> Columns:
@@ -154,7 +165,7 @@ def row_bytes(*groups: Mapping[str, Any] | None) -> int:
 
 
 def jumps(observations: Columns, next_observations: Columns) -> np.ndarray:
-    """True at each row whose next observation is not the following row's. Rounding does not count."""
+    """Flag each row whose next observation differs from the following row's by more than rounding."""
     found = np.zeros(row_count(observations), bool)
     for path, column in observations.items():
         claimed, following = next_observations[path][:-1], column[1:]
@@ -167,10 +178,27 @@ def jumps(observations: Columns, next_observations: Columns) -> np.ndarray:
 
 
 def next_tensors(value: Any, observations: LazyColumns) -> LazyColumns | None:
-    """The next observations, where a file has them."""
+    """Return the next observations as columns shaped like `observations`, or None if there are none."""
     if value is None:
         return None
     columns = tensors(value, "next observations", row_count(observations))
     if row_shapes(columns) != row_shapes(observations):
-        raise Malformed("the next observations differ in shape from the observations.")
+        raise MalformedError("the next observations differ in shape from the observations.")
     return columns
+
+
+def decode_images(frames: Sequence[Any], what: str) -> np.ndarray:
+    """Decode JPEG or PNG frames, each given as bytes or an array of bytes, into one array."""
+    first = np.asarray(_open_image(frames[0]))
+    check_size(what, (len(frames), *first.shape), first.itemsize)
+    pixels = np.empty((len(frames), *first.shape), first.dtype)
+    for index, frame in enumerate(frames):
+        image = _open_image(frame)
+        if image.size[::-1] != first.shape[:2]:
+            raise MalformedError(f"the frames of {what} differ in size.")
+        pixels[index] = np.asarray(image)
+    return pixels
+
+
+def _open_image(frame: Any) -> Image.Image:
+    return Image.open(io.BytesIO(frame), formats=("JPEG", "PNG"))

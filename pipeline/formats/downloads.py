@@ -16,8 +16,8 @@ from filelock import FileLock
 from ..core.errors import ConfigError, DataError, suggest
 from ..core.files import sync
 from . import d4rl_catalogue
-from .faults import Malformed, blaming
-from .reader import Source
+from .base import Source
+from .errors import MalformedError, errors_at
 
 OnProgress = Callable[[str, int, int | None], None]
 
@@ -53,11 +53,11 @@ def _minari(dataset_id: str, cache: Path, on_progress: OnProgress) -> Path:
     base = _base_url("REPLAYLAKE_MINARI_URL", _MINARI_URL)
     url, data = "/".join([base, repository, "resolve/main", *inside, "data"]), cache / dataset_id / "data"
     _fetch(f"{url}/metadata.json", data / "metadata.json", on_progress)
-    with blaming(str(data / "metadata.json")):
+    with errors_at(str(data / "metadata.json")):
         metadata = json.loads((data / "metadata.json").read_bytes())
         kind, episodes = metadata.get("data_format", "hdf5"), int(metadata["total_episodes"])
         if kind not in ("hdf5", "arrow", "parquet"):
-            raise Malformed(f"the storage {kind!r} is unknown.")
+            raise MalformedError(f"the storage {kind!r} is unknown.")
     if kind == "hdf5":
         _fetch(f"{url}/main_data.hdf5", data / "main_data.hdf5", on_progress)
         return data.parent

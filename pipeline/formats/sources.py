@@ -8,9 +8,10 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from ..core.errors import ConfigError, DataError
-from . import archives, hdf5, registry
-from .faults import Allowance, Malformed, blaming
-from .reader import Notes, Source
+from . import readers
+from .base import Notes, Source
+from .containers import archives, hdf5
+from .errors import ExpansionLimit, MalformedError, errors_at
 
 MAX_WRAPPERS = 4  # archives within archives
 
@@ -18,7 +19,7 @@ _BINARY_SUFFIXES = (".h5", ".hdf5", ".hdf", ".npz", ".zip")
 
 
 def expand(pattern: str, root: Path) -> list[Source]:
-    """The files and folders that a path or glob names. A relative one starts at `root`."""
+    """Return the files and folders that a path or glob names. A relative one starts at `root`."""
     if (path := root / Path(pattern).expanduser()).exists():
         return [Source(path, Path(pattern).as_posix())]
     matches = glob.glob(str(Path(pattern).expanduser()), root_dir=root, recursive=True)  # noqa: PTH207
@@ -30,7 +31,7 @@ def expand(pattern: str, root: Path) -> list[Source]:
 def find(
     given: Sequence[Source], formats: Sequence[str], scratch: Path, notes: Notes
 ) -> tuple[str, list[Source]]:
-    """Open folders and archives, the latter under `scratch`. Returns the one format, and its sources."""
+    """Search folders and archives, unpacked under `scratch`. Return the one format found, and its sources."""
     search = _Search(formats, scratch)
     for source in given:
         if not search.visit(source, is_named=True):
@@ -51,19 +52,19 @@ class _Search:
     found: dict[str, list[Source]] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
     visited: dict[Path, bool] = field(default_factory=dict)  # globs overlap, and links can form loops
-    unpacking: list[Allowance] = field(default_factory=list)  # one entry per archive being searched
+    unpacking: list[ExpansionLimit] = field(default_factory=list)  # one entry per archive being searched
 
     def visit(self, source: Source, is_named: bool) -> bool:
         """Whether it holds data. A file that the user named has to, and one in a folder need not."""
         if (path := source.path.resolve()) not in self.visited:
             self.visited[path] = False
-            with blaming(source.name):
+            with errors_at(source.name):
                 self.visited[path] = self._visit(source, is_named)
         return self.visited[path]
 
     def _visit(self, source: Source, is_named: bool) -> bool:
         if not (source.is_folder or source.path.is_file()):
-            raise Malformed("it is not a regular file. Save a pipe's output to a file first.")
+            raise MalformedError("it is not a regular file. Save a pipe's output to a file first.")
         if archives.is_archive(source):
             return self._unpack(source, is_named)
         _check_signature(source)
@@ -76,11 +77,11 @@ class _Search:
         return False
 
     def _format_of(self, source: Source, is_named: bool) -> str | None:
-        name = registry.detect(source, registry.candidates(None))
+        name = readers.detect(source, readers.candidates(None))
         if name in self.formats or source.is_folder:
             return name if name in self.formats else None
-        if list(self.formats) == [registry.LOG] and (is_named or registry.detect(source, self.formats)):
-            return registry.LOG  # any table can be read by a spec, and that reader explains best why not
+        if list(self.formats) == [readers.LOG] and (is_named or readers.detect(source, self.formats)):
+            return readers.LOG  # any table can be read by a spec, and that reader explains best why not
         if is_named:
             hint = f"It looks like {name}." if name else _what_it_holds(source)
             raise DataError(f"{source.name} is not in {_any_of(self.formats)}. {hint}")
@@ -88,9 +89,11 @@ class _Search:
 
     def _unpack(self, source: Source, is_named: bool) -> bool:
         if len(self.unpacking) == MAX_WRAPPERS:
-            raise Malformed(f"archives are nested deeper than the limit of {MAX_WRAPPERS}.")
-        # An inner archive spends the outermost one's allowance.
-        self.unpacking.append(self.unpacking[0] if self.unpacking else Allowance(source.path.stat().st_size))
+            raise MalformedError(f"archives are nested deeper than the limit of {MAX_WRAPPERS}.")
+        # An inner archive spends the outermost one's limit.
+        self.unpacking.append(
+            self.unpacking[0] if self.unpacking else ExpansionLimit(source.path.stat().st_size)
+        )
         content = archives.unpack(source, Path(mkdtemp(dir=self.scratch)), self.unpacking[0])
         holds_data = self.visit(Source(content, source.name), is_named)
         self.unpacking.pop()
@@ -111,10 +114,10 @@ def _natural(name: str) -> list[str | int]:
 def _check_signature(source: Source) -> None:
     start = source.first_bytes(64)
     if start.startswith(b"version https://git-lfs"):
-        raise Malformed("it is a Git LFS pointer, not the data. Fetch the data with `git lfs pull`.")
+        raise MalformedError("it is a Git LFS pointer, not the data. Fetch the data with `git lfs pull`.")
     is_text = not source.is_folder and start.isascii() and b"\0" not in start
     if is_text and (suffix := source.path.suffix.lower()) in _BINARY_SUFFIXES:
-        raise Malformed(f"it is not the {suffix} file that its name says. {_what_it_holds(source)}")
+        raise MalformedError(f"it is not the {suffix} file that its name says. {_what_it_holds(source)}")
 
 
 def _what_it_holds(source: Source) -> str:

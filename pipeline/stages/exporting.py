@@ -5,10 +5,11 @@ from pathlib import Path
 
 from ..core.errors import ConfigError
 from ..core.files import publishing
+from ..core.resolve import resolve_built_in
 from ..core.settings import Settings
-from ..formats import registry
-from ..formats.minari.writer import is_export
-from ..formats.reader import Notes
+from ..formats.base import Notes
+from ..formats.writers import WRITERS
+from ..formats.writers.minari import is_export
 from ..lake import Dataset, Lake
 from ..lake.marks import is_made_up
 
@@ -28,7 +29,7 @@ class Exported:
 
 def export_dataset(lake: Lake, config: ExportConfig) -> Exported:
     """What lies at `out` is replaced only once the new export is whole."""
-    write, dataset = registry.writer(config.format), lake.open(config.ref)
+    write, dataset = resolve_built_in(config.format, WRITERS, "export format"), lake.open(config.ref)
     path, notes = config.out.expanduser().resolve(), Notes()
     _check_replaceable(path, is_folder=config.format == "minari")
     with publishing(path) as draft:

@@ -15,9 +15,9 @@ from ..core.errors import ConfigError
 from ..core.events import OnProgress, silent
 from ..core.schema import Schema
 from ..core.settings import Settings
-from ..formats import downloads, importer, registry, sources
-from ..formats.faults import blaming
-from ..formats.reader import Notes, Request, Source
+from ..formats import downloads, readers, sources
+from ..formats.base import Notes, Request, Source
+from ..formats.errors import errors_at
 
 if TYPE_CHECKING:
     from ..lake import Dataset, Lake
@@ -42,8 +42,8 @@ class FilesConfig(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        formats = registry.candidates(self.format)
-        if self.spec and registry.LOG not in formats:
+        formats = readers.candidates(self.format)
+        if self.spec and readers.LOG not in formats:
             raise ValueError(f"a spec describes a log, so it does not go with the format {self.format}")
         if self.env_args and not self.env:
             raise ValueError("env_args needs an env")
@@ -90,7 +90,7 @@ def import_files(
     """Relative paths start at `root`. On any error the lake is unchanged."""
     head = lake.open(config.into) if config.into in lake else None
     with _opened(config, head, cache_dir, root, on_progress) as (format_name, request):
-        reading = importer.read(format_name, request, config.normalised_actions)
+        reading = readers.read(format_name, request, config.normalised_actions)
         tally, names = _Tally(on_progress), [source.name for source in request.sources]
         details: dict[str, JsonValue] = {
             "format": format_name,
@@ -125,7 +125,7 @@ def rehearse_import(
     from ..lake.validation import BatchCheck, check_schema
 
     with _opened(config, head, cache_dir, Path(), on_progress) as (format_name, request):
-        reading, tally = importer.read(format_name, request, config.normalised_actions), _Tally(on_progress)
+        reading, tally = readers.read(format_name, request, config.normalised_actions), _Tally(on_progress)
         check_schema(reading.schema)
         checked: Counter[str | None] = Counter()
         for batch in tally.counting(reading.batches):
@@ -143,13 +143,13 @@ def rehearse_import(
 
 def suggest_spec(config: FilesConfig, *, cache_dir: Path) -> str:
     """A draft of a spec for logs, as YAML."""
-    from ..formats.logs import reader as logs
+    from ..formats.logs import draft
 
     with _opened(config, None, cache_dir, Path(), silent) as (format_name, request):
-        if format_name != registry.LOG:
+        if format_name != readers.LOG:
             raise ConfigError(f"{request.sources[0].name} is in the format {format_name} and needs no spec.")
-        with blaming(request.sources[0].name):
-            return logs.suggest(request)
+        with errors_at(request.sources[0].name):
+            return draft.suggest(request)
 
 
 @contextmanager
@@ -163,7 +163,7 @@ def _opened(
             given.append(downloads.download(path, cache_dir / "downloads", on_progress))
         else:
             given += sources.expand(path, root)
-    formats = [registry.LOG] if config.spec else registry.candidates(config.format)
+    formats = [readers.LOG] if config.spec else readers.candidates(config.format)
     with TemporaryDirectory(prefix="replaylake-") as scratch:
         format_name, found = sources.find(given, formats, Path(scratch), notes)
         limit = env.env.time_limit if env and env.env else config.time_limit

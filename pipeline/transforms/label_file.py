@@ -9,12 +9,11 @@ import numpy as np
 import polars as pl
 
 from ..core.errors import ConfigError, DataError, suggest
+from ..formats.base import Notes, Source
 from ..formats.logs.cells import as_names, as_numbers, as_text, find_decimal
-from ..formats.logs.names import plain
-from ..formats.logs.opening import open_table
-from ..formats.logs.spec import LogSpec
+from ..formats.logs.loading import open_table
+from ..formats.logs.spec import LogSpec, normal_name
 from ..formats.logs.table import FAULT, LINE
-from ..formats.reader import Notes, Source
 from ..lake.marks import DERIVED_FROM
 
 UNKNOWN = -1
@@ -40,7 +39,7 @@ class LabelFile:
             raise DataError(f"{self.name} has no rows of data.")
         self._found: dict[str, str] = {}
         for column in self._header:
-            name = spellings.get(plain(re.sub(r" #\d+$", "", column)))
+            name = spellings.get(normal_name(re.sub(r" #\d+$", "", column)))
             if name and self._found.setdefault(name, column) != column:
                 raise DataError(f"{self.name} has two columns for {name}: {self._found[name]!r}, {column!r}.")
         self.other_columns = [column for column in self._header if column not in self._found.values()]

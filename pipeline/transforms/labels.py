@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from ..core.errors import DataError
-from ..formats.logs.names import plain
+from ..formats.logs.spec import normal_name
 from .base import TransformSettings
 from .label_file import UNKNOWN, LabelFile
 
@@ -51,7 +51,7 @@ def read_pairs(path: Path, table: pl.DataFrame, settings: LabelSettings) -> tupl
     """The choices about the episodes of `table`, and the number of rows that were skipped."""
     file = LabelFile(path, _PAIR_COLUMNS, settings.decimal)
     for column in file.other_columns:
-        if re.fullmatch(_ABOUT_A_SEGMENT, plain(column)):
+        if re.fullmatch(_ABOUT_A_SEGMENT, normal_name(column)):
             raise DataError(
                 f"{file.name} has a column {column!r}. Segments are given by a_start, a_stop, b_start and "
                 "b_stop: the first step, counted from 0, and the step after the last."

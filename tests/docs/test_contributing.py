@@ -10,7 +10,7 @@ import pytest
 
 from replaylake.continual.config import SELECTORS, ContinualConfig
 from replaylake.continual.sequence import learn_sequence
-from replaylake.formats.registry import READERS
+from replaylake.formats.readers import READERS
 from replaylake.lake import Lake
 from replaylake.learners.config import LEARNERS, TrainConfig
 from replaylake.learners.training import train_pack

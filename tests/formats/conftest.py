@@ -4,6 +4,8 @@ from replaylake.lake import Lake
 from replaylake.stages.exporting import ExportConfig, export_dataset
 from replaylake.stages.import_ import ImportConfig, import_files
 
+from .logs.helpers import Logs
+
 
 @pytest.fixture
 def lake(tmp_path):
@@ -28,3 +30,8 @@ def save(lake, tmp_path):
         )
 
     return save
+
+
+@pytest.fixture
+def logs(tmp_path):
+    return Logs(tmp_path)

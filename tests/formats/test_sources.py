@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from replaylake.core.errors import ConfigError, DataError
-from replaylake.formats import faults
+from replaylake.formats import errors
 
 from .helpers import d4rl_arrays, write_hdf5, write_pickle
 
@@ -147,7 +147,7 @@ def test_archive_members_cannot_reach_outside(file, tmp_path, load):
 
 
 def test_archives_that_expand_or_nest_too_far_are_refused(tmp_path, load, monkeypatch):
-    monkeypatch.setattr(faults, "FREE_EXPANSION_BYTES", 1 << 20)
+    monkeypatch.setattr(errors, "FREE_EXPANSION_BYTES", 1 << 20)
     (tmp_path / "a.bz2").write_bytes(bz2.compress(bytes(4 << 20)))
     np.savez_compressed(tmp_path / "a.npz", observations=np.zeros(1 << 20), actions=[0])
     for name in ("a.bz2", "a.npz"):

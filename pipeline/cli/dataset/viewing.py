@@ -80,7 +80,7 @@ def episodes(ref: str, /, *, where: str | None = None, out: Path | None = None) 
         out: Write the whole episode table as CSV.
     """
     from ...core.files import publishing
-    from ...formats.logs.csv_writer import write_table
+    from ...formats.writers.csv import write_table
     from ...lake.dataset import contents_of
     from ...lake.filters import meeting
     from ...lake.members import PUBLIC, label_columns

@@ -1,1 +1,1 @@
-"""Logs with one row per step, in CSV, JSON Lines, Parquet or xlsx. `reader` joins the parts."""
+"""The steps by which `readers/log.py` turns a table with one row per step into episodes."""

@@ -13,9 +13,18 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from ...core.errors import DataError
-from ..reader import Notes
-from .table import FAULT, HEADER_ROWS, LINE, EmptyTable, Table, check_width, column_names, header_score
-from .text import Text
+from ..base import Notes
+from .table import (
+    FAULT,
+    HEADER_ROWS,
+    LINE,
+    EmptyTableError,
+    LogTable,
+    TextFile,
+    check_width,
+    column_names,
+    header_score,
+)
 
 SEPARATORS = ",;\t|"
 LINE_END = r"\r\n|\r|\n"
@@ -29,17 +38,17 @@ class Header:
     score: int
 
 
-def open_delimited(text: Text, separator: str | None, expected: Set[str], notes: Notes) -> Table:
+def open_delimited(text: TextFile, separator: str | None, expected: Set[str], notes: Notes) -> LogTable:
     blocks = text.blocks(quoted=True)
     first = next(blocks, "")
     if not first.strip():
-        raise EmptyTable(f"{text.source.name} is empty.")
+        raise EmptyTableError(f"{text.source.name} is empty.")
     if not (header := find_header(first, separator, expected)):
         raise DataError(f"{text.source.name} has no table with a row of column names.")
     check_width(text.source, len(header.cells))
     notes.count("lines above the header skipped", header.last_line - 1)
     below = "".join(re.split(LINE_END, first, maxsplit=header.last_line)[header.last_line :])
-    return Table(text.source, _chunks(chain([below], blocks), header, notes))
+    return LogTable(text.source, _chunks(chain([below], blocks), header, notes))
 
 
 def find_header(start: str, separator: str | None, expected: Set[str]) -> Header | None:

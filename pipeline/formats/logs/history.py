@@ -4,22 +4,21 @@ An episode whose files are all being read again is superseded. On a timeline, on
 is turned back into rows and merged with them, so that the order in which files arrive changes nothing.
 """
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 import polars as pl
 
+from ...core.episodes import EpisodeBatch
 from ...core.errors import DataError
 from ...core.spaces import Discrete, Space, describe, leaves
-from .log import Log
-from .ordering import VALUES, best_last, equals_next, loses
-from .read_back import as_rows
-from .times import MICROSECONDS
-
-if TYPE_CHECKING:
-    from ...lake import Dataset
+from ...lake import Dataset
+from .cells import MICROSECONDS
+from .fields import LogField
+from .loading import LoadedLog, RowSource
+from .steps import PROBABILITY, STEP, TIME, VALUES, equals_next, is_overridden, sort_best_last
 
 COLUMNS = {
     **dict.fromkeys(("id", "source", "unit", "log_episode", "log_files"), pl.String),
@@ -27,16 +26,16 @@ COLUMNS = {
 }
 
 
-def supersede(head: Dataset, log: Log, action_space: Space | None) -> list[str]:
-    """The ids of the episodes that the log replaces. Those to be merged with it join its spool."""
+def supersede(head: Dataset, log: LoadedLog, action_space: Space | None) -> list[str]:
+    """Return the ids of the episodes that the log replaces, and spool the rows of those that it extends."""
     earlier = _logged_episodes(head)
-    digests = [digest for provenance in log.provenances for digest in provenance.digests]
+    digests = [digest for source in log.row_sources for digest in source.digests]
     read_again = (
         pl.col("log_files").str.split(" ").list.set_difference(pl.lit(digests, pl.List(pl.String))).list.len()
         == 0
     )
     replaced, others = earlier.filter(read_again), earlier.filter(~read_again)
-    names = pl.Series([provenance.name for provenance in log.provenances])
+    names = pl.Series([source.name for source in log.row_sources])
     spans = log.spool.spans().rename({"episode": "log_episode"})
     spans = spans.with_columns(name=names[spans["file"]])
     if not log.is_timeline:
@@ -48,12 +47,14 @@ def supersede(head: Dataset, log: Log, action_space: Space | None) -> list[str]:
     return [*replaced["id"], *touched["id"]]
 
 
-def merged(rows: pl.DataFrame, earlier: pl.DataFrame, log: Log) -> pl.DataFrame:
-    """One row for each moment. New values win, but a whole step wins over a broken or closing row."""
+def merged(rows: pl.DataFrame, earlier: pl.DataFrame, log: LoadedLog) -> pl.DataFrame:
+    """Keep one row for each moment. New values win, but a whole step wins over a broken or closing row."""
     is_earlier_step = ~log.is_new & log.layout.is_step
-    rows = best_last(pl.concat([earlier, rows], how="diagonal").select(rows.columns), log.layout)
+    rows = sort_best_last(pl.concat([earlier, rows], how="diagonal").select(rows.columns), log.layout)
     rows = rows.with_columns(
-        loses=loses(), same=equals_next(log.layout.keys(*VALUES)), stale=pl.col("stale").fill_null(False)
+        is_overridden=is_overridden(),
+        same=equals_next(log.layout.keys(*VALUES)),
+        stale=pl.col("stale").fill_null(False),
     )
     outcomes = {
         "rows already in the dataset": pl.col("loses") & pl.col("same"),
@@ -62,7 +63,7 @@ def merged(rows: pl.DataFrame, earlier: pl.DataFrame, log: Log) -> pl.DataFrame:
     }
     for what, concerned in outcomes.items():
         log.skips.notes.count(what, rows.select((is_earlier_step & concerned).sum()).item())
-    return rows.filter(~pl.col("stale")).filter(~loses()).drop("loses", "same", "stale")
+    return rows.filter(~pl.col("stale")).filter(~is_overridden()).drop("loses", "same", "stale")
 
 
 def _logged_episodes(head: Dataset) -> pl.DataFrame:
@@ -89,7 +90,7 @@ def _from_the_same_path(episodes: pl.DataFrame, spans: pl.DataFrame) -> pl.DataF
     return pl.concat([again, left_out.drop("lowest")]).unique("id")
 
 
-def _touched(episodes: pl.DataFrame, spans: pl.DataFrame, log: Log) -> pl.DataFrame:
+def _touched(episodes: pl.DataFrame, spans: pl.DataFrame, log: LoadedLog) -> pl.DataFrame:
     """Without a largest gap, or with episode ids, the new rows may join any episode of their stream."""
     time, reach = log.layout.spec.time, math.inf
     if time and time.max_gap and not log.layout.spec.episode:
@@ -100,7 +101,7 @@ def _touched(episodes: pl.DataFrame, spans: pl.DataFrame, log: Log) -> pl.DataFr
     return episodes.join(streams, ["unit", "log_episode"]).filter(near)
 
 
-def _check_same_values(head: Dataset, log: Log, action_space: Space | None) -> None:
+def _check_same_values(head: Dataset, log: LoadedLog, action_space: Space | None) -> None:
     schema, layout = head.schema, log.layout
     ours = (_form(layout.observation_space), _form(action_space), bool(layout.of("reward")))
     if ours != (_form(schema.observation_space), _form(schema.action_space), bool(schema.reward_dtype)):
@@ -117,15 +118,96 @@ def _form(space: Space | None) -> list[tuple[tuple[int, ...], tuple[str, ...] | 
     return [(leaf.shape, leaf.labels if isinstance(leaf, Discrete) else None) for leaf in members]
 
 
-def _read_back(head: Dataset, touched: pl.DataFrame, spans: pl.DataFrame, log: Log) -> None:
+def _read_back(head: Dataset, touched: pl.DataFrame, spans: pl.DataFrame, log: LoadedLog) -> None:
     """A row is stale if a file at its file's path now covers its time: what that file lacks was deleted."""
     covered = spans.select("unit", "name", "first", "last", episode="log_episode").unique(
         ["unit", "name", "episode"]
     )
     for batch in head.batches(touched["id"].to_list()):
-        rows = as_rows(batch, head.schema.action_space, log).with_columns(
+        rows = _as_rows(batch, head.schema.action_space, log).with_columns(
             name=pl.lit(batch.source, pl.String)
         )
         rows = rows.join(covered, ["unit", "episode", "name"], how="left", maintain_order="left")
         stale = pl.col("order").is_between("first", "last", closed="none").fill_null(False)
         log.spool.add(rows.with_columns(stale=stale).drop("name", "first", "last"))
+
+
+def _as_rows(batch: EpisodeBatch, action_space: Space | None, log: LoadedLog) -> pl.DataFrame:
+    """The steps of the episodes, and the closing or broken rows that followed them."""
+    episodes = _episode_columns(batch, log)
+    number = np.repeat(np.arange(len(batch)), batch.lengths)
+    is_last = pl.Series(np.diff(number, append=len(batch)) > 0)
+    steps = _step_columns(batch, action_space, log).with_columns(number=number, is_last=is_last)
+    steps = steps.join(episodes, "number", maintain_order="left").with_columns(
+        pl.col("terminated", "truncated") & pl.col("is_last"), broken=pl.lit(False)
+    )
+    has_final = pl.Series(batch.has_final_observation)
+    finals = {
+        role: [
+            cells.set(~has_final, None)
+            for field in log.layout.of(role)
+            for cells in field.to_series(batch.final_observations[field.name])
+        ]
+        for role in ("observation", "next_observation")
+    }
+    if own := finals["next_observation"]:
+        lasts = pl.DataFrame(own).with_columns(number=np.arange(len(batch)), is_last=True)
+        steps = steps.join(lasts, ["number", "is_last"], how="left", maintain_order="left")
+    following = episodes.hstack(finals["observation"]).with_columns(
+        order="next", broken="next_is_broken", terminated=False, truncated=False
+    )
+    rows = pl.concat([steps, following.drop_nulls("order")], how="diagonal")
+    fixed = {"later": pl.col("order"), "line": pl.lit(0, pl.Int64), "scope": pl.lit(0, pl.Int32)}
+    return rows.drop("number", "is_last", "next", "next_is_broken").with_columns(**fixed)
+
+
+def _episode_columns(batch: EpisodeBatch, log: LoadedLog) -> pl.DataFrame:
+    tags = batch.tags or []
+    first_file = len(log.row_sources)
+    log.row_sources += [
+        RowSource(batch.source or "", frozenset(str(own["log_files"]).split())) for own in tags
+    ]
+    flagged = np.array([own.get("log_flagged", False) for own in tags], bool)
+    columns: dict[str, Any] = {
+        "number": np.arange(len(batch)),
+        "file": np.arange(first_file, len(log.row_sources), dtype=np.int32),
+        "unit": [own.get("unit", "") for own in tags],
+        "episode": [own.get("log_episode", "") for own in tags],
+        "next": pl.Series([own.get("log_next") for own in tags], dtype=pl.Float64),
+        "next_is_broken": [own.get("log_broken", False) for own in tags],
+        "terminated": batch.terminated,
+        "truncated": batch.truncated & flagged,  # a cut is made afresh: its gap may be filled now
+    }
+    for field in log.layout.of("tag", "task"):
+        values = [batch.task if field.role == "task" else own.get(field.name) for own in tags]
+        columns[field.keys[0]] = pl.Series(values, dtype=field.polars_dtype, strict=False)
+    return pl.DataFrame(columns)
+
+
+def _step_columns(batch: EpisodeBatch, action_space: Space | None, log: LoadedLog) -> pl.DataFrame:
+    layout = log.layout
+    if (position := TIME if layout.spec.time else STEP) not in batch.infos:
+        raise DataError(
+            f"The dataset was not ordered as this log is, by {'time' if layout.spec.time else 'step'}."
+        )
+    order = np.ma.getdata(batch.infos[position])
+    columns = [pl.Series("order", np.round(order * MICROSECONDS) if layout.spec.time else order)]
+    arrays: dict[str, Mapping[str, Any]] = {
+        "observation": batch.observations,
+        "action": _labelled(batch, action_space),
+        "reward": {"": batch.rewards},
+        "info": batch.infos,
+    }
+    for field in layout.of(*arrays):
+        if (values := arrays[field.role].get(field.name)) is not None:
+            columns += field.to_series(values)
+    if PROBABILITY in batch.infos and layout.of("probability"):
+        columns.append(LogField("", "", ()).to_series(batch.infos[PROBABILITY])[0].alias(PROBABILITY))
+    return pl.DataFrame(columns)
+
+
+def _labelled(batch: EpisodeBatch, space: Space | None) -> dict[str, np.ndarray]:
+    """The actions as the log spelled them."""
+    if batch.actions and isinstance(space, Discrete) and space.labels:
+        return {"": np.array(space.labels)[batch.actions[""] - space.start]}
+    return batch.actions or {}

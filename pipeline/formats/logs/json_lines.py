@@ -8,29 +8,28 @@ import numpy as np
 import polars as pl
 
 from ...core.errors import DataError
-from ..reader import Source
-from .table import FAULT, LINE, Table, column_names
-from .text import BLOCK_CHARACTERS, Text
+from ..base import Source
+from .table import BLOCK_CHARACTERS, FAULT, LINE, LogTable, TextFile, column_names, numbered
 
 MAX_NESTING = 32
 NOT_FINITE = r"([:,\[]\s*)(NaN|-?Infinity)\b"  # as Python writes them, which is not JSON
 
 
 def is_json(start: str) -> bool:
-    """Comment lines and code fences may come first."""
+    """Say whether text starts with a JSON object. Comment lines and code fences may come first."""
     return bool(re.match(r"\s*+((//|#|```).*+\s*+)*+(\[\s*)?\{\s*\"", start.replace("\r", "\n")))
 
 
-def open_json(text: Text, start: str) -> Table:
+def open_json(text: TextFile, start: str) -> LogTable:
     if start.lstrip().startswith("["):
-        return Table(text.source, iter([_array(text)]))
-    table = Table(text.source, _chunks(text))
+        return LogTable(text.source, iter([_array(text)]))
+    table = LogTable(text.source, _chunks(text))
     if text.source.path.stat().st_size > BLOCK_CHARACTERS:
         table.add_later_columns(_chunks(text))
     return table
 
 
-def _array(text: Text) -> pl.DataFrame:
+def _array(text: TextFile) -> pl.DataFrame:
     """Its records are numbered in place of lines."""
     content = re.sub(NOT_FINITE, r'\1"\2"', "".join(text.blocks()))
     _check_nesting(text.source, pl.Series([content]))
@@ -38,12 +37,10 @@ def _array(text: Text) -> pl.DataFrame:
         records = _renamed(pl.read_json(io.BytesIO(content.encode()), infer_schema_length=None))
     except pl.exceptions.PolarsError as error:
         raise DataError(f"{text.source.name} is not a whole JSON array of like objects.") from error
-    return records.with_columns(
-        pl.int_range(1, pl.len() + 1).alias(LINE), pl.lit(None, pl.String).alias(FAULT)
-    )
+    return numbered(records)
 
 
-def _chunks(text: Text) -> Iterator[pl.DataFrame]:
+def _chunks(text: TextFile) -> Iterator[pl.DataFrame]:
     first_line = 1
     for block in text.blocks():
         ended = block.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n")

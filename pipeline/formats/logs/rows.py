@@ -5,31 +5,72 @@ and the keys of the layout's fields. `later` differs from `order` in the hour th
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import polars as pl
 
-from .cells import as_names, as_numbers, as_text, find_decimal, is_filled
-from .faults import faults
-from .fields import TEXT, Field
-from .layout import FLAGS, Layout
-from .skips import Skips
-from .table import FAULT, LINE, Table
-from .times import Clock
+from ...core.errors import DataError
+from ..base import Notes, Rejection
+from .cells import TimeParser, as_names, as_numbers, as_text, find_decimal, is_filled
+from .fields import TEXT, LogField
+from .layout import FLAGS, LogLayout
+from .spec import ActionSpec
+from .table import FAULT, LINE, LogTable
 
 TOTALS = r"(?i)^\s*((grand |sub)?totals?|sum|summe|gesamt|average|mean)\W*$"
 MARKERS = ("unit", "episode", "time", "step", *FLAGS)
+REQUIRED = ("unit", "episode", "time", "step", "observation")
+FINITE = ("step", "observation", "next_observation", "action", "reward", "input")
+MAX_LISTED = 10_000
+Finding = tuple[pl.Series, str]  # the rows concerned, and the reason to skip them
+
+
+@dataclass(frozen=True)
+class SkippedRows:
+    """This counts the rows that are left out, and lists them by file, line and reason."""
+
+    files: list[str]
+    notes: Notes
+
+    def record(self, rows: pl.DataFrame, reason: pl.Expr | str) -> None:
+        """Record the rows as skipped, except those whose `reason` is null."""
+        reason = pl.lit(reason) if isinstance(reason, str) else reason
+        skipped = rows.select("file", "line", reason=reason).drop_nulls().sort("file", "reason", "line")
+        for text, count in skipped.group_by("reason", maintain_order=True).len().iter_rows():
+            self.notes.count(f"rows skipped: {text}", count)
+        adjoining = pl.struct("file", "reason", offset=pl.col("line") - pl.int_range(pl.len())).rle_id()
+        ranges = skipped.group_by(adjoining.alias("range")).agg(
+            pl.first("file"), pl.min("line"), pl.max("line").alias("last"), pl.first("reason")
+        )
+        room = max(0, MAX_LISTED - len(self.notes.rejections))
+        for _, file, first, last, text in ranges.sort("file", "line").head(room).iter_rows():
+            self.notes.rejections.append(Rejection(self.files[file], first, last, text))
+        if len(ranges) > room:
+            self.notes.say(
+                f"Only the first {MAX_LISTED:,} runs of skipped lines are listed; all are counted."
+            )
+
+    def place_of_first(self, rows: pl.DataFrame) -> str:
+        file, line = rows.select("file", "line").sort("file", "line").row(0)
+        return f"{self.files[file]}, line {line}"
+
+    def nothing_left(self) -> DataError:
+        files = self.files[0] if len(self.files) == 1 else f"{self.files[0]} and the other files"
+        worst = max(self.notes.rejections, key=lambda run: run.last_line - run.first_line, default=None)
+        example = f" For example, {worst.file}, line {worst.first_line}: {worst.reason}." if worst else ""
+        return DataError(f"No row of {files} makes a step.{example}")
 
 
 class RowReader:
-    """Reads the rows of one file."""
+    """This reads one file's cells as typed rows."""
 
-    def __init__(self, table: Table, layout: Layout, file: int, skips: Skips) -> None:
+    def __init__(self, table: LogTable, layout: LogLayout, file: int, skips: SkippedRows) -> None:
         self._table, self._layout, self._file, self._skips = table, layout, file, skips
         self._decimal: str | None = "." if layout.exported else layout.spec.file.decimal
-        self._clock: Clock | None = None
+        self._clock: TimeParser | None = None
         if time := layout.spec.time:
             cells = self._time_cells(table.first.filter(pl.col(FAULT).is_null()))
-            self._clock = Clock(time, cells, table.source.name, skips.notes)
+            self._clock = TimeParser(time, cells, table.source.name, skips.notes)
 
     @property
     def has_dates(self) -> bool:
@@ -70,9 +111,9 @@ class RowReader:
         }
         rows = pl.DataFrame({"line": chunk[LINE], **values}).with_columns(file=pl.lit(self._file, pl.Int32))
         rows = rows.with_columns(**self._order(chunk), **self._flags())
-        rows = rows.with_columns(
-            fault=pl.coalesce(chunk[FAULT], *faults(chunk, rows, self._layout, self._skips))
-        )
+        findings = _findings(chunk, rows, self._layout, self._skips)
+        reasons = (pl.when(wrong).then(pl.lit(reason)) for wrong, reason in findings if wrong.any())
+        rows = rows.with_columns(fault=pl.coalesce(chunk[FAULT], *reasons))
         self._skips.record(rows, pl.col("fault"))
         rows = rows.with_columns(
             *(
@@ -87,7 +128,7 @@ class RowReader:
             rows = rows.with_columns(pl.lit(0.0).alias(self._layout.keys("reward")[0]))
         return rows.drop("fault", *self._layout.keys(*MARKERS)).drop_nulls(["unit", "episode"])
 
-    def _read(self, field: Field, cells: pl.Series) -> pl.Series:
+    def _read(self, field: LogField, cells: pl.Series) -> pl.Series:
         if field.dtype != TEXT:
             return as_numbers(cells, self._decimal or ".", field.polars_dtype)
         if self._layout.exported and field.role not in MARKERS:
@@ -135,3 +176,61 @@ def _as_labels(cells: pl.Series, labels: pl.Series) -> pl.Series:
     if spellings.str.to_lowercase().is_unique().all():
         return names.str.to_lowercase().replace_strict(spellings.str.to_lowercase(), labels, default=names)
     return names
+
+
+def _findings(
+    chunk: pl.DataFrame, rows: pl.DataFrame, layout: LogLayout, skips: SkippedRows
+) -> Iterator[Finding]:
+    excused = chunk[FAULT].is_not_null()
+    closing = excused | _closes_with_nan(rows, layout)
+    for field in layout.fields:
+        for key, column in zip(field.keys, field.columns, strict=False):
+            values = rows[key]
+            if values.has_nulls() and field.role not in ("info", "tag"):
+                yield from _unreadable(field, values, chunk[column])
+            if field.role in FINITE and values.dtype.is_float() and not values.is_finite().all():
+                wrong = ~values.is_finite() & ~(closing if field.role in ("action", "reward") else excused)
+                if wrong.any() and layout.spec.non_finite == "refuse":
+                    raise DataError(
+                        f"{skips.place_of_first(rows.filter(wrong))}: {column} is NaN or infinite. "
+                        "Correct it, or have such rows skipped with non_finite: skip in a spec."
+                    )
+                yield wrong, f"{column} is not finite"
+            yield from _out_of_range(field, values, column, layout.spec.action)
+    if layout.spec.time:
+        yield rows["order"].is_null(), f"{layout.columns('time')[0]} is not a valid time"
+
+
+def _unreadable(field: LogField, values: pl.Series, cells: pl.Series) -> Iterator[Finding]:
+    expected = "a number" if field.dtype.startswith("float") else f"a value of type {field.dtype}"
+    filled = is_filled(cells)
+    yield (
+        values.is_null() & filled,
+        f"{cells.name} is not {'true or false' if field.dtype == 'bool' else expected}",
+    )
+    if field.role in REQUIRED:
+        yield ~filled, f"no value for {cells.name}"
+
+
+def _closes_with_nan(rows: pl.DataFrame, layout: LogLayout) -> pl.Series:
+    """NumPy writes NaN for the action that the first or last row of an episode does not have."""
+    nans = [pl.col(key).is_nan() for key in layout.float_keys("action")]
+    if not nans or not (all_nan := rows.select(pl.all_horizontal(nans)).to_series().fill_null(False)).any():
+        return pl.repeat(False, len(rows), eager=True)
+    episode = pl.struct("file", *layout.keys("unit", "episode"))
+    shifted = layout.spec.action is not None and layout.spec.action.belongs_to == "previous_row"
+    edge = episode.is_first_distinct() if shifted else episode.is_last_distinct()
+    after_end = (pl.col("terminated") | pl.col("truncated")).shift(fill_value=False)
+    return all_nan & rows.select(edge | after_end).to_series()
+
+
+def _out_of_range(
+    field: LogField, values: pl.Series, column: str, action: ActionSpec | None
+) -> Iterator[Finding]:
+    if field.role == "probability":
+        yield ~values.is_between(0, 1) & values.is_not_nan(), f"{column} is not between 0 and 1"
+    elif field.role == "action" and action and action.labels:
+        yield ~values.is_in(action.labels), f"{column} is none of the labels"
+    elif field.role == "action" and action and action.choices:
+        valid = values.is_nan() | (values.is_between(0, action.choices - 1) & (values % 1 == 0))
+        yield ~valid, f"{column} is not one of 0 to {action.choices - 1}"

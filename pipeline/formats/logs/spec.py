@@ -1,7 +1,10 @@
-"""The spec: which columns of a log mean what. docs/logs.md is its manual."""
+"""The spec, which says what a log's columns mean, and the names that need none. See docs/logs.md."""
 
 import math
 import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
@@ -14,6 +17,24 @@ from ...core.yaml_file import read_yaml
 
 MAX_CHOICES = 10_000
 SECONDS = {"ms": 0.001, "s": 1, "min": 60, "m": 60, "h": 3600, "d": 86400}
+_OBSERVATION = r"(obs|observations?|states?)"
+_MEMBER = r"(\d+|[_./\[].+)?"
+_PROBABILITY = r"(all_)?(action_)?(probabilit(y|ies)|probs?|propensity)"
+_ABOUT_ACTIONS = r"actions?_(prob|log|mask|dist|name|space).*"
+USUAL_NAMES = {
+    "episode": r"(episodes?|eps?|traj|trajectory|mdp)(_?(id|index|idx|number|num|no))?",
+    "unit": r"(unit|env|machine|device)(_?(id|index))?",
+    "step": r"(time_?)?step(_?(id|index|idx|number|num))?|iteration|(sequence|transition)_number",
+    "time": r"t|time|time_?stamp|date_?time",
+    "observation": rf"{_OBSERVATION}{_MEMBER}",
+    "next_observation": rf"(next|new|final)_?{_OBSERVATION}{_MEMBER}",
+    "action": rf"(?!{_ABOUT_ACTIONS})(act|actions?){_MEMBER}",
+    "action_probability": _PROBABILITY,
+    "reward": r"rewards?|rew",
+    "terminated": r"terminated|terminations?|terminals?|is_terminal",
+    "truncated": r"truncated|truncations?|timeouts?",
+    "done": r"dones?",
+}
 
 
 def _listed(value: Any) -> Any:
@@ -39,7 +60,7 @@ class Section(Settings):
 
 
 class FileSpec(Section):
-    """What is otherwise found from the content."""
+    """These settings override what is otherwise found from a file's content."""
 
     separator: str | None = Field(None, pattern=r"^[\t -!#-~]$")
     decimal: Literal[".", ","] | None = None
@@ -152,3 +173,66 @@ class LogSpec(Section):
         if self.action_probability and not self.action:
             raise ValueError("action_probability needs an action")
         return self
+
+
+def normal_name(name: str) -> str:
+    """Return the form in which names are compared: without case, accents' encoding or kind of space."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+def match(name: str, columns: Sequence[str]) -> list[str]:
+    """Return the columns that `name` means: itself, a vector's elements, or those that fit its wildcards."""
+    if name in columns:
+        return [name]
+    wanted = normal_name(name)
+    if same := [column for column in columns if normal_name(column) == wanted]:
+        return same
+    pattern = wanted.replace("[", "[[]")  # brackets hold units, as in "flow [l/s]"
+    return in_number_order(
+        column
+        for column in columns
+        if fnmatchcase(normal_name(column), pattern) or fnmatchcase(normal_name(column), f"{pattern}.*")
+    )
+
+
+def in_number_order(names: Iterable[str]) -> list[str]:
+    """Keep the order, but sort names that differ only in their numbers, 2 before 10."""
+    families: dict[str, list[str]] = {}
+    for name in names:
+        families.setdefault(re.sub(r"[0-9]+", "0", normal_name(name)), []).append(name)
+    return [name for family in families.values() for name in sorted(family, key=_numbers)]
+
+
+def _numbers(name: str) -> list[int]:
+    return [int(digits) for digits in re.findall(r"[0-9]{1,18}", name)]
+
+
+def role_of(column: str) -> str | None:
+    name = normal_name(column)
+    if re.fullmatch(rf"{_PROBABILITY}\.\d+", name):
+        return "action_probability"
+    return next((role for role, pattern in USUAL_NAMES.items() if re.fullmatch(pattern, name)), None)
+
+
+def usual_fields(columns: Sequence[str]) -> dict[str, Any]:
+    """Return the keys of a spec that these column names settle by themselves."""
+    by_role: dict[str, list[str]] = {}
+    for column in in_number_order(columns):
+        if role := role_of(column):
+            by_role.setdefault(role, []).append(column)
+    lists = ("episode", "unit", "observation", "next_observation", "action")
+    fields: dict[str, Any] = {role: found if role in lists else found[0] for role, found in by_role.items()}
+    if "step" in fields:
+        fields.pop("time", None)
+    if len(fields.get("next_observation", ())) != len(fields.get("observation", ())):
+        fields.pop("next_observation", None)
+    if (probability := fields.pop("action_probability", None)) and "action" in fields:
+        fields["action_probability"] = probability.partition(".")[0]
+    return fields
+
+
+def named_in(spec: LogSpec) -> set[str]:
+    """Return the names in a spec by which a header row can be known."""
+    names = [*spec.unit, *spec.episode, *spec.observation, spec.step]
+    names += [*(spec.time.column if spec.time else ()), *(spec.action.columns if spec.action else ())]
+    return {normal_name(name) for name in names if name}

@@ -1,16 +1,29 @@
-"""What every kind of log file becomes: named columns of cells, in chunks, with line numbers."""
+"""What every kind of log file is read as: blocks of text, then named columns of cells with line numbers."""
 
+import codecs
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass
 from itertools import chain, islice
+from typing import Self, TextIO
 
 import polars as pl
 
 from ...core.errors import DataError
-from ..reader import Source
-from .names import plain, role_of
+from ..base import Notes, Source
+from .spec import normal_name, role_of
 
+BLOCK_CHARACTERS = 8_000_000
+MAX_LINE_CHARACTERS = 32_000_000
+MAX_LINES_IN_A_CELL = 1000
+BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it begins with
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
 LINE = "\0line"  # no column of a file has a NUL in its name
 FAULT = "\0fault"  # why a line could not be split into cells
 MAX_COLUMNS = 10_000
@@ -18,12 +31,12 @@ HEADER_ROWS = 100  # the header is looked for among this many
 VECTOR = r"^\s*\[[-+.,\d\seEnNaAiIfF\[\]]*\]\s*$"
 
 
-class EmptyTable(DataError):
-    """A file with nothing below its header, as a failed or unfinished export leaves."""
+class EmptyTableError(DataError):
+    """The file has nothing below its header, as a failed or unfinished export leaves it."""
 
 
-class Table:
-    """Vectors and objects are spread over the columns `name.0` and `name.key`."""
+class LogTable:
+    """A table yields chunks of cells. Vectors and objects are spread over `name.0` and `name.key`."""
 
     def __init__(self, source: Source, chunks: Iterator[pl.DataFrame]) -> None:
         """Each of `chunks` has the columns LINE and FAULT."""
@@ -31,7 +44,7 @@ class Table:
         self._widths: dict[str, int] = {}
         self._rest = chunks
         if (first := next(chunks, None)) is None or first.is_empty():
-            raise EmptyTable(f"{source.name} has no rows of data.")
+            raise EmptyTableError(f"{source.name} has no rows of data.")
         self.first = self._flatten(first)
         self.columns = [name for name in self.first.columns if name not in (LINE, FAULT)]
 
@@ -43,7 +56,7 @@ class Table:
         self.first = self._complete(self.first)
 
     def chunks(self) -> Iterator[pl.DataFrame]:
-        """Once only."""
+        """Yield the chunks, once only."""
         return chain([self.first], (self._complete(self._flatten(chunk)) for chunk in self._rest))
 
     def _complete(self, chunk: pl.DataFrame) -> pl.DataFrame:
@@ -83,13 +96,19 @@ def _holds_vectors(column: pl.Series) -> bool:
     return sample.str.contains(VECTOR).sum() > len(sample) / 2
 
 
+def numbered(cells: pl.DataFrame, first: int = 1) -> pl.DataFrame:
+    """Make a chunk of rows that have no lines of their own, by numbering them from `first`."""
+    rows = pl.int_range(first, first + len(cells))
+    return cells.with_columns(rows.alias(LINE), pl.lit(None, pl.String).alias(FAULT))
+
+
 def check_width(source: Source, columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise DataError(f"{source.name} has over {MAX_COLUMNS:,} values in a row, the limit for a log.")
 
 
 def distinct(names: Sequence[str]) -> list[str]:
-    """A repeated name gets " #2" and so on."""
+    """Make names distinct by adding " #2" and so on to a repeated one."""
     seen = Counter[str]()
     unique: dict[str, None] = {}
     for name in names:
@@ -102,12 +121,84 @@ def distinct(names: Sequence[str]) -> list[str]:
 
 
 def column_names(header: Sequence[str | None]) -> list[str]:
-    """Names without padding, a comment sign, or the ^...$ that Polars would take for a pattern."""
+    """Strip a header's names of padding, a comment sign, and the ^ that Polars would take for a pattern."""
     names = [re.sub(r"^[#^\s\ufeff]+|\0", "", cell or "").strip() for cell in header]
     return distinct([name if name.strip("*") else f"column {at}" for at, name in enumerate(names, 1)])
 
 
 def header_score(row: Sequence[str | None], expected: Set[str]) -> int:
-    """How much a row looks like a header: many different words, and above all the expected ones."""
+    """Score how much a row looks like a header: many different words, and above all the expected ones."""
     words = {cell.strip() for cell in row if cell and re.match(r"[\s#\ufeff]*[^\W\d]", cell)}
-    return sum(3 if plain(word) in expected or role_of(word) else 1 for word in words)
+    return sum(3 if normal_name(word) in expected or role_of(word) else 1 for word in words)
+
+
+def wide_or_marked_encoding(start: bytes) -> str | None:
+    """Return the encoding that a byte-order mark names, or UTF-16 where every other byte is zero."""
+    for mark, encoding in BYTE_ORDER_MARKS.items():
+        if start.startswith(mark):
+            return encoding
+    for encoding, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
+        if high_bytes.count(0) > len(start) / 4:
+            return encoding
+    return None
+
+
+def decoded_start(source: Source) -> str:
+    """Return the start of a file, decoded well enough to tell what it is."""
+    start = source.first_bytes(65536)
+    return start.decode(wide_or_marked_encoding(start) or "utf-8", "replace")
+
+
+@dataclass(frozen=True)
+class TextFile:
+    source: Source
+    encoding: str
+
+    @classmethod
+    def open(cls, source: Source, encoding: str | None, notes: Notes) -> Self:
+        encoding = wide_or_marked_encoding(source.first_bytes()) or encoding
+        if encoding is None and not _is_utf8(source):
+            notes.say(
+                "Text that is not UTF-8 was read as Windows-1252; file.encoding in a spec names another."
+            )
+            encoding = "cp1252"
+        return cls(source, encoding or "utf-8")
+
+    def blocks(self, *, quoted: bool = False) -> Iterator[str]:
+        """Yield blocks of whole lines. With `quoted`, a block does not end inside a quoted cell."""
+        try:
+            with self.source.path.open(encoding=self.encoding, newline="") as file:
+                while block := file.read(BLOCK_CHARACTERS):
+                    block += self._rest_of_line(file)
+                    if quoted and block.count('"') % 2:
+                        block += self._rest_of_cell(file)
+                    yield block
+        except UnicodeError as error:
+            raise DataError(
+                f"{self.source.name} is not {self.encoding} text. If it is a log, name its encoding "
+                "under file.encoding in a spec."
+            ) from error
+
+    def _rest_of_line(self, file: TextIO) -> str:
+        line = file.readline(MAX_LINE_CHARACTERS)
+        if len(line) == MAX_LINE_CHARACTERS:
+            raise DataError(f"{self.source.name} has a line of over {MAX_LINE_CHARACTERS:,} characters.")
+        return line
+
+    def _rest_of_cell(self, file: TextIO) -> str:
+        lines = [self._rest_of_line(file)]
+        while lines[-1].count('"') % 2 == 0 and len(lines) < MAX_LINES_IN_A_CELL:
+            lines.append(self._rest_of_line(file))
+        return "".join(lines)
+
+
+def _is_utf8(source: Source) -> bool:
+    """A character cut short by the end of the file does not count against it."""
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    with source.path.open("rb") as file:
+        try:
+            while data := file.read(1 << 20):
+                decoder.decode(data)
+        except UnicodeDecodeError:
+            return False
+    return True

@@ -9,21 +9,19 @@ import fastexcel
 import polars as pl
 
 from ...core.errors import DataError, suggest
-from ..reader import Notes, Source
-from .table import FAULT, HEADER_ROWS, LINE, Table, column_names, header_score
+from ..base import Notes, Source
+from ..containers.archives import zip_names
+from .table import HEADER_ROWS, LogTable, column_names, header_score, numbered
 
 MAX_UNPACKED_BYTES = 2 << 30
 MAX_CELLS = 50_000_000
 
 
 def is_workbook(source: Source) -> bool:
-    if source.first_bytes(2) != b"PK" or not zipfile.is_zipfile(source.path):
-        return False
-    with zipfile.ZipFile(source.path) as archive:
-        return "xl/workbook.xml" in archive.namelist()
+    return zipfile.is_zipfile(source.path) and "xl/workbook.xml" in zip_names(source)
 
 
-def open_workbook(source: Source, sheet: str | None, expected: Set[str], notes: Notes) -> Table:
+def open_workbook(source: Source, sheet: str | None, expected: Set[str], notes: Notes) -> LogTable:
     _check_size(source)
     try:
         book = fastexcel.read_excel(source.path.read_bytes())
@@ -41,8 +39,7 @@ def open_workbook(source: Source, sheet: str | None, expected: Set[str], notes: 
         raise DataError(f"{source.name} has no row of column names in the sheet {sheet!r}.")
     notes.count("lines above the header skipped", header)
     cells.columns = column_names(cells.row(header))
-    rows = cells.with_columns(pl.int_range(1, pl.len() + 1).alias(LINE), pl.lit(None, pl.String).alias(FAULT))
-    return Table(source, iter([rows[header + 1 :]]))
+    return LogTable(source, iter([numbered(cells)[header + 1 :]]))
 
 
 def _check_size(source: Source) -> None:

@@ -16,10 +16,11 @@ from ...core.events import note
 from ...core.files import folder_digest, publishing
 from ...core.settings import Settings
 from ...core.yaml_file import read_yaml
-from ...formats import archives, downloads, registry, sources
-from ...formats.reader import Source
 from ...project import Project
 from ..import_ import FilesConfig
+from ...formats import downloads, readers, sources
+from ...formats.base import Source
+from ...formats.containers import archives
 
 # In a folder, a file with such a name counts as data even if it is too damaged to be recognised.
 _DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".h5", ".hdf5", ".npz")
@@ -120,18 +121,18 @@ def _files(project: Project, source: Source, config: FilesConfig, ledger: Ledger
 
 
 def _is_data(source: Source, config: FilesConfig) -> bool:
-    formats = [registry.LOG] if config.spec else registry.candidates(config.format)
+    formats = [readers.LOG] if config.spec else readers.candidates(config.format)
     try:
         if not source.is_folder and (archives.is_archive(source) or _has_data_suffix(source, config)):
             return True
-        return registry.detect(source, formats) is not None
+        return readers.detect(source, formats) is not None
     except DataError:
         return True  # the import will say what is wrong with it
 
 
 def _has_data_suffix(source: Source, config: FilesConfig) -> bool:
     suffix = source.path.suffix.lower()
-    return suffix in _DATA_SUFFIXES and config.format in (None, registry.LOG, suffix[1:])
+    return suffix in _DATA_SUFFIXES and config.format in (None, readers.LOG, suffix[1:])
 
 
 def _stamp(path: Path) -> Stamp:

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from replaylake.core.errors import DataError
-from replaylake.formats.logs import text
+from replaylake.formats.logs import table
 from replaylake.formats.logs.cells import as_numbers
 
 from .helpers import sensors, skipped, story
@@ -59,9 +59,9 @@ def test_every_form_gives_the_same_episodes(logs, form):
 
 @pytest.mark.parametrize("content", [GERMAN, JSON_LINES], ids=["csv", "json"])
 def test_a_file_read_in_many_blocks_and_groups_gives_the_same(logs, monkeypatch, content):
-    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 60)
+    monkeypatch.setattr(table, "BLOCK_CHARACTERS", 60)
     monkeypatch.setattr("replaylake.formats.logs.json_lines.BLOCK_CHARACTERS", 60)
-    monkeypatch.setattr("replaylake.formats.logs.spool.GROUP_BYTES", 1)
+    monkeypatch.setattr("replaylake.formats.logs.loading.GROUP_BYTES", 1)
     assert story(logs.read(content)) == STORY
 
 

@@ -1,0 +1,111 @@
+"""LeRobot datasets, v2 and v3: Parquet tables with a row per frame. Videos are not read."""
+
+import json
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ...core.episodes import EpisodeBatch
+from ...core.spaces import Columns
+from ..arrays import decode_images, flags, step_infos, tensors, vector
+from ..base import Notes, Request, Source
+from ..containers import arrow
+from ..episodes import FileEpisode, batched
+from ..errors import MalformedError, errors_at
+
+_NOT_INFOS = {"episode_index", "frame_index", "index", "next.reward", "next.done", "next.truncated"}
+
+
+def detect(source: Source) -> bool:
+    info = source.path / "meta" / "info.json"
+    return info.is_file() and b'"codebase_version"' in info.read_bytes()
+
+
+def read_file(source: Source, request: Request) -> Iterator[EpisodeBatch]:
+    return batched(_episodes(source, request.notes), request.notes)
+
+
+def _episodes(source: Source, notes: Notes) -> Iterator[FileEpisode]:
+    info = json.loads((source.path / "meta" / "info.json").read_bytes())
+    if not str(version := info["codebase_version"]).startswith(("v2", "v3")):
+        raise MalformedError(f"it is a LeRobot {version} dataset; v2 and v3 can be read.")
+    kinds = {name: feature["dtype"] for name, feature in info["features"].items()}
+    if videos := [name for name, kind in kinds.items() if kind == "video"]:
+        notes.say(f"Videos are not imported, so these were left out: {', '.join(videos)}.")
+    tasks, frames = _tasks(source.path / "meta"), 0
+    for table in _episode_tables(source):
+        number = table["episode_index"][0].as_py()
+        with errors_at(f"{source.name}, episode {number}"):
+            task = tasks.get(table["task_index"][0].as_py()) if "task_index" in table.column_names else None
+            episode = _episode(table, kinds, source, number, task, notes)
+        yield episode
+        frames += len(table)
+    if frames != info.get("total_frames", frames):
+        notes.say(f"{source.name} has {frames:,} frames, but its info.json says {info['total_frames']}.")
+
+
+def _episode_tables(source: Source) -> Iterator[pa.Table]:
+    # The files are listed, not built from `data_path`: that template can be wrong, or lead elsewhere.
+    for path in sorted((source.path / "data").rglob("[!.]*.parquet")):
+        with errors_at(f"{source.name}/{path.relative_to(source.path).as_posix()}"):
+            for table, offsets in arrow.whole_runs(arrow.parquet_pieces(path), "episode_index"):
+                for start, stop in pairwise(offsets):
+                    rows = table.slice(start, stop - start)
+                    yield rows.sort_by("frame_index") if "frame_index" in rows.column_names else rows
+
+
+def _tasks(meta: Path) -> dict[int, str]:
+    if (meta / "tasks.parquet").is_file():
+        rows = [row for piece in arrow.parquet_pieces(meta / "tasks.parquet") for row in piece.to_pylist()]
+    elif (meta / "tasks.jsonl").is_file():
+        rows = [json.loads(line) for line in (meta / "tasks.jsonl").read_bytes().splitlines() if line.strip()]
+    else:
+        return {}
+    return {row["task_index"]: str(row.get("task", row.get("__index_level_0__", ""))) for row in rows}
+
+
+def _episode(
+    table: pa.Table, kinds: dict[str, str], source: Source, number: int, task: str | None, notes: Notes
+) -> FileEpisode:
+    names, rows = table.column_names, len(table)
+    observed = [name for name in names if _is_observation(name, kinds.get(name))]
+    acted = [name for name in names if name in ("action", "actions")][:1]
+    acted = acted or [name for name in names if name.startswith("action.")]
+    if not observed or not acted:
+        raise MalformedError(f"its table needs observation and action columns, and has {', '.join(names)}.")
+    extras = arrow.usable_values(table, sorted({*names} - {*observed, *acted} - _NOT_INFOS))
+    infos = step_infos(extras, rows, notes)
+    outcome = {name: arrow.values(table[name], name) for name in names if name.startswith("next.")}
+    actions = _columns(table, acted, kinds)
+    done, truncated = (flags(outcome.get(name), name, rows)[-1] for name in ("next.done", "next.truncated"))
+    return FileEpisode(
+        source=source,
+        position=number,
+        observations=_columns(table, observed, kinds),
+        actions=actions if len(actions) > 1 else {"": next(iter(actions.values()))},
+        rewards=vector(outcome["next.reward"], "next.reward") if "next.reward" in outcome else None,
+        terminated=done and not truncated,  # `next.done` is set at either kind of end
+        truncated=truncated,
+        infos=infos,
+        task=task,
+    )
+
+
+def _is_observation(name: str, kind: str | None) -> bool:
+    return kind == "image" or (kind not in ("video", "string") and name.startswith(("observation", "state")))
+
+
+def _columns(table: pa.Table, names: list[str], kinds: dict[str, str]) -> Columns:
+    return tensors({name: _feature(table[name], name, kinds.get(name)) for name in names}, "column")
+
+
+def _feature(column: pa.ChunkedArray, name: str, kind: str | None) -> Any:
+    if kind != "image":
+        return arrow.values(column, name)
+    frames = column.combine_chunks().field("bytes")
+    if frames.null_count:
+        raise MalformedError(f"{name} holds the paths of images, and paths inside files are never followed.")
+    return decode_images(frames.to_pylist(), name)

@@ -1,0 +1,228 @@
+"""Pickled arrays, or lists of episodes that are each a dict of arrays, as Decision Transformer writes them.
+
+Only plain containers and NumPy arrays are unpickled. An allow-list of NumPy's own constructors is not enough:
+given a forged dtype, they turn bytes into pointers. So each allowed name maps to a stand-in that checks.
+"""
+
+import io
+import math
+import pickle
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from ...core.episodes import EpisodeBatch
+from ...core.spaces import Columns
+from ..arrays import (
+    flags,
+    next_tensors,
+    optional,
+    required,
+    row_bytes,
+    row_count,
+    step_infos,
+    take,
+    tensors,
+    vector,
+)
+from ..base import Notes, Request, Source
+from ..episodes import FileEpisode, batched, cut, last_flag
+from ..errors import ExpansionLimit, MalformedError, check_rows, errors_at
+from . import d4rl
+
+_NAMES = {
+    "observations": ("observations", "observation", "obs", "states"),
+    "next": ("next_observations", "next_observation", "next_obs", "next_states"),
+    "actions": ("actions", "action", "acts"),
+    "rewards": ("rewards", "reward", "rews"),
+    "terminals": ("terminals", "terminal", "terminations", "terminated", "dones", "done"),
+    "timeouts": ("timeouts", "truncations", "truncated"),
+}
+
+
+def detect(source: Source) -> bool:
+    # Protocols 0 and 1 have no signature.
+    has_signature = source.first_bytes(2) in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+    return has_signature or (source.path.is_file() and source.path.suffix in (".pkl", ".pickle"))
+
+
+def read_file(source: Source, request: Request) -> Iterator[EpisodeBatch]:
+    with source.path.open("rb") as file:
+        content = load(file)
+    if isinstance(content, dict):
+        yield from cut(d4rl.flat_steps(content, source, request), source, request.notes)
+    elif isinstance(content, list | tuple):
+        yield from batched(_episodes(content, source, request.notes), request.notes)
+    else:
+        raise MalformedError("the pickle must hold a list of episodes, each a dict of arrays.")
+
+
+def _episodes(content: Any, source: Source, notes: Notes) -> Iterator[FileEpisode]:
+    limit = ExpansionLimit(source.path.stat().st_size)  # a pickle can list one array many times
+    with_finals = None
+    for index, fields in enumerate(content):
+        with errors_at(f"{source.name}, episode {index}"):
+            if not isinstance(fields, dict):
+                raise MalformedError("it must be a dict of arrays.")
+            with_finals = _holds_final_observation(fields) if with_finals is None else with_finals
+            episode = _episode(fields, source, index, with_finals, notes)
+            limit.spend(len(episode) * row_bytes(episode.observations, episode.actions, episode.infos))
+        yield episode
+
+
+def _holds_final_observation(fields: dict[str, Any]) -> bool:
+    """The first episode settles this for all, so that one with a row missing stands out."""
+    return row_count(_tensors(fields, "observations")) == row_count(_tensors(fields, "actions")) + 1
+
+
+def _tensors(fields: dict[str, Any], name: str) -> Columns:
+    return tensors(required(fields, *_NAMES[name]), name)
+
+
+def _episode(
+    fields: dict[str, Any], source: Source, index: int, has_final: bool, notes: Notes
+) -> FileEpisode:
+    observations, actions = _tensors(fields, "observations"), _tensors(fields, "actions")
+    rows = row_count(actions)
+    check_rows("observations", row_count(observations), rows + has_final)
+    rewards = optional(fields, *_NAMES["rewards"])
+    terminated, truncated = _ending(fields, rows, notes)
+    episode = FileEpisode(
+        source=source,
+        position=index,
+        observations=take(observations, slice(rows)),
+        actions=actions,
+        rewards=None if rewards is None else vector(rewards, "rewards", rows),
+        final_observation=take(observations, slice(rows, None)) if has_final else None,
+        terminated=terminated,
+        truncated=truncated,
+        infos=_infos(fields, rows, notes),
+    )
+    return episode.followed_by(next_tensors(optional(fields, *_NAMES["next"]), episode.observations), notes)
+
+
+def _ending(fields: dict[str, Any], rows: int, notes: Notes) -> tuple[bool, bool]:
+    terminals, timeouts = (optional(fields, *_NAMES[name]) for name in ("terminals", "timeouts"))
+    terminated, truncated = (
+        bool(flag) if np.isscalar(flag) else last_flag(flags(flag, name, rows), notes)
+        for name, flag in (("terminals", terminals), ("timeouts", timeouts))
+    )
+    if terminals is not None and timeouts is None:
+        truncated = not terminated  # Decision Transformer's converter cuts at time-outs but drops the flag
+    return terminated, truncated
+
+
+def _infos(fields: dict[str, Any], rows: int, notes: Notes) -> Columns:
+    used = {next((name for name in names if name in fields), None) for names in _NAMES.values()}
+    infos = step_infos({name: value for name, value in fields.items() if name not in used}, rows, notes)
+    return {name.removeprefix("infos/"): column for name, column in infos.items()}
+
+
+class _Dtype:
+    def __init__(self, code: object, *_: object) -> None:
+        if not (isinstance(code, str) and re.fullmatch(r"[biufSUO]\d{1,6}", code)):
+            raise MalformedError("the pickle holds an array of records, dates or complex numbers.")
+        self.code, self.byte_order = code, "="
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.byte_order = state[1] if state[1] in ("<", ">") else "="
+
+    def checked(self) -> np.dtype:
+        return np.dtype(object if self.code[0] == "O" else self.byte_order + self.code)
+
+
+class _Array(np.ndarray):
+    def __setstate__(self, state: Any) -> None:
+        shape, stand_in, is_fortran, data = state[-4:]
+        dtype = _Dtype.checked(stand_in)
+        if len(data) != math.prod(map(int, shape)) * (1 if dtype.hasobject else dtype.itemsize):
+            raise MalformedError("the pickle holds an array whose data does not fill its shape.")
+        super().__setstate__((1, shape, dtype, is_fortran, data))
+
+
+def _empty_array(*_: object) -> np.ndarray:
+    return _Array(0)
+
+
+def _from_buffer(data: Any, dtype: _Dtype, shape: Any, order: Any, axes: Any = None) -> np.ndarray:
+    data = data.encode("latin-1") if isinstance(data, str) else data  # as Python 2 wrote bytes
+    if not isinstance(data, bytes | bytearray):
+        raise MalformedError("the pickle holds an array whose data is not bytes.")
+    values = np.frombuffer(data, _Dtype.checked(dtype))
+    return values.reshape(shape).transpose(axes) if order == "K" else values.reshape(shape, order=order)
+
+
+def _scalar(dtype: _Dtype, data: Any) -> Any:
+    return _from_buffer(data, dtype, (), "C")[()]
+
+
+def _ordered_dict(pairs: Any = ()) -> dict[Any, Any]:
+    _check_keys(key for key, _ in pairs)
+    return dict(pairs)
+
+
+def _check_keys(keys: Iterable[object]) -> None:
+    # Hashing a forged tuple can overflow the stack or take for ever.
+    if any(isinstance(key, tuple) for key in keys):
+        raise MalformedError("the pickle uses a tuple as a key.")
+
+
+_STAND_INS: dict[str, Callable[..., Any]] = {
+    "numpy.dtype": _Dtype,
+    "numpy.ndarray": _empty_array,
+    "numpy.core.multiarray._reconstruct": _empty_array,
+    "numpy.core.multiarray.scalar": _scalar,
+    "numpy.core.numeric._frombuffer": _from_buffer,
+    "collections.OrderedDict": _ordered_dict,
+    "_codecs.encode": lambda text, _: str.encode(text, "latin-1"),  # bytes, before protocol 3
+    "__builtin__.bytes": lambda: b"",
+}
+
+
+def _checking_keys(opcode: bytes, keys_on_stack: slice) -> dict[int, Callable[[Any], None]]:
+    def load(unpickler: Any) -> None:
+        _check_keys(unpickler.stack[keys_on_stack])
+        pickle._Unpickler.dispatch[opcode[0]](unpickler)
+
+    return {opcode[0]: load}
+
+
+def _load_bytearray(unpickler: Any) -> None:
+    """Reads first, where the standard loader allocates whatever size is claimed."""
+    unpickler.append(bytearray(unpickler.read(int.from_bytes(unpickler.read(8), "little"))))
+
+
+class _Unpickler(pickle._Unpickler):
+    """The Python implementation, because the C one lets a few bytes claim gigabytes for its memo."""
+
+    dispatch = {
+        **pickle._Unpickler.dispatch,
+        **_checking_keys(pickle.SETITEM, slice(-2, -1)),
+        **_checking_keys(pickle.SETITEMS, slice(None, None, 2)),
+        **_checking_keys(pickle.DICT, slice(None, None, 2)),
+        **_checking_keys(pickle.ADDITEMS, slice(None)),
+        **_checking_keys(pickle.FROZENSET, slice(None)),
+        pickle.BYTEARRAY8[0]: _load_bytearray,
+    }
+
+    def find_class(self, module: str, name: str) -> Any:
+        full_name = f"{module}.{name}"
+        if stand_in := _STAND_INS.get(full_name.replace("numpy._core.", "numpy.core.")):
+            return stand_in
+        raise MalformedError(
+            f"the pickle names {full_name[:80]!r}. Only lists, dicts, numbers and NumPy arrays are read, "
+            "as anything else could run code; none was run."
+        )
+
+
+def load(file: IO[bytes]) -> Any:
+    try:
+        return _Unpickler(file, encoding="latin-1").load()
+    except (EOFError, IndexError, KeyError, pickle.UnpicklingError):
+        raise MalformedError("the pickle is damaged or cut short.") from None
+
+
+def loads(data: bytes) -> Any:
+    return load(io.BytesIO(data))
