@@ -28,8 +28,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from replaylake.core.errors import ReplaylakeError
+from replaylake.formats.writers import ExportConfig, export_dataset
 from replaylake.lake import Lake
-from replaylake.stages.exporting import ExportConfig, export_dataset
 from replaylake.stages.import_ import FilesConfig, ImportConfig, import_files, rehearse_import
 
 HANG_SECONDS = 30

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from ..core.schema import Schema
-    from ..stages.import_ import FilesConfig, ImportConfig
     from ..formats.base import Notes
+    from ..stages.import_ import FilesConfig, ImportConfig
 
 _LISTED_REJECTIONS = 200  # --json has them all
 
@@ -127,7 +127,7 @@ def export(ref: str, /, *, format: str, out: Path) -> Output:
         format: d4rl, minari, parquet or csv.
         out: The file to write; for minari, the dataset's folder.
     """
-    from ..stages.exporting import ExportConfig, export_dataset
+    from ..formats.writers import ExportConfig, export_dataset
 
     exported = export_dataset(Project.current().lake, ExportConfig(ref=ref, format=format, out=out))
     dataset = exported.dataset

@@ -1,7 +1,7 @@
 import pytest
 
+from replaylake.formats.writers import ExportConfig, export_dataset
 from replaylake.lake import Lake
-from replaylake.stages.exporting import ExportConfig, export_dataset
 from replaylake.stages.import_ import ImportConfig, import_files
 
 from .logs.helpers import Logs

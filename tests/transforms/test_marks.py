@@ -6,9 +6,9 @@ from replaylake import Lake
 from replaylake.core.errors import ReplaylakeError
 from replaylake.evaluation.held_out import unseen_episodes
 from replaylake.evaluation.logs import CannotEstimate
+from replaylake.formats.writers import ExportConfig, export_dataset
 from replaylake.lake.ancestry import transform_inputs
 from replaylake.lake.marks import MARKS
-from replaylake.stages.exporting import ExportConfig, export_dataset
 from replaylake.stages.import_ import ImportConfig, import_files
 from replaylake.transforms.applying import apply_transform
 from tests.transforms.lines import PAY, many, store

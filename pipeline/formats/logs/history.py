@@ -52,18 +52,18 @@ def merged(rows: pl.DataFrame, earlier: pl.DataFrame, log: LoadedLog) -> pl.Data
     is_earlier_step = ~log.is_new & log.layout.is_step
     rows = sort_best_last(pl.concat([earlier, rows], how="diagonal").select(rows.columns), log.layout)
     rows = rows.with_columns(
-        is_overridden=is_overridden(),
+        overridden=is_overridden(),
         same=equals_next(log.layout.keys(*VALUES)),
         stale=pl.col("stale").fill_null(False),
     )
     outcomes = {
-        "rows already in the dataset": pl.col("loses") & pl.col("same"),
-        "steps replaced by corrected rows": pl.col("loses") & ~pl.col("same"),
-        "steps dropped, as their file no longer has them": ~pl.col("loses") & pl.col("stale"),
+        "rows already in the dataset": pl.col("overridden") & pl.col("same"),
+        "steps replaced by corrected rows": pl.col("overridden") & ~pl.col("same"),
+        "steps dropped, as their file no longer has them": ~pl.col("overridden") & pl.col("stale"),
     }
     for what, concerned in outcomes.items():
         log.skips.notes.count(what, rows.select((is_earlier_step & concerned).sum()).item())
-    return rows.filter(~pl.col("stale")).filter(~is_overridden()).drop("loses", "same", "stale")
+    return rows.filter(~pl.col("stale")).filter(~is_overridden()).drop("overridden", "same", "stale")
 
 
 def _logged_episodes(head: Dataset) -> pl.DataFrame:

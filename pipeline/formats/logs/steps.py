@@ -34,9 +34,9 @@ def in_order(rows: pl.DataFrame, layout: LogLayout, skips: SkippedRows) -> pl.Da
         "file",
         "line",
         "broken",
-        is_overridden=is_overridden(),
+        overridden=is_overridden(),
         same=equals_next(layout.keys(*VALUES, "input")),
-    ).filter("loses", ~pl.col("broken"))
+    ).filter("overridden", ~pl.col("broken"))
     _refuse_mixed_units(repeats.filter(~pl.col("same")), len(rows) - len(repeats), skips)
     replaced = (
         pl.when("same")

@@ -12,19 +12,7 @@ from pydantic import ValidationError
 from ...core.episodes import EpisodeBatch
 from ...core.schema import EnvSpec, ReferenceScores, Schema
 from ...core.spaces import Box, Columns, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
-from .. import exports
-from ..arrays import (
-    decode_images,
-    flags,
-    mask_absent,
-    members,
-    per_step,
-    required,
-    take,
-    tensors,
-    unescaped,
-    vector,
-)
+from .. import arrays, exports
 from ..base import Notes, Request, Source
 from ..containers import arrow, hdf5
 from ..episodes import FileEpisode, batched, last_flag
@@ -65,7 +53,8 @@ def declared_schema(source: Source, notes: Notes) -> Schema:
     if exports.KEY in metadata:
         return exports.decode_schema(metadata[exports.KEY], source)
     observations, actions = (
-        _space(json.loads(required(metadata, name)), notes) for name in ("observation_space", "action_space")
+        _space(json.loads(arrays.required(metadata, name)), notes)
+        for name in ("observation_space", "action_space")
     )
     env = _env(metadata.get("env_spec"), notes)
     low, high, references = metadata.get("ref_min_score"), metadata.get("ref_max_score"), None
@@ -155,22 +144,26 @@ def _table_infos(struct: pa.StructArray) -> dict[str, Any]:
 def _episode(
     fields: Mapping[str, Any], schema: Schema, source: Source, number: int, seed: Any, notes: Notes
 ) -> FileEpisode:
-    rewards = vector(required(fields, "rewards"), "rewards")
+    rewards = arrays.vector(arrays.required(fields, "rewards"), "rewards")
     rows = len(rewards)
     observations = _columns(fields, "observations", schema.observation_space, rows + 1)
     made_up = fields.get(exports.KEY, {})  # by our own export, to fill what Minari requires
     return FileEpisode(
         source=source,
         position=number,
-        observations=take(observations, slice(rows)),
-        final_observation=None if "unknown_final" in made_up else take(observations, slice(rows, None)),
+        observations=arrays.take(observations, slice(rows)),
+        final_observation=None
+        if "unknown_final" in made_up
+        else arrays.take(observations, slice(rows, None)),
         actions=_columns(fields, "actions", schema.action_space, rows),
         rewards=rewards if schema.reward_dtype else None,
         terminated=_ends_with(fields, "terminations", rows, notes),
         truncated=_ends_with(fields, "truncations", rows, notes) and "unmarked_end" not in made_up,
-        infos=mask_absent(
+        infos=arrays.mask_absent(
             _infos(fields.get("infos", {}), rows, notes),
-            take(unescaped(members(made_up.get("has_info", {}), "has_info")), slice(None)),
+            arrays.take(
+                arrays.unescaped(arrays.members(made_up.get("has_info", {}), "has_info")), slice(None)
+            ),
         ),
         tags=dict(exports.decode_tags(made_up) or {}),
         seed=seed if isinstance(seed, int) and 0 <= seed < 2**64 else None,
@@ -178,22 +171,27 @@ def _episode(
 
 
 def _ends_with(fields: Mapping[str, Any], name: str, rows: int, notes: Notes) -> bool:
-    return last_flag(flags(required(fields, name), name, rows), notes)
+    return last_flag(arrays.flags(arrays.required(fields, name), name, rows), notes)
 
 
 def _columns(fields: Mapping[str, Any], name: str, space: Space | None, rows: int) -> Columns:
-    return take(tensors(_by_space(required(fields, name), space, name), name, rows), slice(None))
+    return arrays.take(
+        arrays.tensors(_by_space(arrays.required(fields, name), space, name), name, rows), slice(None)
+    )
 
 
 def _by_space(stored: Any, space: Space | None, what: str) -> Any:
     if isinstance(space, Dict):
-        return {key: _by_space(required(stored, key), member, what) for key, member in space.members.items()}
+        return {
+            key: _by_space(arrays.required(stored, key), member, what)
+            for key, member in space.members.items()
+        }
     if isinstance(space, Tuple):
         return tuple(
-            _by_space(required(stored, f"_index_{index}", str(index)), member, what)
+            _by_space(arrays.required(stored, f"_index_{index}", str(index)), member, what)
             for index, member in enumerate(space.members)
         )
-    return decode_images(stored[:], what) if _is_jpeg(stored, space) else stored
+    return arrays.decode_images(stored[:], what) if _is_jpeg(stored, space) else stored
 
 
 def _is_jpeg(stored: Any, space: Space | None) -> bool:
@@ -207,10 +205,10 @@ def _is_jpeg(stored: Any, space: Space | None) -> bool:
 
 def _infos(stored: Any, rows: int, notes: Notes) -> Columns:
     """With a row more than the steps, the first row is the reset's."""
-    per_observation, others = per_step(stored, rows + 1)
-    infos = take(per_observation, slice(1, None))
+    per_observation, others = arrays.per_step(stored, rows + 1)
+    infos = arrays.take(per_observation, slice(1, None))
     if others:
-        infos |= take(per_step(stored, rows)[0], slice(None))
+        infos |= arrays.take(arrays.per_step(stored, rows)[0], slice(None))
     if left_out := [name for name in others if name not in infos]:
         notes.say(f"Left out, as they have no value per step: infos {', '.join(left_out)}.")
     return infos

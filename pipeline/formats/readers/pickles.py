@@ -15,18 +15,7 @@ import numpy as np
 
 from ...core.episodes import EpisodeBatch
 from ...core.spaces import Columns
-from ..arrays import (
-    flags,
-    next_tensors,
-    optional,
-    required,
-    row_bytes,
-    row_count,
-    step_infos,
-    take,
-    tensors,
-    vector,
-)
+from .. import arrays
 from ..base import Notes, Request, Source
 from ..episodes import FileEpisode, batched, cut, last_flag
 from ..errors import ExpansionLimit, MalformedError, check_rows, errors_at
@@ -68,45 +57,50 @@ def _episodes(content: Any, source: Source, notes: Notes) -> Iterator[FileEpisod
                 raise MalformedError("it must be a dict of arrays.")
             with_finals = _holds_final_observation(fields) if with_finals is None else with_finals
             episode = _episode(fields, source, index, with_finals, notes)
-            limit.spend(len(episode) * row_bytes(episode.observations, episode.actions, episode.infos))
+            limit.spend(len(episode) * arrays.row_bytes(episode.observations, episode.actions, episode.infos))
         yield episode
 
 
 def _holds_final_observation(fields: dict[str, Any]) -> bool:
     """The first episode settles this for all, so that one with a row missing stands out."""
-    return row_count(_tensors(fields, "observations")) == row_count(_tensors(fields, "actions")) + 1
+    return (
+        arrays.row_count(_tensors(fields, "observations"))
+        == arrays.row_count(_tensors(fields, "actions")) + 1
+    )
 
 
 def _tensors(fields: dict[str, Any], name: str) -> Columns:
-    return tensors(required(fields, *_NAMES[name]), name)
+    return arrays.tensors(arrays.required(fields, *_NAMES[name]), name)
 
 
 def _episode(
     fields: dict[str, Any], source: Source, index: int, has_final: bool, notes: Notes
 ) -> FileEpisode:
     observations, actions = _tensors(fields, "observations"), _tensors(fields, "actions")
-    rows = row_count(actions)
-    check_rows("observations", row_count(observations), rows + has_final)
-    rewards = optional(fields, *_NAMES["rewards"])
+    rows = arrays.row_count(actions)
+    check_rows("observations", arrays.row_count(observations), rows + has_final)
+    rewards = arrays.optional(fields, *_NAMES["rewards"])
     terminated, truncated = _ending(fields, rows, notes)
     episode = FileEpisode(
         source=source,
         position=index,
-        observations=take(observations, slice(rows)),
+        observations=arrays.take(observations, slice(rows)),
         actions=actions,
-        rewards=None if rewards is None else vector(rewards, "rewards", rows),
-        final_observation=take(observations, slice(rows, None)) if has_final else None,
+        rewards=None if rewards is None else arrays.vector(rewards, "rewards", rows),
+        final_observation=arrays.take(observations, slice(rows, None)) if has_final else None,
         terminated=terminated,
         truncated=truncated,
         infos=_infos(fields, rows, notes),
     )
-    return episode.followed_by(next_tensors(optional(fields, *_NAMES["next"]), episode.observations), notes)
+    return episode.followed_by(
+        arrays.next_tensors(arrays.optional(fields, *_NAMES["next"]), episode.observations), notes
+    )
 
 
 def _ending(fields: dict[str, Any], rows: int, notes: Notes) -> tuple[bool, bool]:
-    terminals, timeouts = (optional(fields, *_NAMES[name]) for name in ("terminals", "timeouts"))
+    terminals, timeouts = (arrays.optional(fields, *_NAMES[name]) for name in ("terminals", "timeouts"))
     terminated, truncated = (
-        bool(flag) if np.isscalar(flag) else last_flag(flags(flag, name, rows), notes)
+        bool(flag) if np.isscalar(flag) else last_flag(arrays.flags(flag, name, rows), notes)
         for name, flag in (("terminals", terminals), ("timeouts", timeouts))
     )
     if terminals is not None and timeouts is None:
@@ -116,7 +110,9 @@ def _ending(fields: dict[str, Any], rows: int, notes: Notes) -> tuple[bool, bool
 
 def _infos(fields: dict[str, Any], rows: int, notes: Notes) -> Columns:
     used = {next((name for name in names if name in fields), None) for names in _NAMES.values()}
-    infos = step_infos({name: value for name, value in fields.items() if name not in used}, rows, notes)
+    infos = arrays.step_infos(
+        {name: value for name, value in fields.items() if name not in used}, rows, notes
+    )
     return {name.removeprefix("infos/"): column for name, column in infos.items()}
 
 

@@ -14,19 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.spaces import Columns
-from ..arrays import (
-    flags,
-    next_tensors,
-    optional,
-    per_step,
-    required,
-    row_count,
-    stack,
-    step_infos,
-    take,
-    tensors,
-    vector,
-)
+from .. import arrays
 from ..assembly import assemble
 from ..base import Notes, Reading, Request, Source
 from ..containers import arrow
@@ -64,7 +52,7 @@ class _Rows:
     groups: dict[str, Columns]
 
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
-        return type(self)({name: take(group, rows) for name, group in self.groups.items()})
+        return type(self)({name: arrays.take(group, rows) for name, group in self.groups.items()})
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
@@ -72,7 +60,9 @@ class _Rows:
         joined = {}
         for name, group in parts[0].groups.items():
             shared = [path for path in group if all(path in part.groups[name] for part in parts)]
-            joined[name] = stack([{path: part.groups[name][path] for path in shared} for part in parts])
+            joined[name] = arrays.stack(
+                [{path: part.groups[name][path] for path in shared} for part in parts]
+            )
         return cls(joined)
 
     @property
@@ -151,21 +141,23 @@ def _keyed_rows(source: Source, notes: Notes) -> Iterator[tuple[str, _Rows]]:
 
 def _checked(fragment: dict[str, Any], notes: Notes) -> _Rows:
     packed = {name: _unpacked(fragment[name]) for name in _PACKED if name in fragment}
-    observations = tensors(required(packed, "obs"), "obs")
-    rows = row_count(observations)
-    truncated = flags(fragment.get("truncateds"), "truncateds", rows)
+    observations = arrays.tensors(arrays.required(packed, "obs"), "obs")
+    rows = arrays.row_count(observations)
+    truncated = arrays.flags(fragment.get("truncateds"), "truncateds", rows)
     steps = {
-        "reward": vector(required(fragment, "rewards"), "rewards", rows),
-        "terminated": flags(optional(fragment, "terminateds", "dones"), "dones", rows),
+        "reward": arrays.vector(arrays.required(fragment, "rewards"), "rewards", rows),
+        "terminated": arrays.flags(arrays.optional(fragment, "terminateds", "dones"), "dones", rows),
         "truncated": truncated,
     }
     if "t" in fragment:
-        steps["t"] = vector(fragment["t"], "t", rows)
-    infos = step_infos({name: fragment[name] for name in fragment if name not in _NOT_INFOS}, rows, notes)
+        steps["t"] = arrays.vector(fragment["t"], "t", rows)
+    infos = arrays.step_infos(
+        {name: fragment[name] for name in fragment if name not in _NOT_INFOS}, rows, notes
+    )
     groups = {
         "obs": observations,
-        "new_obs": next_tensors(packed.get("new_obs"), observations) or {},
-        "actions": tensors(required(packed, "actions"), "actions", rows),
+        "new_obs": arrays.next_tensors(packed.get("new_obs"), observations) or {},
+        "actions": arrays.tensors(arrays.required(packed, "actions"), "actions", rows),
         "steps": steps,
         "id": _labels(fragment, ["eps_id"], rows),
         "agent": _labels(fragment, _AGENT, rows),
@@ -176,7 +168,7 @@ def _checked(fragment: dict[str, Any], notes: Notes) -> _Rows:
 
 def _labels(fragment: dict[str, Any], names: Sequence[str], rows: int) -> Columns:
     """Numbers or text. Single-agent data leaves some of these empty."""
-    columns, _ = per_step({name: fragment[name] for name in names if name in fragment}, rows)
+    columns, _ = arrays.per_step({name: fragment[name] for name in names if name in fragment}, rows)
     if "eps_id" in names and "eps_id" in fragment and not columns:
         raise MalformedError("eps_id must have one value per step.")
     return columns

@@ -1,3 +1,49 @@
-"""The export formats by name. Each is a module with `write(dataset, path, notes)`."""
+"""Exporting a dataset version. Each format is a module here with `write(dataset, path, notes)`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...core.errors import ConfigError
+from ...core.files import publishing
+from ...core.resolve import resolve_built_in
+from ...core.settings import Settings
+from ...lake import Dataset, Lake
+from ...lake.marks import is_made_up
+from ..base import Notes
 
 WRITERS = {name: f"formats.writers.{name}:write" for name in ("d4rl", "minari", "parquet", "csv")}
+
+
+class ExportConfig(Settings):
+    ref: str
+    format: str
+    out: Path
+
+
+@dataclass(frozen=True)
+class Exported:
+    dataset: Dataset
+    path: Path
+    notes: Notes
+
+
+def export_dataset(lake: Lake, config: ExportConfig) -> Exported:
+    """Write a dataset in another tool's format. What lies at `out` is replaced once the export is whole."""
+    write, dataset = resolve_built_in(config.format, WRITERS, "export format"), lake.open(config.ref)
+    path, notes = config.out.expanduser().resolve(), Notes()
+    if path.exists():
+        _check_replaceable(path, is_folder=config.format == "minari")
+    with publishing(path) as draft:
+        write(dataset, draft, notes)
+    made_up = int(is_made_up(dataset.table()).sum())
+    notes.count("model-labelled or synthetic episodes, marked as such", made_up)
+    return Exported(dataset, path, notes)
+
+
+def _check_replaceable(path: Path, is_folder: bool) -> None:
+    from .minari import is_export  # it imports Gymnasium and HDF5
+
+    if not (path.is_dir() if is_folder else path.is_file()):
+        raise ConfigError(f"This export is a {'folder' if is_folder else 'file'}, but {path} is not one.")
+    if is_folder and any(path.iterdir()) and not is_export(path):
+        raise ConfigError(f"The folder {path} holds other files. Name a new or empty one.")

@@ -16,11 +16,11 @@ from ...core.events import note
 from ...core.files import folder_digest, publishing
 from ...core.settings import Settings
 from ...core.yaml_file import read_yaml
-from ...project import Project
-from ..import_ import FilesConfig
 from ...formats import downloads, readers, sources
 from ...formats.base import Source
 from ...formats.containers import archives
+from ...project import Project
+from ..import_ import FilesConfig
 
 # In a folder, a file with such a name counts as data even if it is too damaged to be recognised.
 _DATA_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".h5", ".hdf5", ".npz")

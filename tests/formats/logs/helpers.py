@@ -1,5 +1,5 @@
+from replaylake.formats.writers import ExportConfig, export_dataset
 from replaylake.lake import Lake
-from replaylake.stages.exporting import ExportConfig, export_dataset
 from replaylake.stages.import_ import ImportConfig, import_files
 
 
