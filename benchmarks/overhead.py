@@ -22,7 +22,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from replaylake.core.yaml_file import read_yaml
+from replaylake.core.settings import read_yaml
 from replaylake.project import Project
 
 ROOT = Path(__file__).parents[1]

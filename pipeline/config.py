@@ -9,8 +9,7 @@ from .collect.config import CollectConfig
 from .continual.config import ContinualConfig
 from .core.errors import ConfigError, suggest
 from .core.secrets import holds_password
-from .core.settings import Settings
-from .core.yaml_file import read_yaml
+from .core.settings import Settings, read_yaml
 from .learners.config import TrainConfig
 from .runner.ray import Placement
 from .stages.chains import TransformEntry, check_sources, root_of

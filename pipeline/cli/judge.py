@@ -83,7 +83,7 @@ def evaluate(
 
 
 def _parse_goal(text: str) -> Any:
-    from ..core.yaml_file import parse_yaml
+    from ..core.settings import parse_yaml
 
     is_bare_list = "," in text and not text.lstrip().startswith(("[", "{"))
     if (goal := parse_yaml(f"[{text}]" if is_bare_list else text, "--goal")) is None or isinstance(goal, str):

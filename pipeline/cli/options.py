@@ -53,7 +53,7 @@ def parse_duration(text: str, option: str) -> timedelta:
 
 def parse_pairs(pairs: Sequence[str] | None, option: str) -> dict[str, Any]:
     """Values are read as YAML, so numbers, lists and words need no quotes."""
-    from ..core.yaml_file import parse_yaml
+    from ..core.settings import parse_yaml
 
     values = {}
     for pair in pairs or ():

@@ -8,7 +8,7 @@ from pydantic import JsonValue
 from ..core.episodes import EpisodeBatch
 from ..core.schema import ReferenceScores, Schema
 from ..lake import Lake
-from ..lake.versions import appended_schema
+from ..lake.versions.commits import appended_schema
 from .playing import CLIPPED_TAG
 
 # By size and not by the clock, so that equal collections make equal files.

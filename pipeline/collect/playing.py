@@ -12,7 +12,7 @@ from ..core.errors import DataError
 from ..core.spaces import Columns, as_space, flatten, leaves, nest
 from ..envs.actions import ActionFitter
 from ..envs.making import EnvMaker
-from ..lake.infos import InfoColumns
+from ..lake.recorder import InfoColumns
 from .behaviours import Aimed, Behaviour, BehaviourMaker
 from .noise import Noise
 

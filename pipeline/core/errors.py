@@ -17,7 +17,7 @@ class DataError(ReplaylakeError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else lists them."""
+    """Return a sentence that offers the nearest known name, or else lists them."""
     names = sorted(known)
     if nearest := get_close_matches(name, names, n=1):
         return f"Did you mean {nearest[0]!r}?"

@@ -30,7 +30,7 @@ def resolve_subclass(name: str, built_in: Mapping[str, str], base: type) -> Any:
 
 
 def resolve_built_in(name: str, built_in: Mapping[str, str], kind: str) -> Any:
-    """`built_in` maps names to `module:Class` inside this package, so that only the one used is imported."""
+    """Import a built-in by its short name. `built_in` maps names to `module:Class` inside this package."""
     if name not in built_in:
         raise ConfigError(f"Unknown {kind} {name!r}. {suggest(name, built_in)}")
     module, _, attribute = built_in[name].partition(":")

@@ -1,11 +1,13 @@
-"""What all episodes of a dataset have in common."""
+"""What all episodes of a dataset have in common, and the part of it that a policy reads."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from pydantic import JsonValue, PositiveInt
 
+from .errors import ConfigError, suggest
 from .settings import Settings
-from .spaces import Space
+from .spaces import Dict, Space, describe, join, leaves
 
 
 class EnvSpec(Settings):
@@ -38,3 +40,40 @@ class Schema(Settings):
     reward_dtype: Literal["float32", "float64"] | None = "float64"  # None where no rewards were logged
     env: EnvSpec | None = None
     references: ReferenceScores | None = None
+
+
+def with_keys(schema: Schema, keys: Collection[str] | None, name: str) -> Schema:
+    """Return the schema with only these observation keys, such as "arm" or "arm/joints". None keeps all."""
+    if keys is None:
+        return schema
+    space = schema.observation_space
+    if not isinstance(space, Dict):
+        raise ConfigError(f"observation_keys needs a Dict, and {name!r} has {describe(space)}.")
+    known = _paths(space)
+    if unknown := [key for key in keys if key not in known]:
+        raise ConfigError(
+            f"The observations of {name!r} have no key {unknown[0]!r}. {suggest(unknown[0], known)}"
+        )
+    return schema.model_copy(update={"observation_space": keeping(space, keys)})
+
+
+def part_read(offered: Space, read: Space) -> Space:
+    """Return `offered` without the members of a Dict that a policy of the space `read` ignores."""
+    return keeping(offered, leaves(read))
+
+
+def _paths(space: Space, path: str = "") -> list[str]:
+    members = space.members.items() if isinstance(space, Dict) else ()
+    return [at for key, member in members for at in (join(path, key), *_paths(member, join(path, key)))]
+
+
+def keeping(space: Space, wanted: Collection[str], path: str = "") -> Space:
+    """Return `space` without the Dict members that neither lead to a `wanted` path nor lie under one."""
+    if path in wanted or not isinstance(space, Dict):
+        return space
+    members = {
+        key: keeping(member, wanted, join(path, key))
+        for key, member in space.members.items()
+        if any(f"{each}/".startswith(f"{join(path, key)}/") for each in wanted)
+    }
+    return Dict(members=members) if members else space

@@ -28,7 +28,7 @@ _IN_QUERY = re.compile(r"([?&;](?:password|passwd|pwd|token|secret)=)[^&;\s'\"]+
 
 
 def redact(text: str) -> str:
-    """`text` without the password of any URI, and without the secrets that the environment holds."""
+    """Return `text` without the password of any URI, and without the environment's secrets."""
     for name in _ADDRESSES:  # these are known whole, so an unescaped / or space hides nothing
         if login := _LOGIN.fullmatch(os.environ.get(name, "")):
             text = text.replace(f":{login['password']}@", ":***@")

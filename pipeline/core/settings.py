@@ -1,6 +1,7 @@
-"""The base of every config and stored record: frozen, and strict about unknown keys."""
+"""Settings: the strict model that checks them, and the YAML that people write them in."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -9,6 +10,8 @@ from .errors import ConfigError, ReplaylakeError, suggest
 
 
 class Settings(BaseModel):
+    """The base of every config and stored record: frozen, and strict about unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, ser_json_inf_nan="strings")
 
     @model_validator(mode="before")
@@ -36,3 +39,24 @@ def _sentences(failure: ValidationError) -> Iterator[str]:
         if problem["type"] not in ("value_error", "missing"):
             cause += f", got {problem['input']!r:.60}"
         yield f"{key + ': ' if key else ''}{cause}{'' if cause.endswith(('.', '?')) else '.'}"
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return parse_yaml(path.read_bytes(), str(path))
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def parse_yaml(text: str | bytes, where: str) -> Any:
+    """Parse plain values of YAML 1.2, as DVC does. Bytes may be UTF-8 or UTF-16, with or without a BOM."""
+    from ruamel.yaml import YAML, YAMLError  # not at the top: a policy acts without it
+    from ruamel.yaml.error import MarkedYAMLError
+
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"{where}{line} is not valid YAML: {error.problem}.") from None
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        raise ConfigError(f"{where} is not valid YAML: {' '.join(str(error).split())}.") from None

@@ -132,7 +132,7 @@ Tuple.model_rebuild()
 
 
 def leaves(space: Space, path: str = "") -> dict[str, Leaf]:
-    """The leaves by path, sorted by key so that the order of a Dict's members changes nothing."""
+    """Return the leaves by path, sorted by key so that the order of a Dict's members changes nothing."""
     if not isinstance(space, Dict | Tuple):
         return {path: space}
     members = sorted(_members(space), key=lambda pair: pair[0])
@@ -160,7 +160,7 @@ def flatten(space: Space, value: Any, field: str = "value", path: str = "") -> C
 
 
 def nest(space: Space, columns: Mapping[str, Any], path: str = "") -> Any:
-    """The inverse of `flatten`."""
+    """Build a nested value from one array per leaf: the inverse of `flatten`."""
     if not isinstance(space, Dict | Tuple):
         return columns[path]
     members = {key: nest(member, columns, join(path, key)) for key, member in _members(space)}
@@ -168,7 +168,7 @@ def nest(space: Space, columns: Mapping[str, Any], path: str = "") -> Any:
 
 
 def describe(space: Space | None) -> str:
-    """A short form for messages and tables."""
+    """Return a short form of the space for messages and tables."""
     match space:
         case None:
             return "none"
@@ -187,13 +187,13 @@ def describe(space: Space | None) -> str:
 
 
 def join(path: str, key: str | int) -> str:
-    """The path of the member `key` under `path`. Escaping keeps "a/b" apart from b inside a."""
+    """Return the path of the member `key` under `path`. Escaping keeps "a/b" apart from b inside a."""
     segment = str(key).replace("%", "%25").replace("/", "%2F") or "%"
     return f"{path}/{segment}" if path else segment
 
 
 def label(field: str, path: str) -> str:
-    """A leaf's full name, such as "observation" or "observation/wrist"."""
+    """Return a leaf's full name, such as "observation" or "observation/wrist"."""
     return f"{field}/{path}" if path else field
 
 
@@ -202,7 +202,7 @@ def _members(space: Dict | Tuple) -> list[tuple[Any, Space]]:
 
 
 def as_space(space: Any) -> Space:
-    """One of these spaces, or the equal of a Gymnasium space, which is read without importing Gymnasium."""
+    """Convert a Gymnasium space, without importing Gymnasium. One of ours is returned as it is."""
     if isinstance(space, Leaf | Dict | Tuple):
         return space
     kinds = {kind.__name__ for kind in type(space).__mro__}
@@ -225,7 +225,7 @@ def as_space(space: Any) -> Space:
 
 
 def difference(first: Space, second: Space) -> str | None:
-    """Why one network cannot serve both spaces, or None if it can. Bounds and float types may differ."""
+    """Say why one network cannot serve both spaces, or return None. Bounds and float types may differ."""
     ours, theirs = leaves(first), leaves(second)
     if ours.keys() != theirs.keys() or any(_form(leaf) != _form(theirs[at]) for at, leaf in ours.items()):
         return f"{describe(first)} against {describe(second)}"

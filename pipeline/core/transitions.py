@@ -51,7 +51,7 @@ class Transitions:
         )
 
     def subset(self, episodes: np.ndarray) -> Self:
-        """A copy in memory of the episodes that are flagged."""
+        """Return a copy in memory of the episodes that are flagged."""
         steps = np.repeat(episodes, self.lengths)
         with_finals = np.append(steps, episodes)
         lengths = self.lengths[episodes]
@@ -68,7 +68,7 @@ class Transitions:
         )
 
     def whole_episodes(self, user: str) -> Self:
-        """The data without its isolated steps, for a `user` that reads histories, starts or returns."""
+        """Return the data without isolated steps, for a `user` that reads histories, starts or returns."""
         if self.isolated is None:
             return self
         if self.isolated.all():
@@ -79,7 +79,7 @@ class Transitions:
         return self.subset(~self.isolated)
 
     def episodes_where(self, condition: str, what: str) -> np.ndarray:
-        """True for the episodes that meet a SQL condition, as in `dataset select`. `what` names it."""
+        """Flag the episodes that meet a SQL condition, as in `dataset select`. `what` names it in errors."""
         if self.episode_filter is None:
             raise DataError(f"{what} needs the episode table of a dataset in a lake; {self.name!r} has none.")
         return self.episode_filter(condition, what)
@@ -104,25 +104,25 @@ class Transitions:
         return np.arange(self.steps) - np.repeat(self.offsets[:-1], self.lengths)
 
     def next_rows(self) -> np.ndarray:
-        """For each step, the row of `observations` that followed it."""
+        """Return, for each step, the row of `observations` that followed it."""
         rows = np.arange(1, self.steps + 1)
         rows[self.last_rows] = self.steps + np.arange(len(self.lengths))
         return rows
 
     def terminal_rows(self) -> np.ndarray:
-        """True where no value lies beyond the step. A time limit is not such an end."""
+        """Flag the steps beyond which no value lies. A time limit is not such an end."""
         terminal = np.zeros(self.steps, bool)
         terminal[self.last_rows] = self.terminated
         return terminal
 
     def rows_with_successor(self) -> np.ndarray:
-        """True where a step's next observation is known."""
+        """Flag the steps whose next observation is known."""
         known = np.ones(self.steps, bool)
         known[self.last_rows] = self.has_final_observation
         return known
 
     def complete_rows(self) -> np.ndarray:
-        """True where a step serves value learning: it terminated, or its next observation is known."""
+        """Flag the steps that serve value learning: those that terminate or have a next observation."""
         complete = np.ones(self.steps, bool)
         complete[self.last_rows] = self.terminated | self.has_final_observation
         return complete
@@ -136,13 +136,13 @@ class Transitions:
         return np.add.reduceat(self.logged_rewards(), self.offsets[:-1], dtype=np.float64)
 
     def returns_to_go(self) -> np.ndarray:
-        """For each step, its own reward plus all later ones of its episode."""
+        """Return, for each step, its own reward plus all later ones of its episode."""
         to_data_end = np.append(np.cumsum(self.logged_rewards()[::-1], dtype=np.float64)[::-1], 0.0)
         return to_data_end[:-1] - np.repeat(to_data_end[self.offsets[1:]], self.lengths)
 
 
 def isolated_among(tagged: np.ndarray, lengths: np.ndarray) -> np.ndarray | None:
-    """The value of `Transitions.isolated`. On a longer episode, the tag is a user's own."""
+    """Return the value of `Transitions.isolated`. On a longer episode, the tag is a user's own."""
     isolated = tagged & (lengths == 1)
     return isolated if isolated.any() else None
 

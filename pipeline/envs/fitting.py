@@ -1,8 +1,7 @@
 """Whether a policy can act in an env."""
 
 from ..core.errors import ConfigError
-from ..core.observation_keys import part_read
-from ..core.schema import Schema
+from ..core.schema import Schema, part_read
 from ..core.spaces import Space, difference
 
 

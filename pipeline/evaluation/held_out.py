@@ -11,11 +11,19 @@ from ..core.spaces import Columns
 from ..core.transitions import Transitions
 from ..formats.logs.steps import PROBABILITY
 from ..lake import Dataset, Lake
-from ..lake.ancestry import commits_behind
-from ..lake.layout import step_layout
-from ..lake.marks import FITTED_ON, MADE_UP, RELABELLED, has_mark, is_made_up, logged_ids, words
+from ..lake.lineage import ancestor_commits
+from ..lake.query.provenance import (
+    FITTED_ON,
+    GENERATED,
+    RELABELLED,
+    has_provenance,
+    is_generated,
+    logged_ids,
+    provenance_values,
+)
 from ..lake.recorder import START_TIME
-from ..lake.transformed import TRANSFORM
+from ..lake.storage.blocks import step_layout
+from ..lake.versions.commits import TRANSFORM
 from .config import EstimateConfig
 from .logs import CannotEstimate, Logs
 
@@ -55,7 +63,7 @@ def _family(lake: Lake, name: str) -> set[str]:
 def real_episodes(dataset: Dataset) -> pl.DataFrame:
     """The rows of `dataset.table()` that may serve as evidence."""
     table = dataset.table()
-    if (made_up := is_made_up(table)).all():
+    if (made_up := is_generated(table)).all():
         raise CannotEstimate(
             f"Every episode of {dataset.name!r} is model-labelled or synthetic, so none is evidence. "
             "Use logged episodes."
@@ -66,8 +74,8 @@ def real_episodes(dataset: Dataset) -> pl.DataFrame:
 def logged_returns(lake: Lake, ref: str) -> np.ndarray:
     """What the env paid. A transform may have changed that, so its source answers for it."""
     table = lake.open(ref).table()
-    changed = has_mark(table, RELABELLED, *MADE_UP)
-    transforms = (commit for _, commit in commits_behind(lake, ref) if TRANSFORM in commit.details)
+    changed = has_provenance(table, RELABELLED, *GENERATED)
+    transforms = (commit for _, commit in ancestor_commits(lake, ref) if TRANSFORM in commit.details)
     if changed.any() and (latest := next(transforms, None)):
         with suppress(ReplaylakeError):  # the source is gone
             return logged_returns(lake, latest.parents[0])
@@ -90,7 +98,7 @@ def unseen_episodes(
             raise CannotEstimate(
                 f"A policy trained on {ref}, which is not in the lake, so no episode is known to be unseen."
             ) from None
-        refs += [fitted for fitted in words(seen, FITTED_ON) if fitted not in refs]
+        refs += [fitted for fitted in provenance_values(seen, FITTED_ON) if fitted not in refs]
         episodes = episodes.join(seen, on="id", how="anti")
         episodes = episodes.filter(~logged_ids(episodes).is_in(logged_ids(seen).implode()))
         episodes = episodes.join(_re_imported(episodes, seen), on="id", how="anti")
@@ -122,7 +130,7 @@ def read_logs(dataset: Dataset, episodes: pl.DataFrame, config: EstimateConfig) 
         parts = [getattr(batch, field) for field in fields for batch in batches]
         return {path: np.concatenate([part[path] for part in parts]) for path in parts[0]}
 
-    is_relabelled = has_mark(episodes, RELABELLED).any()  # then the reference scores are in other units
+    is_relabelled = has_provenance(episodes, RELABELLED).any()  # then the reference scores are in other units
     data = Transitions(
         schema=dataset.schema.model_copy(update={"references": None} if is_relabelled else {}),
         lengths=joined("lengths"),

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.observation_keys import part_read
-from ..core.schema import Schema
+from ..core.schema import Schema, part_read
 from ..core.spaces import Discrete, difference
 from ..engine.actions import DiscreteActions
 from ..policy import Policy

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.observation_keys import keeping
+from ..core.schema import keeping
 from ..core.spaces import Box, label
 from ..core.transitions import Transitions
 from ..engine.actions import BoxActions

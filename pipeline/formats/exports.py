@@ -15,7 +15,7 @@ from ..core.schema import Schema
 from ..core.settings import Settings
 from ..core.spaces import Columns
 from ..core.transitions import ISOLATED
-from ..lake.marks import MARKS
+from ..lake.query.provenance import PROVENANCE_TAGS
 from .base import Source
 from .errors import MalformedError
 
@@ -42,7 +42,7 @@ def decode_schema(text: str | bytes, source: Source) -> Schema:
 
 def provenance_tags(batch: EpisodeBatch) -> Iterator[dict[str, Tag]]:
     for tags in batch.tags or [{}] * len(batch):
-        yield {name: tags[name] for name in (*MARKS, ISOLATED) if name in tags}
+        yield {name: tags[name] for name in (*PROVENANCE_TAGS, ISOLATED) if name in tags}
 
 
 def encode_tags(value: Any) -> np.ndarray:

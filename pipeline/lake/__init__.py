@@ -1,8 +1,6 @@
 """Immutable Parquet shards, and named, versioned datasets over them. docs/lake.md gives the format."""
 
-from .append import Appended
-from .dataset import Dataset
-from .episode import Episode
+from .dataset import Appended, Dataset, Episode
 from .lake import Lake
 
 __all__ = ["Appended", "Dataset", "Episode", "Lake"]

@@ -1,28 +1,27 @@
-"""One version of a dataset, for reading."""
+"""One version of a dataset, and the episodes and batches that it is read as."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from ..core.episodes import EpisodeBatch
-from ..core.observation_keys import with_keys
+from ..core.episodes import EpisodeBatch, Tag, offsets_of
 from ..core.schema import Schema
+from ..core.spaces import nest
 from ..core.transitions import Transitions
-from . import views
-from .contents import Contents
-from .decoding import decode
-from .duckdb_query import duckdb_query
-from .episode import Episode, to_batches, to_episodes
-from .marks import MODEL_LABELLED, RELABELLED, SYNTHETIC, has_mark
-from .members import public_table
-from .snapshot import write_snapshot
+from .query import views
+from .query.decoding import decode
+from .query.provenance import MODEL_LABELLED, RELABELLED, SYNTHETIC, has_provenance
+from .storage.blocks import INFO, REWARD, EpisodeBlock, by_path, on_last_steps
+from .storage.members import public_table, tags_of
+from .versions.contents import Contents, write_snapshot
 
 
 @dataclass(frozen=True, kw_only=True)
-class Summary:
+class DatasetSummary:
     name: str
     version: str
     episodes: int
@@ -41,11 +40,31 @@ class Summary:
     relabelled: int = 0
 
 
-class Dataset:
-    """It never changes, whatever is committed later. Every reader gives episodes in the same order."""
+@dataclass(frozen=True, kw_only=True)
+class Episode:
+    """One episode of T steps. Observations and actions nest as their spaces do, with time as axis 0."""
 
-    def __init__(self, name: str, contents: Contents) -> None:
-        self.name, self._contents = name, contents
+    id: str
+    observations: Any  # T + 1, or T where the source did not give the last one
+    actions: Any  # None in a dataset without actions
+    rewards: np.ndarray | None
+    terminations: np.ndarray
+    truncations: np.ndarray
+    infos: dict[str, np.ndarray]  # T; masked arrays where steps lack one
+    task: str | None
+    behaviour: str | None
+    seed: int | None
+    tags: Mapping[str, Tag]
+
+    def __len__(self) -> int:
+        return len(self.terminations)
+
+
+class Dataset:
+    """One version of a dataset. Later commits never change it, and all its readers keep one order."""
+
+    def __init__(self, contents: Contents) -> None:
+        self.name, self._contents = contents.name, contents
 
     def __repr__(self) -> str:
         return f"<Dataset {self.ref}: {len(self):,} episodes, {self.steps:,} steps>"
@@ -55,34 +74,34 @@ class Dataset:
 
     @property
     def steps(self) -> int:
-        """In all episodes. `len` counts those."""
+        """The number of steps in all episodes. `len` gives the number of episodes."""
         return self._contents.version.steps
 
     @property
     def version(self) -> str:
-        """A hash of its contents."""
+        """The version's id, which is a hash of its contents."""
         return self._contents.version.id
 
     @property
     def ref(self) -> str:
-        """What `Lake.open` takes to give this version again."""
-        return f"{self.name}@{self.version}"
+        """The text "name@version", with which `Lake.open` gives this version again."""
+        return self._contents.ref
 
     @property
     def schema(self) -> Schema:
-        """Its spaces, env and reference scores."""
+        """The dataset's spaces, env and reference scores."""
         return self._contents.schema
 
     def table(self) -> pl.DataFrame:
-        """One row per episode, with its tags and the last value of each scalar info. Reads no steps."""
+        """Return a row per episode, with its tags and the last value of each scalar info. Reads no steps."""
         return public_table(self._contents.ordered)
 
-    def summary(self) -> Summary:
-        """The counts and returns that `dataset show` prints."""
+    def summary(self) -> DatasetSummary:
+        """Return the counts and returns that `dataset show` prints."""
         members = self._contents.members
         table = public_table(members)
         returns = members["episode_return"].drop_nulls().sort().to_numpy()  # sorted, for one exact mean
-        return Summary(
+        return DatasetSummary(
             name=self.name,
             version=self.version,
             episodes=len(self),
@@ -96,13 +115,13 @@ class Dataset:
             without_final_observation=len(self) - int(members["has_final_observation"].sum()),
             tasks=sorted(members["task"].drop_nulls().unique()),
             behaviours=sorted(members["behaviour"].drop_nulls().unique()),
-            model_labelled=int(has_mark(table, MODEL_LABELLED).sum()),
-            synthetic=int(has_mark(table, SYNTHETIC).sum()),
-            relabelled=int(has_mark(table, RELABELLED).sum()),
+            model_labelled=int(has_provenance(table, MODEL_LABELLED).sum()),
+            synthetic=int(has_provenance(table, SYNTHETIC).sum()),
+            relabelled=int(has_provenance(table, RELABELLED).sum()),
         )
 
     def batches(self, ids: Iterable[str] | None = None) -> Iterator[EpisodeBatch]:
-        """All episodes, or those with `ids`, in bounded memory. Every batch has all the dataset's infos."""
+        """Yield all episodes, or those with `ids`, in bounded memory. Each batch has all the infos."""
         wanted = self._contents.ordered
         if ids is not None:
             wanted = wanted.filter(pl.col("id").is_in(pl.Series(list(ids), dtype=pl.String).implode()))
@@ -110,13 +129,13 @@ class Dataset:
             yield from (batch for _, batch in to_batches(self.schema, members, block))
 
     def episodes(self) -> Iterator[Episode]:
-        """One at a time, in bounded memory."""
+        """Yield the episodes one at a time, in bounded memory."""
         for members, block in self._contents.blocks():
             for ids, batch in to_batches(self.schema, members, block):
-                yield from to_episodes(self.schema, ids, batch)
+                yield from _to_episodes(self.schema, ids, batch)
 
     def scan(self) -> pl.LazyFrame:
-        """One row per step, with tensors flattened. Only the columns that a query uses are decoded."""
+        """Return a lazy frame with a row per step and flat tensors. It decodes only the columns used."""
         return views.scan(self._contents)
 
     def transitions(
@@ -125,15 +144,14 @@ class Dataset:
         cache_dir: Path | None = None,
         observation_keys: Sequence[str] | None = None,
     ) -> Transitions:
-        """Flat arrays. Over `data_budget` bytes they are mapped from files, which `cache_dir` keeps."""
+        """Return flat arrays. Over `data_budget` bytes they are mapped from files kept in `cache_dir`."""
         contents = self._contents
         if observation_keys:
-            with_keys(self.schema, observation_keys, self.name)  # so that a refusal names the dataset
             contents = replace(contents, observation_keys=tuple(observation_keys))
-        return decode(contents, self.name, data_budget, cache_dir)
+        return decode(contents, data_budget, cache_dir)
 
     def to_d4rl(self, *, next_observations: bool | None = None) -> dict[str, Any]:
-        """D4RL's dictionary: observations, actions, rewards, terminals, timeouts and next_observations.
+        """Return D4RL's observations, actions, rewards, terminals, timeouts and next_observations.
 
         By default every step is there, and `next_observations` only if all of them are known. With
         `next_observations=True`, as in D4RL's `qlearning_dataset`, a last step whose successor is unknown is
@@ -145,15 +163,85 @@ class Dataset:
         return views.d4rl_arrays(data, next_observations)
 
     def duckdb_query(self) -> str:
-        """SQL for the rows of `scan`. It names files, so it holds until `gc` follows a `compact`."""
-        return duckdb_query(self._contents)
+        """Return SQL for the rows of `scan`. It names files, so it holds until `gc` follows a `compact`."""
+        return views.duckdb_query(self._contents)
 
     def snapshot(self, path: str | Path) -> Path:
         """Copy this version into a folder of its own, which `Lake.open` takes in place of a name."""
-        write_snapshot(self._contents, self.name, Path(path).expanduser().resolve())
+        write_snapshot(self._contents, Path(path).expanduser().resolve())
         return Path(path)
 
 
+@dataclass(frozen=True)
+class Appended:
+    dataset: Dataset
+    added: int
+    duplicates: int  # offered, but there already, if perhaps with other labels
+    dropped: int
+
+
 def contents_of(dataset: Dataset) -> Contents:
-    """The stored form, which is no part of the public interface."""
+    """Return a dataset's stored form, which is no part of the public interface."""
     return dataset._contents
+
+
+def to_batches(
+    schema: Schema, members: pl.DataFrame, block: EpisodeBlock
+) -> Iterator[tuple[list[str], EpisodeBatch]]:
+    """Yield the ids and a batch for each run of episodes that share task, behaviour and source."""
+    runs = members.select(pl.struct("task", "behaviour", "source").rle_id()).to_series().to_numpy()
+    offsets = offsets_of(np.bincount(runs)).tolist()
+    for run in map(slice, offsets, offsets[1:]):
+        yield members["id"][run].to_list(), _batch(schema, members[run], block.part(run))
+
+
+def _batch(schema: Schema, members: pl.DataFrame, block: EpisodeBlock) -> EpisodeBatch:
+    infos = {name: rows for name, rows in block.steps.items() if name.startswith(INFO)}
+    return EpisodeBatch(
+        lengths=block.lengths,
+        observations=by_path("observation", schema.observation_space, block.steps),
+        actions=by_path("action", schema.action_space, block.steps) if schema.action_space else None,
+        rewards=block.steps.get(REWARD),
+        terminated=members["terminated"].to_numpy(),
+        truncated=members["truncated"].to_numpy(),
+        final_observations=by_path("observation", schema.observation_space, block.finals),
+        has_final_observation=members["has_final_observation"].to_numpy(),
+        origins=members["origin"].to_list(),
+        infos={name.removeprefix(INFO): _plain_if_whole(rows) for name, rows in infos.items()},
+        seeds=members["seed"].to_list(),
+        tags=tags_of(members),
+        task=members["task"][0],
+        behaviour=members["behaviour"][0],
+        source=members["source"][0],
+    )
+
+
+def _plain_if_whole(rows: np.ndarray) -> np.ndarray:
+    rows = rows.astype(str) if rows.dtype == object else rows
+    return rows if np.ma.is_masked(rows) else np.ma.getdata(rows)
+
+
+def _to_episodes(schema: Schema, ids: list[str], batch: EpisodeBatch) -> Iterator[Episode]:
+    offsets = batch.offsets.tolist()
+    terminations = on_last_steps(batch.terminated, batch.offsets)
+    truncations = on_last_steps(batch.truncated, batch.offsets)
+    for index, rows in enumerate(map(slice, offsets, offsets[1:])):
+        final = slice(index, index + int(batch.has_final_observation[index]))
+        observations = {
+            path: np.concatenate([values[rows], batch.final_observations[path][final]])
+            for path, values in batch.observations.items()
+        }
+        actions = {path: values[rows] for path, values in (batch.actions or {}).items()}
+        yield Episode(
+            id=ids[index],
+            observations=nest(schema.observation_space, observations),
+            actions=nest(schema.action_space, actions) if schema.action_space else None,
+            rewards=None if batch.rewards is None else batch.rewards[rows],
+            terminations=terminations[rows],
+            truncations=truncations[rows],
+            infos={name: _plain_if_whole(values[rows]) for name, values in batch.infos.items()},
+            task=batch.task,
+            behaviour=batch.behaviour,
+            seed=batch.seeds[index] if batch.seeds else None,
+            tags=batch.tags[index] if batch.tags else {},
+        )

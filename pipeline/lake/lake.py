@@ -1,4 +1,4 @@
-"""A folder or S3 prefix of named, versioned datasets."""
+"""The lake's public interface."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -7,37 +7,42 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from pydantic import JsonValue
-
 from ..core.episodes import EpisodeBatch
 from ..core.errors import ConfigError, suggest
 from ..core.schema import EnvSpec, Schema
 from ..core.spaces import as_space
-from . import derive, splitting
-from .append import Append, Appended
-from .compaction import Compacted, compact
-from .contents import Contents
-from .dataset import Dataset, contents_of
-from .difference import Difference, difference
-from .garbage import Collected, collect_garbage
-from .history import History, dataset_names
-from .names import check_name, is_name
-from .naming_episodes import episode_ids
-from .recorder import START_TIME, Recorder
-from .records import HASH_PATTERN, Commit, Hold, LakeInfo, canonical, content_hash
-from .snapshot import INFO_KEY, lake_info
-from .store import LocalStore, Store
-from .transformed import commit_transformed
-from .verification import Verified, Verifier
+from .dataset import Appended, Dataset, contents_of
+from .maintenance.compaction import Compacted, compact
+from .maintenance.garbage import Collected, collect_garbage
+from .maintenance.verification import Verified, Verifier
+from .query import selection
+from .query.selection import START_TIME
+from .query.views import Difference, difference
+from .recorder import Recorder
+from .storage.records import (
+    HASH_PATTERN,
+    INFO_KEY,
+    Commit,
+    Hold,
+    LakeInfo,
+    canonical,
+    content_hash,
+    lake_info,
+)
+from .storage.store import LocalStore, ObjectStore
+from .versions.commits import Append, Details, Part, commit_derived, commit_transformed
+from .versions.contents import Contents, contents_at
+from .versions.history import CommitHistory, check_name, dataset_names, is_name
 
 Ref = str | Path | Dataset
 DEFAULT_GRACE = timedelta(days=7)
 
 
 class Lake:
-    """Nothing is created until the first write. `storage_options` go to s3fs.
+    """A folder or S3 prefix of named, versioned datasets. Nothing is created until the first write.
 
     A ref is "name", "name@version" (its first few digits do), "name@tag", or the path of a snapshot.
+    `storage_options` go to s3fs.
     """
 
     def __init__(self, location: str | Path, storage_options: Mapping[str, Any] | None = None) -> None:
@@ -48,25 +53,25 @@ class Lake:
         return f"Lake({self.location!r})"
 
     def __contains__(self, name: str) -> bool:
-        return is_name(name) and History(self._store, name).log.last() > 0
+        return is_name(name) and CommitHistory(self._store, name).log.last() > 0
 
     def names(self) -> list[str]:
-        """Those of its datasets."""
+        """Return the names of the lake's datasets."""
         return dataset_names(self._store)
 
     def open(self, ref: Ref) -> Dataset:
-        """One version, pinned. A bare name gives the newest."""
+        """Open one version, which later commits do not change. A bare name gives the newest."""
         if isinstance(ref, Dataset):
             return ref
         name, at, selector = str(ref).partition("@")
         if isinstance(ref, Path) or name not in self:
             return self._open_snapshot(str(ref))
-        history = History(self._store, name)
+        history = CommitHistory(self._store, name)
         commit = history.find(selector) if at else history.read(history.log.last())
-        return Dataset(name, Contents(self._store, commit.version))
+        return Dataset(contents_at(history, commit))
 
     def log(self, name: str) -> list[Commit]:
-        """Oldest first."""
+        """Return the dataset's commits, oldest first."""
         return self._history(name).commits()
 
     def append(
@@ -76,7 +81,7 @@ class Lake:
         batches: Iterable[EpisodeBatch],
         *,
         operation: str = "append",
-        details: dict[str, JsonValue] | None = None,
+        details: Details | None = None,
         key: str | None = None,
         drop: Callable[[Dataset], Iterable[str]] | None = None,
     ) -> Appended:
@@ -85,14 +90,20 @@ class Lake:
         With a `key` that was committed before, `batches` is not consumed. `drop` is asked, after the last
         batch, for the ids of the head's episodes that this commit supersedes; those offered again stay.
         """
-        history = History(self._store, name)
+        append = Append(
+            history=CommitHistory(self._store, name),
+            schema=schema,
+            operation=operation,
+            details=details or {},
+            key=key,
+            drop=None if drop is None else lambda head: drop(Dataset(head)),
+        )
         with self._writing():
-            return Append(
-                history=history, schema=schema, operation=operation, details=details or {}, key=key, drop=drop
-            ).run(batches)
+            head, *counts = append.run(batches)
+        return Appended(Dataset(head), *counts)
 
     def has_key(self, name: str, key: str) -> bool:
-        history = History(self._store, name)
+        history = CommitHistory(self._store, name)
         return history.has_key(key, history.head())
 
     def recorder(
@@ -127,25 +138,25 @@ class Lake:
         exclude: int | str | Iterable[int | str] = (),
         last: timedelta | None = None,
     ) -> Dataset:
-        """The episodes that meet the SQL `where`; of those, the fraction `top` with the highest returns.
+        """Make a dataset of the episodes that meet the SQL `where`, or of their `top` fraction by return.
 
         `exclude` holds episodes' numbers or ids. `last` keeps those that start within it of the newest.
         """
-        source = self.open(ref)  # an unknown ref must not create the lake
+        source = self._contents(ref)  # an unknown ref must not create the lake
         names = [exclude] if isinstance(exclude, int | str) else list(exclude)  # "12" is not 1 and 2
-        ids = episode_ids(source, names) if names else []
-        details: dict[str, JsonValue] = {"where": where, "top": top}
+        ids = selection.find_episodes(source, names) if names else []
+        details: Details = {"where": where, "top": top}
         details |= {"exclude": list(ids)} if ids else {}
         details |= {} if last is None else {"last_seconds": last.total_seconds()}
         return self._derive(
-            into, lambda: [derive.selected(self.open(ref), where, top, ids, last)], "select", details
+            into, lambda: [selection.select(self._contents(ref), where, top, ids, last)], "select", details
         )
 
     def merge(self, refs: Sequence[Ref], *, into: str) -> Dataset:
-        """The union. An episode that several have keeps the labels that it has in the first."""
+        """Make a dataset of all episodes of `refs`. One that several have keeps its labels in the first."""
         if not [self.open(ref) for ref in refs]:
             raise ConfigError("Name at least one dataset to merge.")
-        return self._derive(into, lambda: [derive.whole(self.open(ref)) for ref in refs], "merge", {})
+        return self._derive(into, lambda: [self._whole(ref) for ref in refs], "merge", {})
 
     def adopt(
         self,
@@ -154,12 +165,12 @@ class Lake:
         *,
         operation: str = "adopt",
         parents: Sequence[str] = (),
-        details: dict[str, JsonValue] | None = None,
+        details: Details | None = None,
     ) -> Dataset:
         """Make a version from any lake or snapshot the head of `name`, copying what this lake lacks."""
         if name in self and (head := self.open(name)).version == dataset.version:
             return head
-        return self._derive(name, lambda: [derive.whole(dataset)], operation, details or {}, parents)
+        return self._derive(name, lambda: [self._whole(dataset)], operation, details or {}, parents)
 
     def store_transformed(
         self,
@@ -167,12 +178,12 @@ class Lake:
         schema: Schema,
         batches: Iterable[EpisodeBatch],
         parents: Sequence[str],
-        details: Callable[[], dict[str, JsonValue]],
+        details: Callable[[], Details],
     ) -> Dataset:
         """Make `batches` the whole head of `name`. `details` is asked after the last batch."""
-        history = History(self._store, name)
+        history = CommitHistory(self._store, name)
         with self._writing():
-            return commit_transformed(history, schema, batches, parents, details)
+            return Dataset(commit_transformed(history, schema, batches, parents, details))
 
     def split(
         self,
@@ -186,25 +197,25 @@ class Lake:
         at: str | None = None,
         last: timedelta | None = None,
     ) -> tuple[Dataset, Dataset]:
-        """The rest, and about the fraction `holdout`: at random, the latest, or all from the time `at`.
+        """Make two datasets: the rest, and a `holdout` fraction chosen at random, by time, or from `at` on.
 
         With `last`, the holdout is all that starts within that time of the newest episode.
         """
-        source, names = self.open(ref), [check_name(name) for name in into]
+        source, names = self._contents(ref), [check_name(name) for name in into]
         if len({source.name, *names}) < 3:
             raise ConfigError(f"A split of {source.name!r} needs two other names, got {', '.join(names)}.")
-        sides, details = splitting.split(
+        sides, details = selection.split(
             source, holdout, seed, time_column if by_time or at or last is not None else None, at, last
         )
         rest = self._derive(names[0], lambda: sides[:1], "split", details | {"side": "rest"})
         return rest, self._derive(names[1], lambda: sides[1:], "split", details | {"side": "holdout"})
 
     def diff(self, old: Ref, new: Ref) -> Difference:
-        """What changed between two versions."""
-        return difference(self.open(old), self.open(new))
+        """Return what changed between two versions."""
+        return difference(self._contents(old), self._contents(new))
 
     def tags(self, name: str) -> dict[str, str]:
-        """The version that each tag names."""
+        """Return the version that each of the dataset's tags names."""
         return {tag.name: tag.version for tag in self._history(name).holds("tags")}
 
     def tag(self, ref: Ref, tag: str, *, move: bool = False) -> Dataset:
@@ -237,7 +248,7 @@ class Lake:
         dataset = self.open(dataset)
         if dataset.name not in self:
             return
-        history, hold = History(self._store, dataset.name), Hold(name=holder, version=dataset.version)
+        history, hold = CommitHistory(self._store, dataset.name), Hold(name=holder, version=dataset.version)
         with self._writing():
             try:
                 history.find(dataset.version)
@@ -252,7 +263,7 @@ class Lake:
         """Join the small shards of a dataset's head. `gc` then frees the old ones."""
         history = self._history(name)
         with self._writing():
-            return compact(contents_of(self.open(history.name)))
+            return compact(self._contents(history.name))
 
     def gc(self, *, grace: timedelta = DEFAULT_GRACE, dry_run: bool = False) -> Collected:
         """Delete what no head, tag or pin needs, and no version needed within the last `grace`."""
@@ -266,21 +277,28 @@ class Lake:
     def verify(self, ref: Ref | None = None) -> Verified:
         """Check one version, all versions of a dataset given by its bare name, or the whole lake."""
         if ref is not None and not (isinstance(ref, str) and ref in self):
-            dataset = self.open(ref)
-            verifier = Verifier(contents_of(dataset).store)
-            verifier.check_version(dataset.name, contents_of(dataset).version)
+            contents = self._contents(ref)
+            verifier = Verifier(contents.store)
+            verifier.check_version(contents.name, contents.version)
             return verifier.result()
         names = self.names() if ref is None else [str(ref)]
         with self._store.lock() if names else nullcontext():
             verifier = Verifier(self._store)
             for name in names:
-                verifier.check_history(History(self._store, name))
+                verifier.check_history(CommitHistory(self._store, name))
             return verifier.result()
 
-    def _history(self, name: str) -> History:
+    def _contents(self, ref: Ref) -> Contents:
+        return contents_of(self.open(ref))
+
+    def _whole(self, ref: Ref) -> Part:
+        contents = self._contents(ref)
+        return contents, contents.members
+
+    def _history(self, name: str) -> CommitHistory:
         if name not in self:
             raise self._unknown(name)
-        return History(self._store, name)
+        return CommitHistory(self._store, name)
 
     def _unknown(self, name: str) -> ConfigError:
         return ConfigError(f"There is no dataset {name!r} in {self.location}. {suggest(name, self.names())}")
@@ -295,19 +313,20 @@ class Lake:
             if is_name(name := path.partition("@")[0]):
                 raise self._unknown(name)
             raise ConfigError(f"{path!r:.200} is neither the name of a dataset nor the folder of a snapshot.")
-        return Dataset(info.snapshot_of, Contents(store, History(store, info.snapshot_of).read(1).version))
+        history = CommitHistory(store, info.snapshot_of)
+        return Dataset(contents_at(history, history.read(1)))
 
     def _derive(
         self,
         into: str,
-        choose: Callable[[], Sequence[derive.Part]],
+        choose: Callable[[], Sequence[Part]],
         operation: str,
-        details: dict[str, JsonValue],
+        details: Details,
         parents: Sequence[str] = (),
     ) -> Dataset:
-        history = History(self._store, into)
+        history = CommitHistory(self._store, into)
         with self._writing():
-            return derive.commit_parts(history, choose, operation, details, parents)
+            return Dataset(commit_derived(history, choose, operation, details, parents))
 
     @contextmanager
     def _writing(self, *, exclusive: bool = False) -> Iterator[None]:
@@ -320,12 +339,12 @@ class Lake:
             yield
 
 
-def _open_store(location: str, options: Mapping[str, Any]) -> Store:
+def _open_store(location: str, options: Mapping[str, Any]) -> ObjectStore:
     scheme, found, _ = location.partition("://")
     if not found:
         return LocalStore(Path(location).expanduser().resolve())
     if scheme != "s3":
         raise ConfigError(f"A lake is a folder or an s3:// prefix, not {location}.")
-    from .s3 import S3Store
+    from .storage.s3 import S3Store  # fsspec is slow to import
 
     return S3Store(location, options)

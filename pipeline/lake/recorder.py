@@ -5,9 +5,8 @@ import operator
 import uuid
 import warnings
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from types import TracebackType
 from typing import Any, Self, SupportsFloat
 
 import numpy as np
@@ -15,24 +14,66 @@ import numpy as np
 from ..core.episodes import EpisodeBatch, Tag
 from ..core.errors import DataError, ReplaylakeError
 from ..core.schema import Schema
-from ..core.spaces import Box, Columns, Leaf, Space, describe, flatten, label, leaves
-from .append import Appended
-from .dataset import Dataset, contents_of
-from .infos import InfoColumns
-from .layout import row_bytes, step_layout
-from .members import info_layout
-from .records import now
-from .rows import plain_tags
-from .validation import check_schema, in_range
-from .versions import appended_schema
-
-START_TIME = "start_time"  # the tag that a split by time reads
+from ..core.spaces import Box, Columns, Leaf, Space, describe, flatten, join, label, leaves
+from .dataset import Appended, Dataset, contents_of
+from .query.selection import START_TIME
+from .storage.blocks import DTYPES, INFO, Column, Layout, dtype_name, row_bytes, step_layout
+from .storage.members import info_layout
+from .storage.records import now
+from .versions.ingest import plain_tags
+from .versions.validation import MAX_NESTING, appended_schema, check_schema, in_range
 
 _MAX_WAITING_BYTES = 256 * 2**20  # past this, ending an episode waits for the disk
 
 
+class InfoColumns:
+    """Collects one episode's infos as nullable columns. A key keeps the shape and kind it has in `known`."""
+
+    def __init__(self, known: Layout) -> None:
+        self._known = known
+        self._values: dict[str, dict[int, np.ndarray]] = {}
+
+    def add(self, step: int, info: Mapping[str, Any]) -> list[str]:
+        """Copy a step's values, with nested keys joined by "/", and return the keys that fit no column."""
+        refused = []
+        for key, value in _flat(info):
+            if (array := _as_array(value)) is not None and self._fits(key, array):
+                self._values.setdefault(key, {})[step] = array
+            else:
+                refused.append(key)
+        return refused
+
+    def arrays(self, length: int) -> dict[str, np.ndarray]:
+        columns: dict[str, np.ndarray] = {}
+        for key, by_step in self._values.items():
+            values = np.stack(list(by_step.values()))
+            columns[key] = Column.of(values).absent(length)
+            columns[key][list(by_step)] = values
+        return columns
+
+    def _fits(self, key: str, array: np.ndarray) -> bool:
+        column = Column(dtype_name(array.dtype), array.shape)
+        return self._known.setdefault(INFO + key, column).joins(column)
+
+
+def _flat(info: Mapping[str, Any], path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    for key, value in info.items():
+        if isinstance(value, Mapping) and depth < MAX_NESTING:
+            yield from _flat(value, join(path, key), depth + 1)
+        elif value is not None:
+            yield join(path, key), value
+
+
+def _as_array(value: Any) -> np.ndarray | None:
+    try:
+        array = np.array(value)
+    except (ValueError, TypeError, RuntimeError):  # ragged, or a tensor that NumPy cannot reach
+        return None
+    return array if array.dtype.kind != "O" and dtype_name(array.dtype) in DTYPES else None
+
+
 class Recorder:
-    """A thread commits episodes as they end, so that the control loop does not wait for the disk.
+    """Records episodes. A thread commits them as they end, so the control loop never waits for the disk.
 
     A failed commit is raised when the next episode ends, and its episodes are tried again with that one.
     """
@@ -63,9 +104,7 @@ class Recorder:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def episode(
@@ -115,7 +154,7 @@ class Recorder:
 
 
 class OpenEpisode:
-    """It ends at a step that terminates or truncates it, at `end`, or with its `with` block."""
+    """An episode being recorded. It ends at a terminal or truncated step, at `end`, or with its block."""
 
     def __init__(
         self,
@@ -135,9 +174,7 @@ class OpenEpisode:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is None:
             self.end()
         else:
@@ -152,7 +189,7 @@ class OpenEpisode:
         truncated: bool = False,
         info: Mapping[str, Any] | None = None,
     ) -> None:
-        """Every value is copied, so the caller may reuse its buffers. A refused step changes nothing."""
+        """Add a step. Values are copied, so buffers may be reused, and a refused step changes nothing."""
         if self.ended:
             raise ReplaylakeError("This episode has ended; start another with recorder.episode().")
         actions = self._copy("action", self._schema.action_space, action) if self._schema.action_space else {}
@@ -176,7 +213,7 @@ class OpenEpisode:
         self.discard()
 
     def discard(self) -> None:
-        """End it and store nothing."""
+        """End the episode and store nothing."""
         self.ended = True
         self._observations, self._actions, self._rewards = [], [], []
 

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pydantic import JsonValue, PositiveInt
 
 from ..core.errors import ConfigError, DataError, suggest
-from ..core.observation_keys import with_keys
 from ..core.resolve import resolve_subclass
-from ..core.schema import Schema
+from ..core.schema import Schema, with_keys
 from ..core.settings import Settings
 from ..core.spaces import Discrete
 from ..engine.config import EngineConfig

@@ -113,8 +113,8 @@ def _training_run(project: Project, trained: Path) -> str | None:
 
 
 def _datasets(lake: "Lake", refs: tuple[str, ...]) -> Iterator[Data]:
-    from ..lake.ancestry import commits_behind
-    from ..lake.marks import MADE_UP, has_mark
+    from ..lake.lineage import ancestor_commits
+    from ..lake.query.provenance import GENERATED, has_provenance
 
     for ref in dict.fromkeys(refs):
         try:
@@ -126,7 +126,7 @@ def _datasets(lake: "Lake", refs: tuple[str, ...]) -> Iterator[Data]:
             Operation(
                 ref=at, operation=commit.operation, details=commit.details, parents=list(commit.parents)
             )
-            for at, commit in commits_behind(lake, ref)
+            for at, commit in ancestor_commits(lake, ref)
         ]
         episodes = dataset.table()
         yield Data(
@@ -136,5 +136,7 @@ def _datasets(lake: "Lake", refs: tuple[str, ...]) -> Iterator[Data]:
             sources=Counter(episodes["source"].drop_nulls().sort()),
             behaviours=Counter(episodes["behaviour"].drop_nulls().sort()),
             made_by=made_by,
-            made_up={mark: count for mark in MADE_UP if (count := int(has_mark(episodes, mark).sum()))},
+            made_up={
+                mark: count for mark in GENERATED if (count := int(has_provenance(episodes, mark).sum()))
+            },
         )

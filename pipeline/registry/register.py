@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from ..core.errors import ReplaylakeError
 from ..core.events import note
-from ..lake.ancestry import transform_inputs
+from ..lake.lineage import transform_inputs
 from ..project import Project
 from .lineage import LINEAGE_FILE, stored_lineage, trace
 from .loading import reading

@@ -13,7 +13,7 @@ from ..core.files import publishing
 from ..core.spaces import describe
 from ..lake import Dataset
 from ..lake.dataset import contents_of
-from ..lake.members import label_columns
+from ..lake.storage.members import label_columns
 from .data_score import normalised_score
 from .dataset_profile import Element, profile, warnings_about
 from .page import COLOURS, chart, render

@@ -12,7 +12,7 @@ from ..core.events import note, progress_of
 from ..core.files import remove
 from ..core.settings import Settings
 from ..lake import Dataset, Lake
-from ..lake.names import check_name
+from ..lake.versions.history import check_name
 from ..project import Project
 from ..registry.loading import open_policy
 from ..runner.stage import Job, Stage

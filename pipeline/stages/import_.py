@@ -122,7 +122,7 @@ def rehearse_import(
     config: FilesConfig, head: "Dataset | None", *, cache_dir: Path, on_progress: OnProgress = silent
 ) -> Rehearsed:
     """Read and check everything as an import into `head` would, and store nothing."""
-    from ..lake.validation import BatchCheck, check_schema
+    from ..lake.versions.validation import BatchCheck, check_schema
 
     with _opened(config, head, cache_dir, Path(), on_progress) as (format_name, request):
         reading, tally = readers.read(format_name, request, config.normalised_actions), _Tally(on_progress)

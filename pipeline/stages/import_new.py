@@ -8,7 +8,7 @@ from ..config import NightlyConfig
 from ..core.errors import ConfigError, DataError
 from ..core.events import note, progress_of
 from ..core.settings import Settings
-from ..lake.records import UnreadableFile
+from ..lake.storage.records import UnreadableFile
 from ..project import Project
 from ..runner.run import run_stage, run_stages, worker_count
 from ..runner.stage import Stage

@@ -14,7 +14,7 @@ from ..continual.sequence import Learned, Scored, learn_sequence
 from ..continual.state import kept_steps
 from ..core.errors import ConfigError
 from ..core.events import Metrics, Progress, emit, note
-from ..core.observation_keys import with_keys
+from ..core.schema import with_keys
 from ..core.settings import Settings
 from ..core.transitions import Transitions
 from ..engine.logs import Log

@@ -14,10 +14,10 @@ from ..core.episodes import EpisodeBatch
 from ..core.errors import ConfigError, DataError
 from ..lake import Dataset, Lake
 from ..lake.lake import Ref
-from ..lake.marks import SYNTHETIC
-from ..lake.names import check_name
-from ..lake.records import canonical, content_hash
-from ..lake.transformed import TRANSFORM
+from ..lake.query.provenance import SYNTHETIC
+from ..lake.storage.records import canonical, content_hash
+from ..lake.versions.commits import TRANSFORM
+from ..lake.versions.history import check_name
 from .base import Job, Transform
 from .config import TransformConfig
 from .stored import Stored

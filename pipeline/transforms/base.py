@@ -20,7 +20,7 @@ from ..engine.config import EngineConfig
 from ..engine.features import Layout
 from ..engine.logs import Log
 from ..lake import Dataset
-from ..lake.marks import DERIVED_FROM, FITTED_ON, MODEL_LABELLED, SYNTHETIC, has_mark
+from ..lake.query.provenance import DERIVED_FROM, FITTED_ON, MODEL_LABELLED, SYNTHETIC, has_provenance
 from .stored import Stored, stored_batches
 
 if TYPE_CHECKING:
@@ -183,7 +183,7 @@ class Transform(ABC):
 
 def refuse_isolated(episodes: pl.DataFrame, name: str, lack: str, remedy: str) -> None:
     """For a method that would take a generated step for a whole episode."""
-    if (has_mark(episodes, ISOLATED) & (episodes["length"] == 1)).any():
+    if (has_provenance(episodes, ISOLATED) & (episodes["length"] == 1)).any():
         raise DataError(f"{name!r} holds isolated steps, which have no {lack}. {remedy}")
 
 

@@ -9,7 +9,7 @@ from ..core.errors import ConfigError
 from ..core.spaces import Box, Columns, Dict, Space
 from ..engine.features import Layout
 from ..engine.goals import DESIRED, GoalSpace
-from ..lake.block import ranges
+from ..lake.storage.blocks import ranges
 from .stored import Stored
 
 _WRAPPED = "observation"

@@ -15,7 +15,7 @@ from ..engine.actions import BoxActions
 from ..engine.data import Scalers, TrainingData, learnable_actions
 from ..engine.transition_sampler import TransitionSampler
 from ..engine.weighting import RowDistribution
-from ..lake.versions import merged_schema
+from ..lake.versions.commits import merged_schema
 from ..learners.training import prepare
 from .base import Transform, TransformSettings
 from .inverse_model import InverseModel, Surroundings

@@ -14,7 +14,7 @@ from ..formats.logs.cells import as_names, as_numbers, as_text, find_decimal
 from ..formats.logs.loading import open_table
 from ..formats.logs.spec import LogSpec, normal_name
 from ..formats.logs.table import FAULT, LINE
-from ..lake.marks import DERIVED_FROM
+from ..lake.query.provenance import DERIVED_FROM
 
 UNKNOWN = -1
 _SHORTEST_PREFIX = 6  # a shorter one is more likely a row number

@@ -13,8 +13,8 @@ from ..core.errors import DataError
 from ..core.schema import Schema
 from ..engine.features import ObservationScaler
 from ..lake.dataset import contents_of
-from ..lake.filters import meeting
-from ..lake.members import public_table
+from ..lake.query.selection import filter_mask
+from ..lake.storage.members import public_table
 from .base import Needs, Transform, TransformSettings, refuse_isolated
 from .stored import Stored
 from .transport import transport_plan
@@ -45,7 +45,7 @@ class OTR(Transform):
         shown, where = self.job.datasets["demonstrations"], self.config.where
         self.require_same_observations(shown)
         members = contents_of(shown).ordered
-        if where and (members := members.filter(meeting(members, where, "where"))).is_empty():
+        if where and (members := members.filter(filter_mask(members, where, "where"))).is_empty():
             raise DataError(f"There is no demonstration: none of the episodes of {shown.name!r} has {where}.")
         refuse_isolated(self.source.table(), self.source.name, "path to align", "Label it before synther.")
         remedy = 'Leave them out with where="synthetic IS NULL".'

@@ -19,8 +19,8 @@ from pydantic import (
 from ..core.errors import ConfigError, DataError
 from ..core.schema import Schema
 from ..core.spaces import as_space, difference
-from ..lake.marks import RELABELLED
-from ..lake.members import PUBLIC
+from ..lake.query.provenance import RELABELLED
+from ..lake.storage.members import PUBLIC
 from .base import Needs, Transform, TransformSettings, marked, refuse_isolated
 from .step_table import computed_rewards
 from .stored import Stored

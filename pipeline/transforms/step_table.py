@@ -10,8 +10,8 @@ import polars as pl
 from ..core.errors import ConfigError, DataError, suggest
 from ..core.schema import Schema
 from ..core.spaces import Columns, Space, label, leaves
-from ..lake import sql
-from ..lake.shards import on_last_steps
+from ..lake.query import sql
+from ..lake.storage.shards import on_last_steps
 from .stored import Stored
 
 _EPISODE = "\0episode"

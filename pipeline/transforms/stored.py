@@ -8,8 +8,7 @@ import numpy as np
 from ..core.episodes import EpisodeBatch
 from ..core.spaces import Columns
 from ..lake import Dataset
-from ..lake.dataset import contents_of
-from ..lake.episode import to_batches
+from ..lake.dataset import contents_of, to_batches
 
 BATCH_STEPS = 2**15
 

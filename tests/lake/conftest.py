@@ -16,6 +16,6 @@ def lake(root):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """A few steps to a row group and a few episodes to a shard, so that small data crosses every boundary."""
-    for module in ("block", "ingest", "compaction"):
+    for module in ("storage.blocks", "versions.ingest", "maintenance.compaction"):
         monkeypatch.setattr(f"replaylake.lake.{module}.BLOCK_BYTES", 1500)
-    monkeypatch.setattr("replaylake.lake.shards._ROW_GROUP_BYTES", 400)
+    monkeypatch.setattr("replaylake.lake.storage.shards._ROW_GROUP_BYTES", 400)

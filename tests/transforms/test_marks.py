@@ -7,8 +7,8 @@ from replaylake.core.errors import ReplaylakeError
 from replaylake.evaluation.held_out import unseen_episodes
 from replaylake.evaluation.logs import CannotEstimate
 from replaylake.formats.writers import ExportConfig, export_dataset
-from replaylake.lake.ancestry import transform_inputs
-from replaylake.lake.marks import MARKS
+from replaylake.lake.lineage import transform_inputs
+from replaylake.lake.query.provenance import PROVENANCE_TAGS
 from replaylake.stages.import_ import ImportConfig, import_files
 from replaylake.transforms.applying import apply_transform
 from tests.transforms.lines import PAY, many, store
@@ -115,6 +115,8 @@ def test_marks_survive_an_export(lake, tmp_path, format_name):
     back = import_files(lake, ImportConfig(paths=(str(out),), into="back"), cache_dir=tmp_path).dataset
 
     def marks(dataset):
-        return sorted((e.rewards.sum(), [e.tags.get(mark, "") for mark in MARKS]) for e in dataset.episodes())
+        return sorted(
+            (e.rewards.sum(), [e.tags.get(mark, "") for mark in PROVENANCE_TAGS]) for e in dataset.episodes()
+        )
 
     assert marks(back) == marks(mixed)

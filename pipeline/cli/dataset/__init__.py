@@ -2,9 +2,8 @@
 
 from cyclopts import App, Parameter
 
-from .deriving import from_memory, merge, select, snapshot, split
-from .upkeep import compact, gc, tag, verify
-from .viewing import diff, episodes, frames, log, ls, show, sql
+from .read import diff, episodes, frames, log, ls, show, sql, verify
+from .write import compact, from_memory, gc, merge, select, snapshot, split, tag
 
 app = App(
     name="dataset",

@@ -9,7 +9,7 @@ import polars as pl
 from ...core.errors import DataError, suggest
 from ...core.schema import Schema
 from ...core.spaces import Box, Dict, Discrete, Space, Tuple
-from ...lake import sql
+from ...lake.query import sql
 from .cells import holds_numbers
 from .fields import EPISODE_TEXTS, TEXT, CsvDescription, LogField, fields_of
 from .spec import LogSpec, match, normal_name, usual_fields

@@ -12,8 +12,7 @@ from zoneinfo import available_timezones
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from ...core.errors import suggest
-from ...core.settings import Settings
-from ...core.yaml_file import read_yaml
+from ...core.settings import Settings, read_yaml
 
 MAX_CHOICES = 10_000
 SECONDS = {"ms": 0.001, "s": 1, "min": 60, "m": 60, "h": 3600, "d": 86400}

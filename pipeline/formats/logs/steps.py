@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from ...core.errors import DataError
-from ...lake import sql
+from ...lake.query import sql
 from .cells import MICROSECONDS
 from .fields import TEXT, LogField
 from .layout import LogLayout

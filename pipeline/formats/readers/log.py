@@ -12,7 +12,7 @@ from ...core.episodes import EpisodeBatch, Tag
 from ...core.errors import DataError, suggest
 from ...core.schema import Schema
 from ...core.spaces import Columns, Discrete, Space, describe
-from ...lake.block import ranges
+from ...lake.storage.blocks import ranges
 from ..base import Reading, Request, Source
 from ..containers.arrow import is_parquet
 from ..logs.cells import MICROSECONDS, iso_time

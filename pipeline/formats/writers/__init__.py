@@ -8,7 +8,7 @@ from ...core.files import publishing
 from ...core.resolve import resolve_built_in
 from ...core.settings import Settings
 from ...lake import Dataset, Lake
-from ...lake.marks import is_made_up
+from ...lake.query.provenance import is_generated as is_made_up
 from ..base import Notes
 
 WRITERS = {name: f"formats.writers.{name}:write" for name in ("d4rl", "minari", "parquet", "csv")}

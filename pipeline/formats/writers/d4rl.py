@@ -10,8 +10,8 @@ from ...core.episodes import EpisodeBatch
 from ...core.errors import DataError
 from ...core.spaces import label
 from ...lake import Dataset
-from ...lake.block import present_rows
-from ...lake.shards import on_last_steps
+from ...lake.storage.blocks import present_rows
+from ...lake.storage.shards import on_last_steps
 from .. import exports
 from ..base import Notes
 from ..containers import hdf5

@@ -15,7 +15,7 @@ from ...core.errors import DataError
 from ...core.schema import EnvSpec
 from ...core.spaces import Columns, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple, nest
 from ...lake import Dataset
-from ...lake.block import present_rows
+from ...lake.storage.blocks import present_rows
 from .. import exports
 from ..arrays import stack, take
 from ..base import Notes

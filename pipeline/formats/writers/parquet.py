@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 from ...core.episodes import EpisodeBatch
 from ...core.spaces import Columns, label
 from ...lake import Dataset
-from ...lake.block import present_rows
-from ...lake.shards import on_last_steps
+from ...lake.storage.blocks import present_rows
+from ...lake.storage.shards import on_last_steps
 from .. import exports
 from ..base import Notes
 from ..exports import next_observations

@@ -8,8 +8,8 @@ from ...core.errors import ConfigError
 from ...envs import make_env
 from ...envs.fitting import check_fit
 from ...lake import Dataset
-from ...lake.names import check_name
-from ...lake.versions import appended_schema
+from ...lake.versions.commits import appended_schema
+from ...lake.versions.history import check_name
 from ...learners.training import plan_packs
 from ...project import Project
 from ...registry import promote as releasing

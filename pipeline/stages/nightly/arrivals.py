@@ -14,8 +14,7 @@ from pydantic import ValidationError
 from ...core.errors import ConfigError, DataError
 from ...core.events import note
 from ...core.files import folder_digest, publishing
-from ...core.settings import Settings
-from ...core.yaml_file import read_yaml
+from ...core.settings import Settings, read_yaml
 from ...formats import downloads, readers, sources
 from ...formats.base import Source
 from ...formats.containers import archives

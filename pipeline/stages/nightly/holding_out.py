@@ -8,7 +8,7 @@ from ...config import NightlyConfig
 from ...core.errors import ConfigError, DataError
 from ...core.events import note
 from ...lake import Dataset
-from ...lake.marks import SYNTHETIC, has_mark
+from ...lake.query.provenance import SYNTHETIC, has_provenance
 from ...lake.recorder import START_TIME
 from ...project import Project
 
@@ -80,5 +80,5 @@ def _judged_by_simulator(config: NightlyConfig, datasets: Sequence[Dataset]) -> 
 def _has_times(dataset: Dataset) -> bool:
     """Episodes that all began at one moment cannot be divided by time."""
     table = dataset.table()
-    times = table.filter(~has_mark(table, SYNTHETIC)).get_column(START_TIME, default=None)
+    times = table.filter(~has_provenance(table, SYNTHETIC)).get_column(START_TIME, default=None)
     return times is not None and not times.null_count() and times.n_unique() > 1

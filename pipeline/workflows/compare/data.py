@@ -11,7 +11,7 @@ from ...core.errors import ConfigError, suggest
 from ...core.files import publishing
 from ...evaluation.held_out import real_episodes, unseen_episodes
 from ...lake import Dataset, Lake
-from ...lake.marks import FITTED_ON, has_mark
+from ...lake.query.provenance import FITTED_ON, has_provenance
 from ...project import Project
 from ...runner.run import run_stage
 from ...runner.stage import Stage
@@ -98,7 +98,7 @@ class Data:
             dataset = self.project.lake.open(self._ref(held_out))
             self._check_unseen(name, dataset)
             return Source(task, dataset)
-        if has_mark(task.dataset.table(), FITTED_ON).any():
+        if has_provenance(task.dataset.table(), FITTED_ON).any():
             raise ConfigError(
                 f"A model made a part of {name!r}, so none of it can be held out, and it has no simulator. "
                 "Name logged episodes that the model has not seen under compare.held_out."

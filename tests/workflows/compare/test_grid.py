@@ -4,7 +4,7 @@ import pytest
 
 from replaylake.continual.config import ContinualConfig
 from replaylake.core.errors import ConfigError
-from replaylake.core.yaml_file import parse_yaml
+from replaylake.core.settings import parse_yaml
 from replaylake.workflows.compare.config import CompareConfig
 from replaylake.workflows.compare.grid import cells_of
 from replaylake.workflows.compare.study import schedule

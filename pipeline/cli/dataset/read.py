@@ -1,0 +1,175 @@
+"""The commands that look at datasets and change none."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...core.errors import ConfigError
+from ...project import Project
+from ..output import Output, fields, short, table
+
+if TYPE_CHECKING:
+    from ...lake import Dataset
+
+SHORT_ID = 12
+_LISTED = 10  # ids or versions in a line of text; --json has all
+_LISTED_EPISODES = 20
+
+
+def ls() -> Output:
+    """List the datasets."""
+    lake = Project.current().lake
+    rows: list[dict[str, Any]] = [brief(lake.open(name)) | {"tags": lake.tags(name)} for name in lake.names()]
+    if not rows:
+        return Output({"datasets": []}, f"There are no datasets in {lake.location} yet.")
+    cells = (
+        [r["name"], r["version"][:SHORT_ID], r["episodes"], r["steps"], ", ".join(r["tags"])] for r in rows
+    )
+    return Output({"datasets": rows}, table(["name", "version", "episodes", "steps", "tags"], cells))
+
+
+def show(ref: str, /, *, html: bool = False, out: Path | None = None) -> Output:
+    """Summarise a version.
+
+    Args:
+        html: Also write a page with histograms, coverage and warnings.
+        out: Where the page goes; by default reports/dataset-NAME.html in the project.
+    """
+    from ...core.spaces import describe
+    from ...report.data_score import normalised_score
+
+    project = Project.current()
+    dataset = project.lake.open(ref)
+    summary, schema = asdict(dataset.summary()), dataset.schema
+    score = normalised_score(dataset)
+    data: dict[str, Any] = summary | {"normalised_score": score, "env": schema.env and str(schema.env)}
+    data |= {
+        "observation_space": describe(schema.observation_space),
+        "action_space": describe(schema.action_space),
+    }
+    if html or out:
+        from ...report.dataset import write_dataset_page
+
+        data["html"] = (out or project.root / "reports" / f"dataset-{dataset.name}.html").absolute()
+        data["warnings"] = write_dataset_page(dataset, data["html"])
+    hidden = {tag for tag in ("model_labelled", "synthetic", "relabelled") if not data[tag]}
+    hidden |= {key for key, value in data.items() if value in (None, [])}
+    shown = {key.replace("_", " "): _joined(value) for key, value in data.items() if key not in hidden}
+    return Output(data | {"schema": schema.model_dump(mode="json")}, fields(shown))
+
+
+def frames(ref: str, /, *, episode: str, out: Path) -> Output:
+    """Write an episode's images as PNG files: one per key and step, and an overview per key.
+
+    Args:
+        episode: Its number or its id, as `dataset episodes` lists them.
+        out: A folder that is absent or empty.
+    """
+    from ...lake.dataset import contents_of
+    from ...lake.query.selection import find_episodes
+    from ...report.frames import write_frames
+
+    dataset = Project.current().lake.open(ref)
+    (found,) = find_episodes(contents_of(dataset), [episode])
+    count, overviews = write_frames(dataset, found, out.resolve())
+    data = {"version": dataset.version, "episode": found, "frames": count, "overviews": overviews}
+    lines = (f"Overview: {short(path)}" for path in overviews)
+    return Output(data, f"Wrote {count:,} frames of episode {found[:SHORT_ID]} to {out}.", *lines)
+
+
+def episodes(ref: str, /, *, where: str | None = None, out: Path | None = None) -> Output:
+    """List a version's episodes, with the ids that label files name them by.
+
+    Args:
+        where: SQL that picks among them, as in select.
+        out: Write the whole episode table as CSV.
+    """
+    from ...core.files import publishing
+    from ...formats.writers.csv import write_table
+    from ...lake.dataset import contents_of
+    from ...lake.query.selection import filter_mask
+    from ...lake.storage.members import PUBLIC, label_columns
+
+    dataset = Project.current().lake.open(ref)
+    members = contents_of(dataset).ordered
+    rows = dataset.table().rename({"number": "tag/number"}, strict=False).with_row_index("number")
+    if where is not None:
+        rows = rows.filter(filter_mask(members, where, "The filter"))
+    if out:
+        if out.is_dir():
+            raise ConfigError(f"{out} is a folder. Name a file.")
+        with publishing(out) as draft:
+            write_table(rows, draft)
+        data = {"version": dataset.version, "path": out.absolute()}
+        return Output(data, f"Wrote {len(rows):,} episodes to {out}")
+    infos = [name for name in label_columns(members, "info") if name not in (*PUBLIC, "number")]
+    first = rows.head(_LISTED_EPISODES).select("number", "id", "length", "episode_return", *infos[:3])
+    more = [f"and {len(rows) - len(first):,} more; --out or --json has all"] if len(first) < len(rows) else []
+    text = table(["number", "id", "length", "return", *infos[:3]], first.iter_rows())
+    return Output({"version": dataset.version, "episodes": rows.to_dicts()}, text, *more)
+
+
+def log(name: str, /) -> Output:
+    """List a dataset's commits, newest first."""
+    lake = Project.current().lake
+    commits, tags, pins = lake.log(name)[::-1], lake.tags(name), lake.pins(name)
+    rows = [
+        commit.model_dump(mode="json", exclude={"version"})
+        | {"version": commit.version.id, "episodes": commit.version.episodes, "steps": commit.version.steps}
+        | {"tags": [tag for tag, version in tags.items() if version == commit.version.id]}
+        | {"pins": [pin.name for pin in pins if pin.version == commit.version.id]}
+        for commit in commits
+    ]
+    columns = ["commit", "version", "time (UTC)", "operation", "episodes", "held by"]
+    return Output({"name": name, "commits": rows}, table(columns, map(_log_cells, rows)))
+
+
+def _log_cells(row: dict[str, Any]) -> list[object]:
+    minute, holders = (row["time"] or "")[:16].replace("T", " "), ", ".join(row["tags"] + row["pins"])
+    return [row["number"], row["version"][:SHORT_ID], minute, row["operation"], row["episodes"], holders]
+
+
+def diff(old: str, new: str, /) -> Output:
+    """Compare the episodes and schemas of two versions."""
+    change = Project.current().lake.diff(old, new)
+    groups = {"added": change.added, "removed": change.removed, "relabelled": change.relabelled}
+    data: dict[str, Any] = {name: len(rows) for name, rows in groups.items()}
+    data |= {"unchanged": change.unchanged, "schema_changes": change.schema_changes}
+    data |= {"ids": {name: rows["id"].to_list() for name, rows in groups.items()}}
+    lines = {name: f"{len(rows):,} episodes, {rows['length'].sum():,} steps" for name, rows in groups.items()}
+    lines |= {"unchanged": f"{change.unchanged:,} episodes"}
+    return Output(data, fields(lines | {"schema changes": ", ".join(change.schema_changes) or "none"}))
+
+
+def sql(ref: str, /) -> Output:
+    """Print a DuckDB query that returns the steps of exactly this version."""
+    dataset = Project.current().lake.open(ref)
+    query = dataset.duckdb_query()
+    return Output({"version": dataset.version, "sql": query}, query)
+
+
+def verify(ref: str | None = None, /) -> Output:
+    """Check the files of a version, of all versions of a NAME, or of the whole lake. Damage exits with 1."""
+    result = Project.current().lake.verify(ref)
+    lines = [f"{fault.problem}: {fault.file}\n  affects {some(fault.versions)}" for fault in result.problems]
+    verdict = f"{len(lines):,} damaged or missing" if lines else "all intact"
+    total = f"Checked {result.files:,} files of {result.versions:,} versions: {verdict}."
+    return Output(asdict(result) | {"ok": not lines}, *lines, total, exit_code=int(bool(lines)))
+
+
+def _joined(value: object) -> object:
+    return some(value) if isinstance(value, list) else value
+
+
+def brief(dataset: "Dataset") -> dict[str, Any]:
+    return {
+        "name": dataset.name,
+        "version": dataset.version,
+        "episodes": len(dataset),
+        "steps": dataset.steps,
+    }
+
+
+def some(items: list[str]) -> str:
+    more = f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else ""
+    return ", ".join(items[:_LISTED]) + more

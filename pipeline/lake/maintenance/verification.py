@@ -1,0 +1,102 @@
+"""Checking every file that a version needs against its hash."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+from ..storage.members import MoveIndex, read_members, shard_files
+from ..storage.pool import MEMBERS, SCHEMAS, Pool, read_schema
+from ..storage.records import DatasetVersion, Expiry, Hold, Pointer, UnreadableFile
+from ..storage.store import ObjectStore
+from ..versions.history import CommitHistory
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class FileProblem:
+    file: str
+    problem: str  # "missing" or "damaged"
+    versions: list[str]  # as "name@version"; the dataset's name alone where a record hides which
+
+
+@dataclass
+class Verified:
+    files: int = 0
+    versions: int = 0
+    problems: list[FileProblem] = field(default_factory=list)
+
+
+class Verifier:
+    """Checks versions, and reads each file once however many of them share it."""
+
+    def __init__(self, store: ObjectStore) -> None:
+        self._store = store
+        self._refs: set[str] = set()
+        self._faults: dict[str, str] = {}
+        self._affected: dict[str, dict[str, None]] = {}
+        self._faults_under: dict[tuple[Pool, str], list[str]] = {}
+        self._index_faults: list[str] = []
+        self._index = self._attempt(partial(MoveIndex.current, store), self._index_faults)
+
+    def check_history(self, history: CommitHistory) -> None:
+        faults: list[str] = []
+        expiry = self._attempt(history.expiry, faults) or Expiry()
+        for key in (*history.hold_keys("tags"), *history.hold_keys("pins")):
+            self._attempt(partial(Hold.read, self._store, key), faults)
+        last = history.log.last_known()
+        for number in range(1, last + 1):
+            commit = self._attempt(partial(history.read, number), faults)
+            if commit and not expiry.covers(number):
+                self.check_version(history.name, commit.version)
+                if number < last:
+                    marker, lost = history.version_marker(commit.version.id), list[str]()
+                    self._attempt(partial(Pointer.read, self._store, marker), lost)
+                    self._blame(lost, f"{history.name}@{commit.version.id}")
+        self._blame(faults, history.name)
+
+    def check_version(self, name: str, version: DatasetVersion) -> None:
+        ref = f"{name}@{version.id}"
+        self._refs.add(ref)
+        self._blame(self._index_faults, ref)
+        self._blame(self._once(SCHEMAS, version.schema_file), ref)
+        for file in version.member_files:
+            self._blame(self._once(MEMBERS, file), ref)
+
+    def result(self) -> Verified:
+        problems = [
+            FileProblem(url, self._faults[url], list(refs)) for url, refs in sorted(self._affected.items())
+        ]
+        return Verified(len(self._faults_under), len(self._refs), problems)
+
+    def _check_members(self, name: str, faults: list[str]) -> None:
+        members = self._attempt(partial(read_members, self._store, name), faults)
+        if members is None or self._index is None:
+            return
+        for pool, file in shard_files(self._index.locate(members)):
+            faults += self._once(pool, file)
+
+    def _once(self, pool: Pool, name: str) -> list[str]:
+        """Return the bad files among this one and those it leads to."""
+        if (pool, name) not in self._faults_under:
+            faults = self._faults_under.setdefault((pool, name), [])
+            if pool is MEMBERS:
+                self._check_members(name, faults)
+            else:
+                self._attempt(
+                    partial(read_schema if pool is SCHEMAS else pool.read, self._store, name), faults
+                )
+        return self._faults_under[pool, name]
+
+    def _attempt(self, read: Callable[[], Value], faults: list[str]) -> Value | None:
+        try:
+            return read()
+        except UnreadableFile as error:
+            self._faults[error.url] = error.problem
+            faults.append(error.url)
+            return None
+
+    def _blame(self, faults: Iterable[str], ref: str) -> None:
+        for url in faults:
+            self._affected.setdefault(url, {})[ref] = None

@@ -1,0 +1,1 @@
+"""The lake's files: the object stores, the JSON records, and the Parquet shards and episode tables."""

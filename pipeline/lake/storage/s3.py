@@ -1,0 +1,99 @@
+"""A lake under an S3 prefix. A conditional put takes the place of the local hard link."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import IO, Any
+
+import fsspec
+
+from ...core.errors import ConfigError, ReplaylakeError
+from .store import Bytes, ObjectStore, StoredFile, temporary_key
+
+_CREATE_ATTEMPTS = 5
+
+
+class S3Store(ObjectStore):
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        self.root = url.rstrip("/")
+        try:
+            # Other writers change the bucket, so a remembered listing would hide their commits.
+            self._s3 = fsspec.filesystem("s3", **{**options, "use_listings_cache": False})
+        except ImportError:
+            raise ConfigError(f"The lake {url} needs s3fs: pip install 'replaylake[s3]'.") from None
+
+    def open(self, key: str) -> IO[bytes]:
+        with self._explaining():
+            return self._s3.open(self.url(key), "rb", cache_type="none")
+
+    def read(self, key: str) -> bytes:
+        with self._explaining():
+            return self._s3.cat_file(self.url(key))
+
+    def exists(self, key: str) -> bool:
+        with self._explaining(), suppress(FileNotFoundError):
+            return self._s3.info(self.url(key))["type"] == "file"
+        return False
+
+    def names(self, folder: str) -> list[str]:
+        return sorted(_base_name(entry) for entry in self._entries(folder))
+
+    def files(self, folder: str) -> list[StoredFile]:
+        return [
+            StoredFile(f"{folder}/{_base_name(entry)}", entry["size"], entry["LastModified"].timestamp())
+            for entry in self._entries(folder)
+            if entry["type"] == "file"
+        ]
+
+    def write(self, key: str, data: Bytes) -> None:
+        with self._explaining(absent_is_a_fault=True):
+            self._s3.pipe_file(self.url(key), bytes(data))
+
+    def create(self, key: str, data: Bytes) -> bool:
+        with self._explaining(absent_is_a_fault=True):
+            for _ in range(_CREATE_ATTEMPTS):
+                try:
+                    self._s3.pipe_file(self.url(key), bytes(data), mode="create")
+                    return True
+                except OSError as error:
+                    # Servers word a lost race differently, and answer 409 while the winner is in flight.
+                    if self.exists(key):
+                        return False
+                    failure = error
+            raise failure
+
+    def stage(self, data: Bytes) -> str:
+        key = temporary_key()
+        self.write(key, data)
+        return key
+
+    def move(self, source: str, target: str) -> None:
+        with self._explaining(absent_is_a_fault=True):
+            self._s3.cp_file(self.url(source), self.url(target))
+        self.delete(source)
+
+    def delete(self, key: str) -> None:
+        with self._explaining(), suppress(FileNotFoundError):
+            self._s3.rm_file(self.url(key))
+
+    def lock(self, *, exclusive: bool = False) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def _entries(self, folder: str) -> list[dict[str, Any]]:
+        with self._explaining(), suppress(FileNotFoundError):
+            return self._s3.ls(self.url(folder), detail=True)
+        return []
+
+    @contextmanager
+    def _explaining(self, *, absent_is_a_fault: bool = False) -> Iterator[None]:
+        from botocore.exceptions import BotoCoreError
+
+        try:
+            yield
+        except (OSError, BotoCoreError) as error:
+            if isinstance(error, FileNotFoundError) and not absent_is_a_fault:
+                raise
+            raise ReplaylakeError(f"Cannot use the lake at {self.root}: {str(error).rstrip('.')}.") from error
+
+
+def _base_name(entry: Mapping[str, Any]) -> str:
+    return entry["name"].rstrip("/").rpartition("/")[2]

@@ -1,0 +1,1 @@
+"""How episodes are checked, given ids and committed, and how a stored version is found again."""

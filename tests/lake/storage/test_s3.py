@@ -1,0 +1,66 @@
+"""A lake behind the real S3 protocol: moto's server, on loopback."""
+
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+
+from replaylake.core.errors import ConfigError, ReplaylakeError
+from replaylake.lake import Lake
+from replaylake.lake.storage.s3 import S3Store
+from tests.lake.counting import SCHEMA, add, counting, files_of, numbers_in
+
+
+@pytest.fixture(scope="module")
+def options():
+    s3fs = pytest.importorskip("s3fs", reason="s3fs is not installed")
+    moto = pytest.importorskip("moto.server", reason="moto's S3 server is not installed")
+    server = moto.ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    options = {"endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}", "key": "k", "secret": "s"}
+    options["client_kwargs"] = {"region_name": "eu-west-1"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        patch.delenv("AWS_PROFILE", raising=False)
+        s3fs.S3FileSystem(**options).mkdir("bucket")
+        yield options
+    server.stop()
+
+
+@pytest.fixture
+def remote(options):
+    return Lake(f"s3://bucket/{uuid.uuid4().hex}", options)
+
+
+def test_only_the_first_conditional_write_wins(options):
+    store = S3Store("s3://bucket/race", options)
+    assert [store.create("entry", data) for data in (b"first", b"second")] == [True, False]
+    assert store.read("entry") == b"first"
+
+
+def test_a_remote_lake_holds_what_a_local_one_does(remote, lake, tmp_path):
+    first = add(remote, [0, 1])
+    remote.tag(first, "v1")
+    head, local = add(remote, [2]), add(lake, range(3))
+    assert files_of(head.snapshot(tmp_path / "a")) == files_of(local.snapshot(tmp_path / "b"))
+    assert remote.compact("data").shards_after == 1
+    assert len(remote.gc(grace=timedelta(0)).files) == 4
+    assert numbers_in(remote.open("data@v1")) == [0, 1]
+    assert remote.verify().problems == []
+    assert numbers_in(lake.adopt("fetched", head)) == [0, 1, 2]
+
+
+def test_racing_writers_all_land(remote):
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(lambda number: remote.append("data", SCHEMA, [counting([number])]), range(3)))
+    assert numbers_in(remote.open("data")) == [0, 1, 2]
+    assert remote.names() == ["data"]
+
+
+def test_a_missing_bucket_or_another_protocol_is_explained(options):
+    with pytest.raises(ReplaylakeError, match="s3://absent/lake"):
+        add(Lake("s3://absent/lake", options), [0])
+    with pytest.raises(ConfigError, match="folder or an s3://"):
+        Lake("ftp://127.0.0.1/lake")
