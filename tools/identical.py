@@ -19,6 +19,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -129,7 +130,7 @@ def _transform(name: str) -> Hashes:
 
     kind, (source, given) = name.partition("/")[0], TRANSFORMS[name]
     ids = _lake().open(_dataset("light")).table()["id"].sort().to_list()
-    pairs = [f"{a},{b},{'ab'[at % 2]}" for at, (a, b) in enumerate(zip(ids, ids[1:], strict=False))]
+    pairs = [f"{a},{b},{'ab'[at % 2]}" for at, (a, b) in enumerate(pairwise(ids))]
     Path("pairs.csv").write_text("\n".join(["a,b,preferred", *pairs]))
     Path("scores.csv").write_text("\n".join(["episode,score", *(f"{e},{at}" for at, e in enumerate(ids))]))
     _dataset("heavy")
@@ -290,7 +291,7 @@ def main() -> int:
     names = [name for name in cases() if not given.only or any(part in name for part in given.only)]
     if not names:
         parser.error(f"No case matches. There are: {' '.join(cases())}")
-    theirs = cached_side(os.path.abspath(given.python), names, given.cache)
+    theirs = cached_side(str(Path(given.python).absolute()), names, given.cache)
     ours = run_side(sys.executable, names)
     differences = {name: how for name in names if (how := difference(ours[name], theirs[name]))}
     for name, how in differences.items():
