@@ -22,10 +22,10 @@ from benchmarks.gate_data import BEHAVIOURS, REFERENCES, play, pool
 from benchmarks.workers import ROOT
 from replaylake import evaluation
 from replaylake.evaluation.config import GateConfig
-from replaylake.evaluation.estimates import Estimate
-from replaylake.evaluation.logs import Logs
-from replaylake.evaluation.off_policy import estimate_value
-from replaylake.evaluation.verdict import compare_estimates, decide
+from replaylake.evaluation.gate.verdict import compare_estimates, decide
+from replaylake.evaluation.ope.episodes import LoggedEpisodes
+from replaylake.evaluation.ope.estimates import Estimate
+from replaylake.evaluation.ope.estimator import estimate_value
 from replaylake.policy import Policy
 from tests.evaluation.support import Chain, always
 
@@ -48,7 +48,7 @@ def digest(*files: Path) -> str:
 def estimates_on(behaviour: str, seed: int, policies: Pool, deadline: float) -> Estimates:
     folder = HOME / f"estimates-{digest(*sorted(Path(evaluation.__file__).parent.glob('*.py')))}"
     folder.mkdir(parents=True, exist_ok=True)
-    logs, found = Logs(play(BEHAVIOURS[behaviour], seed), CONFIG), {}
+    logs, found = LoggedEpisodes(play(BEHAVIOURS[behaviour], seed), CONFIG), {}
     played = hashlib.sha256(logs.returns.tobytes()).hexdigest()[:12]
     for name, (policy, _) in policies.items():
         path = folder / f"{behaviour}-{seed}-{played}-{name}-{policy.fingerprint[:12]}.json"
@@ -61,7 +61,7 @@ def estimates_on(behaviour: str, seed: int, policies: Pool, deadline: float) -> 
 
 def chain() -> Iterator[str]:
     data, probabilities = Chain().logs(2000, seed=1)
-    found = estimate_value(always(data, 1), 0, Logs(data, CONFIG, probabilities))
+    found = estimate_value(always(data, 1), 0, LoggedEpisodes(data, CONFIG, probabilities))
     exact = Chain().value(1)
     yield f"Chain, exact value {exact:.3f}"
     values = {"FQE": found, "weighted importance sampling": found.importance_sampling}

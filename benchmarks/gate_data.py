@@ -10,8 +10,7 @@ import numpy as np
 from replaylake.core.schema import EnvSpec, ReferenceScores, Schema
 from replaylake.core.spaces import Columns
 from replaylake.core.transitions import Transitions
-from replaylake.envs.lockstep import Lockstep
-from replaylake.envs.seeds import episode_seeds
+from replaylake.envs.lockstep import Lockstep, episode_seeds
 from replaylake.evaluation.rollout import rollout_returns
 from replaylake.learners.config import TrainConfig
 from replaylake.learners.training import train_pack

@@ -8,10 +8,10 @@ from typing import Any
 
 from .config import Registration, Rollouts
 from .continual.config import ContinualConfig
+from .evaluation.results import Training
 from .learners.config import TrainConfig
 from .project import Project
 from .registry.loading import open_policy
-from .report.results import Training
 from .runner.run import run_stage, worker_count
 from .runner.tasks import pin_task
 from .stages.evaluate import EvaluateMethod

@@ -105,7 +105,6 @@ def _learner(name: str, dataset: str) -> Hashes:
     import replaylake
 
     settings = _small(name)
-    # Release 1 fails to log mtm's settings to MLflow under `train`.
     result = replaylake.train(
         _dataset(dataset), learner=name, steps=6, seeds=[0, 1], settings=settings, workers=1
     )

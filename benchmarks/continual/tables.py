@@ -11,7 +11,7 @@ from replaylake.evaluation.statistics import (
     probability_of_improvement,
     ratio_interval,
 )
-from replaylake.report.comparison.entries import Entry
+from replaylake.report.ranking import Entry
 
 Families = Mapping[str, Sequence[Entry]]
 INFERRING = "inferring"

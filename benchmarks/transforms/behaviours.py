@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 from benchmarks.measuring import EVALUATION_SEED
 from replaylake.collect.collection import check, train
 from replaylake.collect.config import CollectConfig
-from replaylake.collect.network import Network
+from replaylake.collect.network import NumpyNetwork
 from replaylake.collect.trained import TrainedBehaviour, network_return
-from replaylake.envs.lockstep import Lockstep
-from replaylake.envs.making import describe_env, env_maker
-from replaylake.envs.seeds import episode_seeds
+from replaylake.envs.factory import describe_env, env_maker
+from replaylake.envs.lockstep import Lockstep, episode_seeds
 
 if TYPE_CHECKING:
     from replaylake.policy import Policy
@@ -25,7 +24,7 @@ def trained_behaviour(
         return train(config, check(config), Path(cache), guide)
 
 
-def behaviour_return(network: Network, env: str, episodes: int) -> float:
+def behaviour_return(network: NumpyNetwork, env: str, episodes: int) -> float:
     """From the same starts as `measuring.score`."""
     schema = describe_env(env)
     assert schema.env

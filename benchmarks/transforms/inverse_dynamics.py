@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.measuring import Figures
 from benchmarks.score_data import dataset
 from benchmarks.transforms.generated import scratch_lake, store, td3bc_score
-from replaylake.transforms.applying import apply_transform
+from replaylake.transforms.apply import apply_transform
 
 LABELLED_EPISODES = 50
 

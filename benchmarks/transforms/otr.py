@@ -12,7 +12,7 @@ from scipy.stats import spearmanr
 from benchmarks.measuring import SMALL_MLP, score, trained
 from benchmarks.score_data import dataset
 from replaylake.lake import Dataset, Lake
-from replaylake.transforms.applying import apply_transform
+from replaylake.transforms.apply import apply_transform
 
 STEPS = 3000
 SETTINGS = {"bc": SMALL_MLP, "iql": SMALL_MLP | {"discount": 0.97, "target_rate": 0.02}}

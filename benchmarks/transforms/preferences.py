@@ -14,7 +14,7 @@ from benchmarks.measuring import Figures, trained
 from benchmarks.score_data import dataset
 from benchmarks.transforms.scripted_labels import score_untold, write_pairs
 from replaylake.lake import Lake
-from replaylake.transforms.applying import apply_transform
+from replaylake.transforms.apply import apply_transform
 
 PAIRS, LENGTH, UPDATES = 500, 25, 1000
 SIZES = {"width": 32, "layers": 1, "context": 2, "batch_size": 128, "dropout": 0, "learning_rate": 3e-3}

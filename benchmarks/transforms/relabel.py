@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.measuring import SMALL_MLP, score, trained
 from benchmarks.score_data import dataset
 from replaylake.lake import Lake
-from replaylake.transforms.applying import apply_transform
+from replaylake.transforms.apply import apply_transform
 
 PENDULUM = (
     "-(POW(ATAN2(observation_1, observation_0), 2) + 0.1 * POW(observation_2, 2) + 0.001 * action * action)"

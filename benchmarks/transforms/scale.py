@@ -21,7 +21,7 @@ from replaylake.core.errors import ReplaylakeError
 from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box
 from replaylake.lake import Lake
-from replaylake.transforms.applying import apply_transform
+from replaylake.transforms.apply import apply_transform
 from replaylake.transforms.config import TRANSFORMS, TransformConfig
 
 LENGTH, SECONDS_PER_STEP = 200, 180 / 100_000  # the cap is the target

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from benchmarks.transforms.behaviours import behaviour_return, trained_behaviour
 from replaylake.core.schema import ReferenceScores
-from replaylake.evaluation.frequency import PERIODS, frequency_average
+from replaylake.evaluation.rollout import PERIODS, frequency_average
 
 ENV = "Pendulum-v1"
 SETTINGS = {

@@ -11,7 +11,7 @@ from benchmarks.score_data import dataset
 from benchmarks.transforms.generated import scratch_lake
 from replaylake.core.transitions import Transitions
 from replaylake.envs.stitch import START, Stitch
-from replaylake.transforms.applying import apply_transform
+from replaylake.transforms.apply import apply_transform
 
 TRANSFORMER = {"width": 32, "layers": 2, "context": 5, "batch_size": 64, "learning_rate": 3e-3, "dropout": 0}
 UPDATES = 500

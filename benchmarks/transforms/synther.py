@@ -12,7 +12,7 @@ from benchmarks.measuring import Figures
 from benchmarks.score_data import dataset
 from benchmarks.transforms.generated import scratch_lake, store, td3bc_score
 from replaylake.core.transitions import Transitions
-from replaylake.transforms.applying import apply_transform
+from replaylake.transforms.apply import apply_transform
 
 LOGGED_STEPS, DRAWS, SAMPLES = (300, 500), 3, 20_000
 

@@ -12,7 +12,7 @@ from benchmarks.transforms.scripted_labels import score_untold, write_scores
 from replaylake.collect.collection import collect
 from replaylake.collect.config import CollectConfig
 from replaylake.lake import Lake
-from replaylake.transforms.applying import apply_transform
+from replaylake.transforms.apply import apply_transform
 
 MODEL = {"steps": 1000, "hidden": [32, 32]}
 DT = {

@@ -11,7 +11,7 @@ from .output import Output, short, showing_events, table
 from .tables import comparison_tables
 
 if TYPE_CHECKING:
-    from ..report.comparison.entries import Entry
+    from ..report.ranking import Entry
 
 
 def compare(
@@ -48,9 +48,9 @@ def compare(
     settings = read_comparison(path)
     folder = (out or project.root / "outputs" / "compare" / path.stem).resolve()
 
-    from ..report.comparison.files import PAGE
-    from ..report.comparison.ranking import Comparison
-    from ..report.comparison.records import as_json
+    from ..report.ranking import Comparison
+    from ..report.records import as_json
+    from ..report.results_page import PAGE
     from ..runner.run import run_stage
     from ..stages.compare import ReportComparison
     from ..workflows.compare.study import Study
@@ -79,7 +79,7 @@ def compare(
 
 
 def _listing(entries: Sequence["Entry"]) -> Output:
-    from ..report.comparison.records import progress
+    from ..report.records import progress
 
     def seeds(numbers: Sequence[int]) -> str | None:
         return ",".join(map(str, numbers)) or None

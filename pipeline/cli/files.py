@@ -70,7 +70,7 @@ def import_files(
 
 
 def _import(config: "ImportConfig") -> Output:
-    from ..report.data_score import normalised_score
+    from ..evaluation.results import normalised_score
     from ..stages import import_ as importing
 
     project = Project.current()

@@ -64,7 +64,7 @@ def evaluate(
         if goal is not None or frequency_averaged or periods is not None:
             raise ConfigError("--goal, --frequency-averaged and --periods need a simulator, not --data.")
         return _estimate(policy, data, task, {"seed": seed} | parse_pairs(sets, "--set"))
-    from ..evaluation.frequency import PERIODS
+    from ..evaluation.rollout import PERIODS
     from ..runner.run import run_stage
     from ..stages.evaluate import EvaluateConfig, EvaluatePolicy
 
@@ -136,13 +136,13 @@ def _estimate(source: str, data: list[str], task: str | None, settings: dict) ->
 
 
 def _described(found: "TaskEstimate") -> Iterator[RenderableType]:
-    from ..evaluation.estimates import Value
+    from ..evaluation.ope.estimates import ValueEstimate
 
     drift = found.drift
     figures = {
         "task": found.task,
         "data": f"{found.data}: {found.episodes:,} episodes of up to {found.horizon:,} steps",
-        "estimate": f"{Value(estimate=found.estimate, interval=found.interval)}, by {found.method}",
+        "estimate": f"{ValueEstimate(estimate=found.estimate, interval=found.interval)}, by {found.method}",
         "logged policy": found.logged,
         "importance sampling": found.importance_sampling,
         "doubly robust": found.doubly_robust,

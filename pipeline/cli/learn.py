@@ -108,7 +108,7 @@ def train(
     """
     seed_list, settings = parse_seeds(seeds), parse_pairs(sets, "--set")
     from .. import api
-    from ..report.results import Training
+    from ..evaluation.results import Training
 
     with showing_events():
         result = api.train(
@@ -192,7 +192,7 @@ def _training_output(result: "TrainingResult", *first: "RenderableType") -> Outp
 
 
 def _next_step(result: "TrainingResult") -> list[object]:
-    from ..report.results import Training
+    from ..evaluation.results import Training
 
     if not result.policies:
         return []

@@ -125,8 +125,7 @@ def report(
     """
     from ..config import CONFIG_FILE, read_config
     from ..core.files import publishing
-    from ..report.comparison.of_summaries import named_apart, write_summary_tables
-    from ..report.training import training_page
+    from ..report.results_page import named_apart, training_page, write_summary_tables
     from ..stages.report import Method
 
     project = Project.current()

@@ -9,8 +9,8 @@ from rich.table import Table
 from .output import fields, table
 
 if TYPE_CHECKING:
-    from ..report.comparison.ranking import Comparison
-    from ..report.summary import Estimate, Summary
+    from ..evaluation.summary import SeedValues, Summary
+    from ..report.ranking import Comparison
 
 _MOST_ROWS, _MOST_ROWS_OF_SEVERAL = 30, 5
 
@@ -40,9 +40,9 @@ def methods_table(summaries: Sequence["Summary"], baseline: "Summary | None" = N
 
 def verdict_figures(tasks: Iterable[Mapping[str, Any]]) -> Iterator[Table | str]:
     """What the gate measured on each task, from its stored decision."""
-    from ..evaluation.verdict import Comparison
+    from ..evaluation.gate.verdict import TaskComparison
 
-    for task in map(Comparison.model_validate, tasks):
+    for task in map(TaskComparison.model_validate, tasks):
         drift = task.drift
         figures = {
             "task": f"{task.task}, on {task.episodes:,} episodes",
@@ -56,7 +56,7 @@ def verdict_figures(tasks: Iterable[Mapping[str, Any]]) -> Iterator[Table | str]
 
 def comparison_tables(comparison: "Comparison") -> Iterator[Table | str]:
     """The ranking over all sequences where there are several, and each one's best methods."""
-    from ..report.comparison.tables import overall_table, ranking_table
+    from ..report.tables import overall_table, ranking_table
 
     several = len(comparison.rankings) > 1
     most = _MOST_ROWS_OF_SEVERAL if several else _MOST_ROWS
@@ -74,7 +74,7 @@ def comparison_tables(comparison: "Comparison") -> Iterator[Table | str]:
         yield f"... and {len(rows) - count} more in the report\n" if len(rows) > count else ""
 
 
-def _estimate(estimate: "Estimate") -> str | None:
+def _estimate(estimate: "SeedValues") -> str | None:
     mean, interval = estimate.mean, estimate.interval
     if mean is None:
         return None

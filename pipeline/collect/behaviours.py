@@ -10,7 +10,7 @@ import numpy as np
 from ..core.errors import ConfigError
 from ..core.spaces import Columns, Space, as_space, flatten
 from .config import PolicySettings
-from .network import Head, Network, Playback, vector_layout
+from .network import ActionHead, NumpyNetwork, Playback, vector_layout
 
 if TYPE_CHECKING:
     from ..policy import Policy
@@ -29,7 +29,7 @@ class Behaviour(Protocol):
 BehaviourMaker = Callable[[gymnasium.Env], Behaviour]
 
 
-class Aimed(ABC):
+class GoalBehaviour(ABC):
     """A behaviour that may have a goal. It has a say in the env's reset, and hears the info from it."""
 
     reset_options: dict[str, Any] | None
@@ -50,7 +50,7 @@ class RandomBehaviour:
         return self._space.sample()
 
 
-class PolicyBehaviour(Aimed):
+class PolicyBehaviour(GoalBehaviour):
     def __init__(self, env: gymnasium.Env, policy: "Policy", settings: PolicySettings) -> None:
         self._space = as_space(env.observation_space)
         self._policy, self._settings = policy, settings
@@ -76,10 +76,10 @@ class PolicyBehaviour(Aimed):
 class NetworkBehaviour:
     """Plays each episode with one of `networks`, chosen at random."""
 
-    def __init__(self, env: gymnasium.Env, networks: Sequence[Network]) -> None:
+    def __init__(self, env: gymnasium.Env, networks: Sequence[NumpyNetwork]) -> None:
         self.networks = networks
         self._space = as_space(env.observation_space)
-        self._layout, self._head = vector_layout(self._space), Head(as_space(env.action_space))
+        self._layout, self._head = vector_layout(self._space), ActionHead(as_space(env.action_space))
 
     def reset(self, rng: np.random.Generator) -> None:
         self._playback, self._chosen = Playback(self._head, rng), int(rng.integers(len(self.networks)))

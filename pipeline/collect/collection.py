@@ -8,31 +8,42 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from pydantic import JsonValue
 
 from ..core.episodes import EpisodeBatch
 from ..core.errors import ConfigError, suggest
 from ..core.parallel import parallel_map
-from ..core.schema import EnvSpec, Schema
-from ..envs.making import describe_env, env_maker
-from ..envs.seeds import episode_seeds
+from ..core.schema import EnvSpec, ReferenceScores, Schema
+from ..envs.factory import describe_env, env_maker
+from ..envs.lockstep import episode_seeds
 from ..lake import Dataset, Lake
-from .committing import Committer
+from ..lake.versions.commits import appended_schema
 from .config import TRAINER_SETTINGS, CollectConfig
-from .course import OnStep
-from .history import load_buffer
-from .network import Head
-from .noise import Noise
-from .parts import Buffered, Part, Played, check_policy, class_part, policy_part, random_part, trained_parts
-from .playing import Job, run_job
+from .history import OnStep, load_buffer
+from .network import ActionHead
+from .parts import (
+    BufferedPart,
+    Part,
+    PlayedPart,
+    check_policy,
+    class_part,
+    policy_part,
+    random_part,
+    trained_parts,
+)
+from .playing import CLIPPED_TAG, ActionNoise, EpisodeJob, run_job
 from .trained import TrainedBehaviour, trained_behaviour
 
 if TYPE_CHECKING:
     from ..policy import Policy
 
+
 STEPS_PER_JOB, EPISODES_PER_JOB = 4000, 16  # at most
+# By size and not by the clock, so that equal collections make equal files.
+STEPS_PER_COMMIT, BYTES_PER_COMMIT = 50_000, 64 << 20
 
 
 def check(config: CollectConfig) -> Schema:
@@ -40,11 +51,11 @@ def check(config: CollectConfig) -> Schema:
     schema = describe_env(config.env, config.env_args, config.time_limit)
     actions = schema.action_space
     if config.behaviour in TRAINER_SETTINGS:
-        Head(actions)
+        ActionHead(actions)
     elif config.names_class:
         class_part(config)
     if config.noise:
-        Noise(actions, config.noise)
+        ActionNoise(actions, config.noise)
     return schema
 
 
@@ -117,7 +128,7 @@ def _given_part(config: CollectConfig, policy: "Policy | None") -> Part:
 def _origins(part: Part, env: EnvSpec, seed: int) -> dict[int, str]:
     """By episode number. Those of a smaller collection are among those of a larger one."""
     stem = f"{env} limit={env.time_limit} {part.label}@{part.identity}"
-    if isinstance(part, Buffered):
+    if isinstance(part, BufferedPart):
         chosen = np.random.default_rng(seed).permutation(part.available)[: part.episodes]
         return {number: f"{stem} #{number}" for number in sorted(chosen.tolist())}
     return {number: f"{stem} noise={part.noise} seed={seed} #{number}" for number in range(part.episodes)}
@@ -130,9 +141,9 @@ def _episodes(
     workers: int,
     note: Callable[[str], None],
 ) -> Generator[EpisodeBatch, None, None]:
-    jobs: list[Job] = []
+    jobs: list[EpisodeJob] = []
     for part, origins in missing:
-        if isinstance(part, Buffered):
+        if isinstance(part, BufferedPart):
             yield from load_buffer(part.buffer, origins, part.label)
         else:
             jobs += _jobs(part, origins, env, seed)
@@ -144,11 +155,68 @@ def _episodes(
         note(f"The infos {sorted(unstored)} were left out where they are not numbers or text of one shape.")
 
 
-def _jobs(part: Played, origins: dict[int, str], env: EnvSpec, seed: int) -> list[Job]:
+def _jobs(part: PlayedPart, origins: dict[int, str], env: EnvSpec, seed: int) -> list[EpisodeJob]:
     """Cut by episode number, not by worker, in case the env or the behaviour remembers earlier episodes."""
     size = min(max(STEPS_PER_JOB // (env.time_limit or 1000), 1), EPISODES_PER_JOB)
     groups: dict[int, dict[str, int]] = {}
     for number, reset_seed in zip(origins, episode_seeds(seed, "collect", origins), strict=True):
         groups.setdefault(number // size, {})[origins[number]] = reset_seed
     make = env_maker(env, trusted=True)
-    return [Job(make, part.make_behaviour, part.label, part.noise, seeds) for seeds in groups.values()]
+    return [EpisodeJob(make, part.make_behaviour, part.label, part.noise, seeds) for seeds in groups.values()]
+
+
+class Committer:
+    """Leaving its `with` block commits the finished episodes, also after Ctrl-C or a fault in the env."""
+
+    def __init__(
+        self,
+        lake: Lake,
+        name: str,
+        schema: Schema,
+        details: dict[str, JsonValue],
+        note: Callable[[str], None],
+    ) -> None:
+        self._lake, self._name, self._schema, self._details, self._note = lake, name, schema, details, note
+        self._held: set[str] = set()
+        self._waiting: list[EpisodeBatch] = []
+        self._steps = self._bytes = self._clipped = 0
+        if name in lake:
+            head = lake.open(name)
+            self._schema = appended_schema(name, head.schema, schema)  # refuses before any training
+            self._held = set(head.table()["origin"])
+
+    def use_references(self, measured: ReferenceScores) -> None:
+        """A dataset keeps the references that it has, so that its scores stay comparable."""
+        if measured.expert <= measured.random:
+            self._note(
+                f"The trained behaviour scores {measured.expert:.4g} and random play {measured.random:.4g}, "
+                "so no reference scores are stored. Train it for longer."
+            )
+        elif self._schema.references is None:
+            self._schema = self._schema.model_copy(update={"references": measured})
+
+    def missing(self, origins: dict[int, str]) -> dict[int, str]:
+        return {number: origin for number, origin in origins.items() if origin not in self._held}
+
+    def add(self, episode: EpisodeBatch) -> None:
+        self._waiting.append(episode)
+        self._steps += int(episode.lengths.sum())
+        self._bytes += sum(
+            array.nbytes for array in (*episode.observations.values(), *episode.infos.values())
+        )
+        self._clipped += sum(int(tags.get(CLIPPED_TAG, 0)) for tags in episode.tags or ())
+        if self._steps >= STEPS_PER_COMMIT or self._bytes >= BYTES_PER_COMMIT:
+            self._commit()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._commit()
+        if self._clipped:
+            self._note(f"{self._clipped:,} actions were out of range. The env got them clipped, as stored.")
+
+    def _commit(self) -> None:
+        episodes, self._waiting, self._steps, self._bytes = self._waiting, [], 0, 0
+        if episodes:
+            self._lake.append(self._name, self._schema, episodes, operation="collect", details=self._details)

@@ -1,27 +1,29 @@
-"""What a trainer hands back, and its arrays as safetensors files."""
+"""The interface of a behaviour's trainer, and the checkpoints and episodes that it stores."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from ..core.episodes import EpisodeBatch
-from .network import Cell, Network
+from .network import GruWeights, NumpyNetwork
 
 NETWORKS, BUFFER = "networks.safetensors", "buffer.safetensors"
+
+OnStep = Callable[[int, int], None]  # done, total
 
 _ARRAYS = ("lengths", "rewards", "terminated", "truncated", "has_final_observation")
 _COLUMNS = ("observations", "actions", "final_observations")
 
 
 @dataclass
-class History:
-    networks: list[Network]  # the checkpoints, from the untrained one on
+class TrainingHistory:
+    networks: list[NumpyNetwork]  # the checkpoints, from the untrained one on
     buffer: list[EpisodeBatch] = field(
         default_factory=list
     )  # training episodes, where the trainer keeps them
@@ -34,32 +36,50 @@ class History:
             _save_buffer(self.buffer, folder / BUFFER)
 
 
-def _save_networks(networks: Sequence[Network], path: Path) -> None:
+class BehaviourTrainer(Protocol):
+    """Built as `Class(make_env, schema, settings)`. `done` counts up to `total` in its own unit."""
+
+    history: TrainingHistory
+    done: int
+    total: int
+
+    def advance(self, until: int, on_step: OnStep) -> None:
+        """Train until `done` is at least `until`, and add a checkpoint to `history`."""
+
+    def state(self) -> dict[str, np.ndarray]:
+        """All that it needs, beside `history`, to carry on exactly."""
+
+    def restore(self, state: dict[str, np.ndarray]) -> None: ...
+
+
+def _save_networks(networks: Sequence[NumpyNetwork], path: Path) -> None:
     arrays = {"stochastic": np.array([network.stochastic for network in networks])}
     if networks[0].period:
         arrays["period"] = np.array([networks[0].period])
     if cells := [network.cell for network in networks if network.cell]:
         arrays["length"] = np.array([networks[0].length])
-        arrays |= {f"cell/{name}": np.stack([getattr(cell, name) for cell in cells]) for name in Cell._fields}
+        arrays |= {
+            f"cell/{name}": np.stack([getattr(cell, name) for cell in cells]) for name in GruWeights._fields
+        }
     for depth, layers in enumerate(zip(*(network.layers for network in networks), strict=True)):
         weights, biases = zip(*layers, strict=True)
         arrays |= {f"weights/{depth}": np.stack(weights), f"biases/{depth}": np.stack(biases)}
     save_arrays(arrays, path)
 
 
-def load_networks(path: Path) -> list[Network]:
+def load_networks(path: Path) -> list[NumpyNetwork]:
     arrays = load_file(path)
     period = arrays.pop("period").item() if "period" in arrays else None
     length = arrays.pop("length").item() if "length" in arrays else 1
-    cell = [arrays.pop(key) for name in Cell._fields if (key := f"cell/{name}") in arrays]
+    cell = [arrays.pop(key) for name in GruWeights._fields if (key := f"cell/{name}") in arrays]
     layers = [(arrays[f"weights/{depth}"], arrays[f"biases/{depth}"]) for depth in range(len(arrays) // 2)]
     return [
-        Network(
+        NumpyNetwork(
             [(weights[number], biases[number]) for weights, biases in layers],
             bool(stochastic),
             period,
             length,
-            Cell(*(part[number] for part in cell)) if cell else None,
+            GruWeights(*(part[number] for part in cell)) if cell else None,
         )
         for number, stochastic in enumerate(arrays["stochastic"])
     ]

@@ -25,7 +25,7 @@ def with_clock(features: np.ndarray, step: int, period: float | None) -> np.ndar
     return np.hstack([features, np.tile([np.sin(angle), np.cos(angle)], (len(features), 1))])
 
 
-class Head:
+class ActionHead:
     """From a network's outputs to actions: logits for a choice, values before a tanh for a box."""
 
     def __init__(self, space: Space | None) -> None:
@@ -61,7 +61,7 @@ class Head:
         return self.best(means + np.exp(log_stds.clip(*LOG_STD_RANGE)) * rng.standard_normal(means.shape))
 
 
-class Cell(NamedTuple):
+class GruWeights(NamedTuple):
     """A GRU's weights `[in, 3 * width]`. The thirds are the reset gate, the keep gate and the proposal."""
 
     from_action: np.ndarray
@@ -77,17 +77,19 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Network:
+class NumpyNetwork:
     """Linear layers with ReLU between them, as (weights [in, out], biases [out])."""
 
     layers: list[tuple[np.ndarray, np.ndarray]]
     stochastic: bool
     period: float | None = None  # in steps, of a clock that it reads after the observation
     length: int = 1  # how many actions follow from one observation
-    cell: Cell | None = None  # moves the last hidden layer on after each; without one, the action repeats
+    cell: GruWeights | None = (
+        None  # moves the last hidden layer on after each; without one, the action repeats
+    )
 
     def actions(
-        self, features: np.ndarray, head: Head, rng: np.random.Generator, step: int = 0
+        self, features: np.ndarray, head: ActionHead, rng: np.random.Generator, step: int = 0
     ) -> Iterator[np.ndarray]:
         values = with_clock(features, step, self.period).astype(np.float32)
         for weights, biases in self.layers[:-1]:
@@ -99,7 +101,7 @@ class Network:
                 actions = self._read_out(values, head, rng)
             yield actions
 
-    def _read_out(self, values: np.ndarray, head: Head, rng: np.random.Generator) -> np.ndarray:
+    def _read_out(self, values: np.ndarray, head: ActionHead, rng: np.random.Generator) -> np.ndarray:
         weights, biases = self.layers[-1]
         outputs = values @ weights + biases
         return head.sample(outputs, rng) if self.stochastic else head.best(outputs)
@@ -108,11 +110,11 @@ class Network:
 class Playback:
     """A batch of episodes from their start. It reads features only once the last actions have run out."""
 
-    def __init__(self, head: Head, rng: np.random.Generator) -> None:
+    def __init__(self, head: ActionHead, rng: np.random.Generator) -> None:
         self._head, self._rng, self._step = head, rng, 0
         self._due: Iterator[np.ndarray] = iter(())
 
-    def act(self, network: Network, features: np.ndarray) -> np.ndarray:
+    def act(self, network: NumpyNetwork, features: np.ndarray) -> np.ndarray:
         if (actions := next(self._due, None)) is None:
             self._due = network.actions(features, self._head, self._rng, self._step)
             actions = next(self._due)

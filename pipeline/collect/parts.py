@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ..core.errors import ConfigError
 from ..core.resolve import resolve
 from ..core.schema import Schema
-from ..envs.fitting import check_fit
+from ..envs.actions import check_fit
 from .behaviours import BehaviourMaker, NetworkBehaviour, PolicyBehaviour, RandomBehaviour
 from .config import TRAINER_SETTINGS, CollectConfig, PolicySettings, SacSettings
 from .identity import digest, source_of
@@ -23,7 +23,7 @@ SEARCH_NOISE = 0.1  # its policies are deterministic, and a learner needs to see
 
 
 @dataclass(frozen=True)
-class Played:
+class PlayedPart:
     """Episodes to play. `identity` tells this behaviour from any other that has the same `label`."""
 
     label: str
@@ -34,7 +34,7 @@ class Played:
 
 
 @dataclass(frozen=True)
-class Buffered:
+class BufferedPart:
     """Episodes to take from the first `available` of a training buffer."""
 
     label: str
@@ -44,11 +44,11 @@ class Buffered:
     available: int
 
 
-Part = Played | Buffered
+Part = PlayedPart | BufferedPart
 
 
-def random_part(config: CollectConfig) -> Played:
-    return Played("random", "uniform", config.episodes, RandomBehaviour)
+def random_part(config: CollectConfig) -> PlayedPart:
+    return PlayedPart("random", "uniform", config.episodes, RandomBehaviour)
 
 
 def check_policy(config: CollectConfig, policy: "Policy", schema: Schema) -> None:
@@ -59,15 +59,17 @@ def check_policy(config: CollectConfig, policy: "Policy", schema: Schema) -> Non
         policy.initial_state(1, settings.task, settings.target, settings.goal)
 
 
-def policy_part(config: CollectConfig, policy: "Policy") -> Played:
+def policy_part(config: CollectConfig, policy: "Policy") -> PlayedPart:
     settings: PolicySettings = config.policy_settings
     make = partial(PolicyBehaviour, policy=policy, settings=settings)
     told = settings.model_dump_json(exclude={"goal"} if settings.goal is None else None)
     identity = digest(policy.fingerprint, told)
-    return Played(f"policy:{policy.fingerprint[:12]}", identity, config.episodes, make, config.noise or 0.0)
+    return PlayedPart(
+        f"policy:{policy.fingerprint[:12]}", identity, config.episodes, make, config.noise or 0.0
+    )
 
 
-def class_part(config: CollectConfig) -> Played:
+def class_part(config: CollectConfig) -> PlayedPart:
     behaviour = resolve(config.behaviour, {}, "behaviour")
     try:
         inspect.signature(behaviour).bind("env", **config.settings)
@@ -77,7 +79,7 @@ def class_part(config: CollectConfig) -> Played:
         raise ConfigError(f"{config.behaviour} needs the methods reset(rng) and act(observation, reward).")
     identity = digest(source_of(behaviour), json.dumps(config.settings, sort_keys=True))
     make = partial(behaviour, **config.settings)
-    return Played(config.behaviour, identity, config.episodes, make, config.noise or 0.0)
+    return PlayedPart(config.behaviour, identity, config.episodes, make, config.noise or 0.0)
 
 
 def trained_parts(config: CollectConfig, trained: TrainedBehaviour, guide: "Policy | None") -> list[Part]:
@@ -86,10 +88,10 @@ def trained_parts(config: CollectConfig, trained: TrainedBehaviour, guide: "Poli
     default_noise = 0.0 if issubclass(TRAINER_SETTINGS[config.behaviour], SacSettings) else SEARCH_NOISE
     noise = default_noise if config.noise is None else config.noise
 
-    def played(quality: str, first: int, last: int, count: int) -> Played:
+    def played(quality: str, first: int, last: int, count: int) -> PlayedPart:
         make = partial(NetworkBehaviour, networks=trained.networks[first : last + 1])
         identity = digest(trained.fingerprint, f"{first}-{last}") + guided
-        return Played(f"{config.behaviour}-{quality}", identity, count, make, noise)
+        return PlayedPart(f"{config.behaviour}-{quality}", identity, count, make, noise)
 
     match config.quality:
         case "random":
@@ -104,7 +106,7 @@ def trained_parts(config: CollectConfig, trained: TrainedBehaviour, guide: "Poli
         case "medium-replay" if trained.record.buffered:
             available = trained.record.buffered[medium]
             label, identity = f"{config.behaviour}-medium-replay", trained.fingerprint + guided
-            return [Buffered(label, identity, min(episodes, available), trained.buffer, available)]
+            return [BufferedPart(label, identity, min(episodes, available), trained.buffer, available)]
         case "medium-replay":
             return [played("medium-replay", 0, medium, episodes)]
     return [played("expert", trained.expert, trained.expert, episodes)]

@@ -8,18 +8,37 @@ import gymnasium
 import numpy as np
 
 from ..core.episodes import EpisodeBatch
-from ..core.errors import DataError
-from ..core.spaces import Columns, as_space, flatten, leaves, nest
+from ..core.errors import ConfigError, DataError
+from ..core.spaces import Box, Columns, Discrete, Space, as_space, describe, flatten, leaves, nest
 from ..envs.actions import ActionFitter
-from ..envs.making import EnvMaker
+from ..envs.factory import EnvMaker
 from ..lake.recorder import InfoColumns
-from .behaviours import Aimed, Behaviour, BehaviourMaker
-from .noise import Noise
+from .behaviours import Behaviour, BehaviourMaker, GoalBehaviour
 
 CLIPPED_TAG = "clipped_actions"
 
 
-class Step(NamedTuple):
+class ActionNoise:
+    """`level` is a standard deviation in half-ranges of a box, or the chance of a random choice."""
+
+    def __init__(self, space: Space | None, level: float) -> None:
+        if isinstance(space, Box) and np.isfinite(space.bounds()).all():
+            self._low, self._high = space.bounds()
+            self._deviation = level * (self._high - self._low) / 2
+        elif not isinstance(space, Discrete):
+            raise ConfigError(f"Noise needs Discrete or bounded Box actions, not {describe(space)}.")
+        self._choices = space.start + np.arange(space.n) if isinstance(space, Discrete) else None
+        self._level = level
+
+    def __call__(self, action: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self._choices is not None:
+            return np.array(rng.choice(self._choices), action.dtype) if rng.random() < self._level else action
+        moved = action + self._deviation * rng.standard_normal(action.shape)
+        moved = np.minimum(np.maximum(moved, self._low), self._high)  # quicker than clip on so few numbers
+        return np.asarray(moved if action.dtype.kind == "f" else moved.round(), action.dtype)
+
+
+class EnvStep(NamedTuple):
     observation: Columns
     action: Columns
     clipped: bool
@@ -43,13 +62,13 @@ class Player:
             path: leaf.dtype if leaf.dtype.startswith("float") else None
             for path, leaf in leaves(self._observation_space).items()
         }
-        self._noise = Noise(self._action_space, noise) if noise else None
+        self._noise = ActionNoise(self._action_space, noise) if noise else None
 
     def play(
-        self, behaviour: Behaviour, seed: int, origin: str, on_step: Callable[[Step], None] | None = None
+        self, behaviour: Behaviour, seed: int, origin: str, on_step: Callable[[EnvStep], None] | None = None
     ) -> EpisodeBatch:
         """One episode, which depends on `seed` alone."""
-        steps: list[Step] = []
+        steps: list[EnvStep] = []
         infos = InfoColumns(self._info_kinds)
         try:
             for step, info in self._steps(behaviour, seed):
@@ -61,13 +80,13 @@ class Player:
             raise DataError(f"Step {len(steps)} of the episode {origin}: {error}") from None
         return _episode(steps, infos.arrays(len(steps)), seed, origin, self._label)
 
-    def _steps(self, behaviour: Behaviour, seed: int) -> Iterator[tuple[Step, dict[str, Any]]]:
+    def _steps(self, behaviour: Behaviour, seed: int) -> Iterator[tuple[EnvStep, dict[str, Any]]]:
         behaviour_rng, noise_rng = np.random.default_rng(seed).spawn(2)
         seen, info = self._env.reset(
-            seed=seed, options=behaviour.reset_options if isinstance(behaviour, Aimed) else None
+            seed=seed, options=behaviour.reset_options if isinstance(behaviour, GoalBehaviour) else None
         )
         behaviour.reset(behaviour_rng)
-        if isinstance(behaviour, Aimed):
+        if isinstance(behaviour, GoalBehaviour):
             behaviour.aim(info)
         observation, reward, ended = self._copy(seen), 0.0, False
         while not ended:
@@ -78,7 +97,7 @@ class Player:
             seen, paid, terminated, truncated, info = self._env.step(sent)
             reward, following, ended = float(paid), self._copy(seen), terminated or truncated
             yield (
-                Step(observation, action, clipped, reward, following, bool(terminated), bool(truncated)),
+                EnvStep(observation, action, clipped, reward, following, bool(terminated), bool(truncated)),
                 info,
             )
             observation = following
@@ -89,7 +108,7 @@ class Player:
         return {path: np.array(values, self._dtypes[path]) for path, values in columns.items()}
 
 
-def _episode(steps: list[Step], infos: Columns, seed: int, origin: str, behaviour: str) -> EpisodeBatch:
+def _episode(steps: list[EnvStep], infos: Columns, seed: int, origin: str, behaviour: str) -> EpisodeBatch:
     last, clipped = steps[-1], sum(step.clipped for step in steps)
     observations = _stack([step.observation for step in steps] + [last.next_observation], origin)
     return EpisodeBatch(
@@ -117,7 +136,7 @@ def _stack(rows: list[Columns], origin: str) -> Columns:
 
 
 @dataclass(frozen=True)
-class Job:
+class EpisodeJob:
     """A few episodes on a fresh env and a fresh behaviour."""
 
     make_env: EnvMaker
@@ -127,7 +146,7 @@ class Job:
     seeds: dict[str, int]  # by origin
 
 
-def run_job(job: Job) -> tuple[list[EpisodeBatch], set[str]]:
+def run_job(job: EpisodeJob) -> tuple[list[EpisodeBatch], set[str]]:
     """The episodes, and the info keys that no column could hold."""
     with job.make_env() as env:
         player, behaviour = Player(env, job.label, job.noise), job.make_behaviour(env)

@@ -16,15 +16,14 @@ from ..engine.config import EngineConfig
 from ..engine.pack import Pack
 from ..engine.runtime import Runtime
 from ..engine.trainer import BLOCK, Trainer
-from ..envs.making import EnvMaker
-from ..envs.seeds import episode_seeds
+from ..envs.factory import EnvMaker
+from ..envs.lockstep import episode_seeds
 from .behaviours import Behaviour, NetworkBehaviour, RandomBehaviour
 from .config import SacSettings
-from .course import OnStep
-from .history import History
-from .network import Head, Network, vector_layout
-from .playing import Player, Step
-from .sac_objective import Batch, Sac
+from .history import OnStep, TrainingHistory
+from .network import ActionHead, NumpyNetwork, vector_layout
+from .playing import EnvStep, Player
+from .sac_objective import Sac, SacBatch
 
 # Acting alternates with small updates, so neither a GPU nor more threads would pay for their hand-offs.
 ENGINE = EngineConfig(device="cpu", precision="fp32", threads=1)
@@ -39,14 +38,14 @@ class OnlineSac:
 
     def __init__(self, make: EnvMaker, schema: Schema, settings: SacSettings) -> None:
         self._make, self._settings = make, settings
-        self._layout, self._head = vector_layout(schema.observation_space), Head(schema.action_space)
+        self._layout, self._head = vector_layout(schema.observation_space), ActionHead(schema.action_space)
         runtime = Runtime.choose(ENGINE, max(settings.hidden))
         self._trainer = Trainer(Pack((settings.seed,), runtime.device), runtime, ENGINE)
         discrete = isinstance(self._head.space, Discrete)
         self._sac = self.objective(settings, self._trainer.pack, self._layout, self._head.size, discrete)
-        self._buffer = Buffer(self._layout.vector_size, self._head.size, settings.batch_size)
+        self._buffer = ReplayBuffer(self._layout.vector_size, self._head.size, settings.batch_size)
         self.done, self.total = 0, settings.steps
-        self.history = History([self._network()], buffered=[0])
+        self.history = TrainingHistory([self._network()], buffered=[0])
 
     def advance(self, until: int, on_step: OnStep) -> None:
         with self._make() as env:
@@ -75,25 +74,25 @@ class OnlineSac:
     def _episode(self, env: gymnasium.Env, learner: Behaviour, play: Play) -> EpisodeBatch:
         return play(learner)
 
-    def _learn(self, actor: NetworkBehaviour, step: Step) -> None:
+    def _learn(self, actor: NetworkBehaviour, step: EnvStep) -> None:
         self._keep(step)
         earned = (self.done - self._settings.warm_up_steps) * self._settings.updates_per_step
         if (blocks := int(earned - self._trainer.updates) // BLOCK) > 0:
             self._update(blocks * BLOCK)
             actor.networks = [self._network()]
 
-    def _keep(self, step: Step) -> None:
+    def _keep(self, step: EnvStep) -> None:
         before, after = self._vector(step.observation), self._vector(step.next_observation)
         action = self._head.encode(step.action[""][None])[0]
         self._buffer.add(np.concatenate([before, action, [step.reward], after, [not step.terminated]]))
         self.done += 1
 
-    def _network(self) -> Network:
+    def _network(self) -> NumpyNetwork:
         """A copy of the actor that reads raw observations."""
         stacked = self._sac.actor_layers
         (weights, biases), *later = [(w[0].numpy().copy(), b[0, 0].numpy().copy()) for w, b in stacked]
         weights /= self._buffer.scale[:, None]
-        return Network([(weights, biases - self._buffer.centre @ weights), *later], stochastic=True)
+        return NumpyNetwork([(weights, biases - self._buffer.centre @ weights), *later], stochastic=True)
 
     def _update(self, updates: int) -> None:
         if not self._trainer.updates:
@@ -107,7 +106,7 @@ class OnlineSac:
 
 
 @dataclass
-class Buffer:
+class ReplayBuffer:
     """Every step so far, one a row with the fields of a `Batch` side by side. It is the engine's sampler."""
 
     observation_size: int
@@ -144,9 +143,9 @@ class Buffer:
     def draw(self, stream: np.random.Generator, updates: int) -> dict[str, np.ndarray]:
         return {"rows": stream.integers(self.size, size=(updates, self.batch_size))}
 
-    def gather(self, draws: dict[str, torch.Tensor]) -> Batch:
+    def gather(self, draws: dict[str, torch.Tensor]) -> SacBatch:
         rows = torch.from_numpy(self._rows[draws["rows"].numpy()])
         before, actions, rewards, after, continues = rows.split(self._widths, dim=-1)
         centre, scale = torch.from_numpy(self.centre), torch.from_numpy(self.scale)
         before, after = (before - centre) / scale, (after - centre) / scale
-        return Batch(before, actions, rewards[..., 0], after, continues[..., 0])
+        return SacBatch(before, actions, rewards[..., 0], after, continues[..., 0])

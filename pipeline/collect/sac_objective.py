@@ -22,7 +22,7 @@ DISCRETE_ENTROPY_SHARE = 0.3
 Layers = list[tuple[Tensor, Tensor]]
 
 
-class Batch(NamedTuple):
+class SacBatch(NamedTuple):
     """`[S, B, ...]`. An action is in [-1, 1] or one-hot. `continues` is 0 only after a termination."""
 
     observations: Tensor
@@ -53,7 +53,7 @@ class Sac(Objective):
             Phase("actor", [self.actor, self.log_temperature], self.actor_loss, ACTOR_EVERY),
         ]
 
-    def critic_loss(self, batch: Batch, noise: Noise) -> Tensor:
+    def critic_loss(self, batch: SacBatch, noise: Noise) -> Tensor:
         after = batch.next_observations
         value, entropy = self._value_and_entropy(self.critic_target, after, self.actor(after), noise, "next")
         soft_value = torch.addcmul(value, self.log_temperature()[:, 0].exp(), entropy)
@@ -64,7 +64,7 @@ class Sac(Objective):
             values = self.critic(batch.observations, batch.actions).squeeze(-1)
         return squared_td_loss(values - target[:, None])
 
-    def actor_loss(self, batch: Batch, noise: Noise) -> Tensor:
+    def actor_loss(self, batch: SacBatch, noise: Noise) -> Tensor:
         """The actor's loss plus the temperature's. Neither passes a gradient to the other's weights."""
         observations, outputs = self._decisions(batch.observations, noise)
         value, entropy = self._value_and_entropy(self.critic, observations, outputs, noise, "now")

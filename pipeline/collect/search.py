@@ -1,19 +1,19 @@
-"""Augmented random search over a linear policy (Mania, Guy and Recht, 2018: the variant V2-t)."""
+"""Augmented random search (Mania, Guy and Recht 2018, V2-t), over a linear policy or joint oscillators."""
 
 import math
 from itertools import count
+from typing import Any
 
 import numpy as np
 
+from ..core.errors import ConfigError
 from ..core.schema import Schema
 from ..core.spaces import Columns
-from ..envs.lockstep import Lockstep
-from ..envs.making import EnvMaker
-from ..envs.seeds import episode_seeds
-from .config import SearchSettings
-from .course import OnStep
-from .history import History
-from .network import Head, Network, vector_layout, with_clock
+from ..envs.factory import EnvMaker
+from ..envs.lockstep import Lockstep, episode_seeds
+from .config import OscillatorSettings, SearchSettings
+from .history import OnStep, TrainingHistory
+from .network import ActionHead, NumpyNetwork, vector_layout, with_clock
 
 SMALLEST_STD = 1e-3  # keeps a feature that barely moves from being blown up
 
@@ -25,11 +25,11 @@ class Search:
 
     def __init__(self, make: EnvMaker, schema: Schema, settings: SearchSettings) -> None:
         self._make, self._settings = make, settings
-        self._layout, self._head = vector_layout(schema.observation_space), Head(schema.action_space)
+        self._layout, self._head = vector_layout(schema.observation_space), ActionHead(schema.action_space)
         self._weights = np.zeros((self._inputs() + 1, self._head.size))
         self._moments = np.zeros((3, self._layout.vector_size))  # count, sum and sum of squares
         self.done, self.total = 0, settings.iterations
-        self.history = History([self._network()])
+        self.history = TrainingHistory([self._network()])
 
     def advance(self, until: int, on_step: OnStep) -> None:
         with Lockstep(self._make, 2 * self._settings.directions) as envs:
@@ -48,8 +48,8 @@ class Search:
     def _inputs(self) -> int:
         return self._layout.vector_size
 
-    def _network(self) -> Network:
-        return Network([self._in_raw_units(self._weights)], stochastic=False, period=self.period)
+    def _network(self) -> NumpyNetwork:
+        return NumpyNetwork([self._in_raw_units(self._weights)], stochastic=False, period=self.period)
 
     def _iterate(self, envs: Lockstep, seed: int) -> None:
         settings = self._settings
@@ -88,3 +88,37 @@ def ascent(directions: np.ndarray, returns: np.ndarray, kept: int) -> np.ndarray
     best = np.argsort(-returns.max(axis=0), kind="stable")[:kept]
     along, against = returns[:, best]
     return np.tensordot(along - against, directions[best], 1) / (kept * (returns[:, best].std() or 1.0))
+
+
+class Oscillator(Search):
+    """Its weights mix a clock's sine and cosine, and 1, into each joint's goal in half-ranges."""
+
+    def __init__(self, make: EnvMaker, schema: Schema, settings: OscillatorSettings) -> None:
+        self.period, self._stiffness = settings.period, settings.stiffness
+        with make() as env:
+            self._servo, self._ranges = _servo(env.unwrapped, schema, settings)
+        super().__init__(make, schema, settings)
+
+    def _inputs(self) -> int:
+        return 2
+
+    def _in_raw_units(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        low, high = self._stiffness * self._ranges.T
+        pull = weights * (high - low) / 2
+        servo = np.broadcast_to(self._servo, (*weights.shape[:-2], *self._servo.shape))
+        matrix, bias = np.concatenate([servo, pull[..., :2, :]], -2), pull[..., 2, :] + (high + low) / 2
+        return matrix.astype(np.float32), bias.astype(np.float32)
+
+
+def _servo(env: Any, schema: Schema, settings: OscillatorSettings) -> tuple[np.ndarray, np.ndarray]:
+    """The weights `[observations, joints]` that pull each joint to 0, and the joints' ranges."""
+    parts = getattr(env, "observation_structure", {})
+    if not {"skipped_qpos", "qpos", "qvel"} <= parts.keys():
+        raise ConfigError(
+            f"oscillator needs a MuJoCo body that observes its joints, and {schema.env} is none. Use search."
+        )
+    model, joints = env.model, env.model.actuator_trnid[:, 0]
+    servo, motors = np.zeros((env.observation_space.shape[0], len(joints))), np.arange(len(joints))
+    servo[model.jnt_qposadr[joints] - parts["skipped_qpos"], motors] = -settings.stiffness
+    servo[parts["qpos"] + model.jnt_dofadr[joints], motors] = -settings.damping
+    return servo, model.jnt_range[joints]

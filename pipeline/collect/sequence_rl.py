@@ -18,9 +18,9 @@ from ..engine.nets.transformer import seeded
 from ..engine.objective import Noise, Phase
 from ..engine.pack import Pack
 from .config import SequenceRlSettings
-from .network import Cell, Network
+from .network import GruWeights, NumpyNetwork
 from .sac import OnlineSac
-from .sac_objective import Batch, Layers, Sac
+from .sac_objective import Layers, Sac, SacBatch
 
 _KEEP_BIAS = 2.0  # so that an untrained cell remembers the observation to the end of a sequence
 
@@ -62,7 +62,7 @@ class SequenceSac(Sac):
     def phases(self) -> list[Phase]:
         return [Phase("model", [self.model], self.model_loss), *super().phases()]
 
-    def model_loss(self, batch: Batch, noise: Noise) -> Tensor:
+    def model_loss(self, batch: SacBatch, noise: Noise) -> Tensor:
         errors = self._following(batch.observations, batch.actions) - batch.next_observations
         return errors.square().mean((1, 2))
 
@@ -97,8 +97,8 @@ class SequenceRl(OnlineSac):
     objective = SequenceSac
     _sac: SequenceSac
 
-    def _network(self) -> Network:
+    def _network(self) -> NumpyNetwork:
         cell = self._sac.network.cell
         parts = (cell.weight_ih.T, cell.weight_hh.T, cell.bias_ih, cell.bias_hh)
-        copied = Cell(*(part.numpy().copy() for part in parts))
+        copied = GruWeights(*(part.numpy().copy() for part in parts))
         return replace(super()._network(), length=self._sac.settings.length, cell=copied)

@@ -1,5 +1,6 @@
-"""Behaviours that we train: scored, cached, and read at any quality."""
+"""Training a behaviour once, with checkpoints to resume from, and reading it from the cache."""
 
+import math
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from filelock import FileLock
 from safetensors import SafetensorError
+from safetensors.numpy import load_file
 
 from ..core.errors import DataError
 from ..core.files import publishing, remove
@@ -14,29 +16,38 @@ from ..core.resolve import resolve_built_in
 from ..core.schema import ReferenceScores, Schema
 from ..core.settings import Settings
 from ..core.spaces import Columns
-from ..envs.lockstep import Lockstep
-from ..envs.making import EnvMaker
-from ..envs.seeds import episode_seeds
+from ..envs.factory import EnvMaker
+from ..envs.lockstep import Lockstep, episode_seeds
 from .config import TrainerSettings
-from .course import OnStep, run_course
-from .history import BUFFER, NETWORKS, History, load_networks
+from .history import (
+    BUFFER,
+    NETWORKS,
+    BehaviourTrainer,
+    OnStep,
+    TrainingHistory,
+    load_buffer,
+    load_networks,
+    save_arrays,
+)
 from .identity import digest, source_of
-from .network import Head, Network, Playback, vector_layout
+from .network import ActionHead, NumpyNetwork, Playback, vector_layout
 
 if TYPE_CHECKING:
     from ..policy import Policy
 
+
 TRAINERS = {
     "search": "collect.search:Search",
-    "oscillator": "collect.oscillator:Oscillator",
+    "oscillator": "collect.search:Oscillator",
     "sac": "collect.sac:OnlineSac",
     "jump-start": "collect.jump_start:JumpStart",
     "sequence-rl": "collect.sequence_rl:SequenceRl",
 }
 RECORD = "behaviour.json"
+_STATE = "state.safetensors"
 
 
-class Record(Settings):
+class BehaviourRecord(Settings):
     format: Literal[1] = 1
     returns: list[float]  # the mean of each checkpoint
     buffered: list[int]
@@ -46,7 +57,7 @@ class Record(Settings):
 class TrainedBehaviour:
     def __init__(self, folder: Path) -> None:
         try:
-            self.record = Record.model_validate_json((folder / RECORD).read_bytes())
+            self.record = BehaviourRecord.model_validate_json((folder / RECORD).read_bytes())
             self.networks = load_networks(folder / NETWORKS)
         except (OSError, ValueError, KeyError, SafetensorError) as error:
             raise DataError(f"The cached behaviour {folder} is damaged. Delete it to train anew.") from error
@@ -86,7 +97,7 @@ def trained_behaviour(
         if not folder.exists():
             unfinished = folder.with_suffix(".unfinished")
             trainer = resolve_built_in(name, TRAINERS, "behaviour")(make, schema, settings, *guides)
-            history = run_course(trainer, settings.checkpoints, unfinished, on_step)
+            history = train_with_checkpoints(trainer, settings.checkpoints, unfinished, on_step)
             record = _score(history, make, schema, settings)
             with publishing(folder) as draft:
                 history.save(draft)
@@ -95,7 +106,9 @@ def trained_behaviour(
     return TrainedBehaviour(folder)
 
 
-def _score(history: History, make: EnvMaker, schema: Schema, settings: TrainerSettings) -> Record:
+def _score(
+    history: TrainingHistory, make: EnvMaker, schema: Schema, settings: TrainerSettings
+) -> BehaviourRecord:
     """The best checkpoint is scored again on other seeds, since the best of many scores is a lucky one."""
     choosing = episode_seeds(settings.seed, "checkpoints", range(settings.scoring_episodes))
     fresh = episode_seeds(settings.seed, "references", range(settings.reference_episodes))
@@ -106,11 +119,11 @@ def _score(history: History, make: EnvMaker, schema: Schema, settings: TrainerSe
             expert=network_return(history.networks[np.argmax(returns)], envs, schema, fresh),
             time_limit=schema.env.time_limit if schema.env else None,
         )
-    return Record(returns=returns, buffered=history.buffered, references=references)
+    return BehaviourRecord(returns=returns, buffered=history.buffered, references=references)
 
 
-def network_return(network: Network, envs: Lockstep, schema: Schema, seeds: list[int]) -> float:
-    layout, head = vector_layout(schema.observation_space), Head(schema.action_space)
+def network_return(network: NumpyNetwork, envs: Lockstep, schema: Schema, seeds: list[int]) -> float:
+    layout, head = vector_layout(schema.observation_space), ActionHead(schema.action_space)
     playback = Playback(head, np.random.default_rng(seeds))
 
     def act(observations: Columns, rewards: np.ndarray, running: np.ndarray) -> np.ndarray:
@@ -123,3 +136,35 @@ def _random_return(envs: Lockstep, seeds: list[int]) -> float:
     space = envs.envs[0].action_space
     space.seed(seeds[0] + 1)  # the same seed would repeat the draws of that episode's reset
     return float(envs.play(seeds, lambda *_: np.array([space.sample() for _ in seeds])).returns.mean())
+
+
+def train_with_checkpoints(
+    trainer: BehaviourTrainer, checkpoints: int, unfinished: Path, on_step: OnStep
+) -> TrainingHistory:
+    if unfinished.exists():
+        _restore(trainer, unfinished)
+    for number in range(1, checkpoints + 1):
+        until = math.ceil(trainer.total * number / checkpoints)
+        if trainer.done < until:
+            trainer.advance(until, on_step)
+            _save(trainer, unfinished)
+    return trainer.history
+
+
+def _save(trainer: BehaviourTrainer, folder: Path) -> None:
+    with publishing(folder) as draft:
+        trainer.history.save(draft)
+        save_arrays(
+            trainer.state() | {"buffered": np.array(trainer.history.buffered, np.int64)}, draft / _STATE
+        )
+
+
+def _restore(trainer: BehaviourTrainer, folder: Path) -> None:
+    state = load_file(folder / _STATE)
+    trainer.history = TrainingHistory(
+        load_networks(folder / NETWORKS), buffered=state.pop("buffered").tolist()
+    )
+    if trainer.history.buffered:
+        unnamed = dict.fromkeys(range(trainer.history.buffered[-1]), "")
+        trainer.history.buffer += load_buffer(folder / BUFFER, unnamed, "")
+    trainer.restore(state)

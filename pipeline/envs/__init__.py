@@ -5,7 +5,7 @@ import logging
 import gymnasium
 import mujoco
 
-from .making import describe_env, make_env
+from .factory import describe_env, make_env
 
 __all__ = ["describe_env", "make_env"]
 

@@ -1,11 +1,24 @@
-"""Bringing what a policy returned into the env's action space."""
+"""Checking that a policy fits an env, and bringing its actions into the env's action space."""
 
 from typing import Any
 
 import numpy as np
 
-from ..core.errors import DataError
-from ..core.spaces import Box, Columns, Discrete, Leaf, MultiBinary, Space, describe, flatten, label, leaves
+from ..core.errors import ConfigError, DataError
+from ..core.schema import Schema, part_read
+from ..core.spaces import (
+    Box,
+    Columns,
+    Discrete,
+    Leaf,
+    MultiBinary,
+    Space,
+    describe,
+    difference,
+    flatten,
+    label,
+    leaves,
+)
 
 
 class ActionFitter:
@@ -58,3 +71,15 @@ def _clip(leaf: Leaf, values: np.ndarray, low: np.ndarray, high: np.ndarray) -> 
     if not isinstance(leaf, Box) or np.isnan(values).any():
         raise ValueError
     return np.asarray(values.clip(low, high))
+
+
+def check_fit(observation_space: Space, action_space: Space, env: Schema) -> None:
+    """Shapes and choices must agree. Float types and bounds need not; files often differ in those."""
+    pairs = {
+        "observations": (observation_space, part_read(env.observation_space, observation_space)),
+        "actions": (action_space, env.action_space),
+    }
+    for what, (ours, theirs) in pairs.items():
+        assert theirs is not None
+        if problem := difference(ours, theirs):
+            raise ConfigError(f"The policy's {what} do not fit those of {env.env}: {problem}.")

@@ -1,6 +1,7 @@
 """Many episodes at once, so that a policy runs once per step and not once per episode and step."""
 
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from ..core.errors import DataError
 from ..core.spaces import Columns, Dict, Tuple, as_space, flatten, leaves
 from .actions import ActionFitter
-from .making import EnvMaker
+from .factory import EnvMaker
 
 # Takes observations [B, ...], the last rewards [B] and which episodes still run [B]; gives actions [B, ...].
 BatchActor = Callable[[Columns, np.ndarray, np.ndarray], np.ndarray]
@@ -85,3 +86,9 @@ class Lockstep(ExitStack):
             return {"": np.array(observations)}
         rows = [flatten(self.observation_space, observation, "observation") for observation in observations]
         return {path: np.array([row[path] for row in rows]) for path in leaves(self.observation_space)}
+
+
+def episode_seeds(seed: int, purpose: str, episodes: Iterable[int]) -> list[int]:
+    """Reset seeds. Unlike `seed + episode`, they are unrelated between seeds and between purposes."""
+    stream = zlib.crc32(purpose.encode())
+    return [int(np.random.SeedSequence([stream, episode, seed]).generate_state(1)[0]) for episode in episodes]

@@ -25,7 +25,7 @@ from ..lake.recorder import START_TIME
 from ..lake.storage.blocks import step_layout
 from ..lake.versions.commits import TRANSFORM
 from .config import EstimateConfig
-from .logs import CannotEstimate, Logs
+from .ope.episodes import CannotEstimate, LoggedEpisodes
 
 _MOST_BYTES = 2**30
 _FEWEST_EPISODES = 10  # a sample keeps these, however long they are
@@ -116,7 +116,7 @@ def _re_imported(episodes: pl.DataFrame, seen: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def read_logs(dataset: Dataset, episodes: pl.DataFrame, config: EstimateConfig) -> Logs:
+def read_logs(dataset: Dataset, episodes: pl.DataFrame, config: EstimateConfig) -> LoggedEpisodes:
     """Ids are hashes, so where there are too many steps, the first ids are a fair sample."""
     step_bytes = sum(column.nbytes for column in step_layout(dataset.schema).values())
     ordered = episodes.sort("id")
@@ -144,5 +144,5 @@ def read_logs(dataset: Dataset, episodes: pl.DataFrame, config: EstimateConfig) 
     )
     chances = [batch.infos[PROBABILITY] for batch in batches if PROBABILITY in batch.infos]
     if not chances or chances[0].dtype.kind not in "iuf" or chances[0].ndim > 1:
-        return Logs(data, config)
-    return Logs(data, config, np.ma.concatenate(chances).astype(np.float64).filled(np.nan))
+        return LoggedEpisodes(data, config)
+    return LoggedEpisodes(data, config, np.ma.concatenate(chances).astype(np.float64).filled(np.nan))

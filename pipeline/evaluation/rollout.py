@@ -1,25 +1,29 @@
-"""Scoring a policy in a simulator."""
+"""Playing a policy in a simulator: its returns, the states that it visits, and its task inference."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from itertools import count
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..core.errors import ConfigError
 from ..core.schema import EnvSpec, Schema
 from ..core.spaces import Columns
-from ..envs.fitting import check_fit
-from ..envs.lockstep import Lockstep, Outcomes
-from ..envs.making import env_maker
-from ..envs.seeds import episode_seeds
+from ..envs.actions import check_fit
+from ..envs.factory import env_maker
+from ..envs.lockstep import Lockstep, Outcomes, episode_seeds
 
 if TYPE_CHECKING:
     from ..policy import Policy
     from ..policy.policy import State
 
+
 LARGEST_BATCH = 32  # envs alive at once
+_EPISODES_AT_ONCE = 10
+PERIODS = (1, *range(2, 31, 2))  # env steps per decision
 
 
 class NoGoal(ConfigError):
@@ -111,3 +115,77 @@ def _goals_in(infos: list[dict[str, Any]]) -> Any:
             "Give one, as in evaluate --goal."
         )
     return PerEpisode(info["goal"] for info in infos)
+
+
+def visited_observations(
+    policy: "Policy", env: EnvSpec, task: int, steps: int, seed: int, trusted: bool = False
+) -> Columns:
+    """The observations of whole episodes, `steps` or more. None of the episodes is one that scores it."""
+    seen: list[Columns] = []
+
+    def watch(observations: Columns, running: np.ndarray, state: "State") -> None:
+        seen.append({path: values[running] for path, values in observations.items()})
+
+    with Lockstep(env_maker(env, trusted), _EPISODES_AT_ONCE) as envs:
+        for first in count(0, _EPISODES_AT_ONCE):
+            seeds = episode_seeds(seed, "visits", range(first, first + _EPISODES_AT_ONCE))
+            steps -= int(play(policy, envs, seeds, task, watch=watch).lengths.sum())
+            if steps <= 0:
+                break
+    return {path: np.concatenate([each[path] for each in seen]) for path in seen[0]}
+
+
+def inference_accuracy(
+    policy: "Policy", env: EnvSpec, task: int, episodes: int, seed: int, trusted: bool = False
+) -> float:
+    """The share of steps at which a policy that is told nothing acts for the right task."""
+    right = 0
+
+    def watch(observations: Columns, running: np.ndarray, state: "State") -> None:
+        nonlocal right
+        assert state.belief
+        right += int((state.belief.tasks[running] == task).sum())
+
+    with Lockstep(env_maker(env, trusted), episodes) as envs:
+        played = play(policy, envs, episode_seeds(seed, "evaluate", range(episodes)), None, watch=watch)
+    return right / int(played.lengths.sum())
+
+
+def frequency_average(periods: Sequence[int], returns: ArrayLike) -> np.ndarray:
+    """The trapezoid area under `returns` `[periods, ...]`, over the span of the rising `periods`.
+
+    The paper divides by the longest period, so that a policy that is always at its best scores below 1.
+    """
+    area = np.trapezoid(np.asarray(returns, np.float64), periods, axis=0)
+    return np.asarray(area / (periods[-1] - periods[0]))
+
+
+class RepeatState(NamedTuple):
+    state: "State"
+    step: int = 0
+    actions: Any = None
+    rewards: Any = 0.0  # since the last decision
+
+
+class ActionRepeat:
+    """Stands in for a policy in a rollout. It asks the policy every `period` steps, and repeats the answer.
+
+    The policy is told the sum of the rewards in between, so that a return to go stays right.
+    """
+
+    def __init__(self, policy: "Policy", period: int) -> None:
+        self._policy, self._period = policy, period
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._policy, name)
+
+    def initial_state(self, *arguments: Any, **options: Any) -> RepeatState:
+        return RepeatState(self._policy.initial_state(*arguments, **options))
+
+    def step(
+        self, observations: Columns, rewards: np.ndarray, held: RepeatState
+    ) -> tuple[np.ndarray, RepeatState]:
+        if held.step % self._period:
+            return held.actions, held._replace(step=held.step + 1, rewards=held.rewards + rewards)
+        actions, state = self._policy.step(observations, held.rewards + rewards, held.state)
+        return actions, RepeatState(state, held.step + 1, actions)

@@ -12,8 +12,8 @@ from pydantic import JsonValue
 from ..core.errors import ReplaylakeError
 from ..core.files import folder_digest
 from ..core.settings import Settings
+from ..evaluation.results import Training
 from ..project import Project
-from ..report.results import Training
 
 if TYPE_CHECKING:
     from ..lake import Lake

@@ -11,12 +11,12 @@ from matplotlib.ticker import MaxNLocator
 from ..core.errors import ReplaylakeError
 from ..core.files import publishing
 from ..core.spaces import describe
+from ..evaluation.results import normalised_score
 from ..lake import Dataset
 from ..lake.dataset import contents_of
 from ..lake.storage.members import label_columns
-from .data_score import normalised_score
-from .dataset_profile import Element, profile, warnings_about
-from .page import COLOURS, chart, render
+from .dataset_profile import ElementProfile, profile, warnings_about
+from .html import COLOURS, chart, render
 
 _BINS = 32
 _MOST_ROWS = 150
@@ -26,7 +26,7 @@ _MOST_TAG_VALUES = 5
 
 @dataclass(frozen=True)
 class _Coverage:
-    element: Element
+    element: ElementProfile
     heights: list[float]  # of each bin, from 0 to 1
 
 
@@ -82,7 +82,7 @@ def _edges(low: float, high: float) -> np.ndarray:
     return np.linspace(low - margin, high + margin, _BINS + 1)
 
 
-def _heights(element: Element) -> list[float]:
+def _heights(element: ElementProfile) -> list[float]:
     counts, _ = np.histogram(element.sample, _edges(element.low, element.high))
     # A bin with anything in it must show: rare values are what coverage is about.
     return np.where(counts > 0, np.maximum(counts / max(1, counts.max()), 0.06), 0).tolist()

@@ -18,7 +18,7 @@ _MOST_COUNTED_CHOICES = 10_000
 
 
 @dataclass(frozen=True)
-class Element:
+class ElementProfile:
     name: str
     low: float
     high: float
@@ -27,7 +27,7 @@ class Element:
     sample: np.ndarray
 
 
-class Field:
+class LeafProfile:
     """Running statistics of one leaf: exact ranges and counts, and an even sample for the rest."""
 
     def __init__(self, name: str, leaf: Leaf, stride: int) -> None:
@@ -68,16 +68,18 @@ class Field:
         assert isinstance(self.leaf, Discrete)
         return list(self.leaf.labels or map(str, range(self.leaf.start, self.leaf.start + self.leaf.n)))
 
-    def elements(self) -> Iterator[Element]:
+    def elements(self) -> Iterator[ElementProfile]:
         for index, sample in enumerate(np.concatenate(self._samples).astype(np.float64).T):
             name = f"{self.name} (all values)" if self.is_whole else self.element_name(index)
             at = slice(None) if self.is_whole else index
-            yield Element(name, self.low[at].min(), self.high[at].max(), sample.mean(), sample.std(), sample)
+            yield ElementProfile(
+                name, self.low[at].min(), self.high[at].max(), sample.mean(), sample.std(), sample
+            )
 
 
-def profile(dataset: Dataset) -> list[Field]:
+def profile(dataset: Dataset) -> list[LeafProfile]:
     stride = max(1, dataset.steps // _SAMPLE_ROWS)
-    found = {name: Field(name, leaf, stride) for name, leaf in _leaves(dataset.schema).items()}
+    found = {name: LeafProfile(name, leaf, stride) for name, leaf in _leaves(dataset.schema).items()}
     for batch in dataset.batches():
         columns = _columns(batch)
         for name, field in found.items():
@@ -100,11 +102,11 @@ def _columns(batch: EpisodeBatch) -> dict[str, np.ndarray]:
     return {label(name, at): rows for name, columns in parts.items() for at, rows in columns.items()}
 
 
-def warnings_about(dataset: Dataset, fields: list[Field]) -> list[str]:
+def warnings_about(dataset: Dataset, fields: list[LeafProfile]) -> list[str]:
     return [*(text for field in fields for text in _field_warnings(field)), *_episode_warnings(dataset)]
 
 
-def _field_warnings(field: Field) -> Iterator[str]:
+def _field_warnings(field: LeafProfile) -> Iterator[str]:
     constant = np.flatnonzero(field.low == field.high).tolist()
     if len(constant) == field.size:
         yield f"{field.name} is constant: it has the same value on every step."

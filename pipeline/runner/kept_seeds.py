@@ -9,12 +9,12 @@ from pydantic import JsonValue
 
 from ..core.errors import DataError
 from ..core.files import folder_digest, publishing, remove
-from ..report.results import Stored, Training
+from ..evaluation.results import StoredResult, Training
 
 _POLICY = "policy"
 
 
-class Pack(Stored):
+class Pack(StoredResult):
     """What is known of some trained seeds, besides their policies."""
 
     FILE = "pack.json"

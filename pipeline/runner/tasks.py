@@ -16,13 +16,11 @@ from ..core.schema import EnvSpec, ReferenceScores, Schema
 from ..core.spaces import Columns
 from ..core.transitions import Transitions
 from ..envs import make_env
-from ..evaluation.rollout import NoGoal, rollout_returns
-from ..evaluation.visits import inference_accuracy, visited_observations
+from ..evaluation.results import SeedRecord, TaskRecord, paid_return
+from ..evaluation.rollout import NoGoal, inference_accuracy, rollout_returns, visited_observations
 from ..lake import Dataset
 from ..policy import Policy
 from ..project import Project
-from ..report.data_score import paid_return
-from ..report.results import Seed, Task
 
 if TYPE_CHECKING:
     from ..policy import Policy
@@ -32,7 +30,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class PinnedTask:
     dataset: Dataset
-    about: Task
+    about: TaskRecord
     cache: Path
 
     def transitions(self, data_budget: int | None, keys: Sequence[str] | None = None) -> Transitions:
@@ -43,7 +41,7 @@ def pin_task(project: Project, ref: str, trusted: Collection[str] = ()) -> Pinne
     """`trusted` holds the env ids that the user named; any other must be registered to be run."""
     dataset = project.lake.open(ref)
     env = _runnable_env(dataset.name, dataset.schema, trusted)
-    about = Task(
+    about = TaskRecord(
         name=dataset.name,
         ref=dataset.ref,
         episodes=len(dataset),
@@ -55,11 +53,11 @@ def pin_task(project: Project, ref: str, trusted: Collection[str] = ()) -> Pinne
     return PinnedTask(dataset, about, project.cache)
 
 
-def earlier_task(policy: "PolicySpec", name: str, trusted: Collection[str]) -> Task:
+def earlier_task(policy: "PolicySpec", name: str, trusted: Collection[str]) -> TaskRecord:
     """As much as a policy knows of a task whose dataset may be gone."""
     schema = next(task.dataset for task in policy.tasks if task.name == name)
     env = _runnable_env(name, schema, trusted)
-    return Task(
+    return TaskRecord(
         name=name,
         ref=next((ref for ref in reversed(policy.trained_on) if ref.partition("@")[0] == name), name),
         episodes=None,
@@ -81,7 +79,7 @@ def references_for(schema: Schema, env: EnvSpec) -> ReferenceScores | None:
 
 
 def mean_return(
-    policy: "Policy", task: Task, episodes: int, seed: int, trusted: Collection[str]
+    policy: "Policy", task: TaskRecord, episodes: int, seed: int, trusted: Collection[str]
 ) -> float | None:
     if task.env is None:
         return None
@@ -112,7 +110,7 @@ SCORE_SEED = 0  # of the score matrix's episodes: the same for every method, see
 
 @dataclass(frozen=True)
 class SequenceSimulators:
-    tasks: Sequence[Task]
+    tasks: Sequence[TaskRecord]
     episodes: int
     trusted: Collection[str]
     shelf: Path | None
@@ -136,7 +134,7 @@ class SequenceSimulators:
         assert env  # a task without one was refused before training
         return visited_observations(policy, env, 0, steps, seed, env.id in self.trusted)
 
-    def with_scores(self, seed: Seed, learned: Learned, position: int) -> Seed:
+    def with_scores(self, seed: SeedRecord, learned: Learned, position: int) -> SeedRecord:
         policy = learned.policies[position]
         curves = {c.task: c.values["return"] for c in seed.curves if "return" in c.values}
         scores: dict[str, object] = {
@@ -159,5 +157,5 @@ class SequenceSimulators:
             return None
         return inference_accuracy(policy, env, index, self.episodes, SCORE_SEED, env.id in self.trusted)
 
-    def _task(self, policy: Policy, index: int) -> Task:
+    def _task(self, policy: Policy, index: int) -> TaskRecord:
         return next(task for task in self.tasks if task.name == policy.spec.tasks[index].name)

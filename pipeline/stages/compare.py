@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..core.settings import Settings
-from ..report.comparison.files import write_report
-from ..report.comparison.ranking import Comparison
+from ..report.ranking import Comparison
+from ..report.results_page import write_report
 from ..runner.stage import Stage
 
 if TYPE_CHECKING:

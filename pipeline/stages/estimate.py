@@ -11,10 +11,10 @@ from ..core.errors import ConfigError
 from ..core.events import Progress, emit
 from ..core.settings import Settings
 from ..evaluation.config import EstimateConfig
-from ..evaluation.estimates import Estimate, Value
 from ..evaluation.held_out import datasets_by_task, read_logs, real_episodes, unseen_episodes
-from ..evaluation.logs import CannotEstimate
-from ..evaluation.off_policy import check_estimable, estimate_value
+from ..evaluation.ope.episodes import CannotEstimate
+from ..evaluation.ope.estimates import Estimate, ValueEstimate
+from ..evaluation.ope.estimator import check_estimable, estimate_value
 from ..evaluation.statistics import Interval
 from ..lake import Dataset
 from ..policy import Policy
@@ -97,6 +97,8 @@ class EstimatePolicy(Stage[Estimates]):
             emit(Progress("estimate", "datasets", len(tasks), len(self.sources)))
             tasks.append(estimate(self.project, self.policy, dataset, task, self.config))
         emit(Progress("estimate", "datasets", len(tasks), len(self.sources)))
-        overall = Value.of_refits(np.mean([task.refits for task in tasks], axis=0), self.config.confidence)
+        overall = ValueEstimate.of_refits(
+            np.mean([task.refits for task in tasks], axis=0), self.config.confidence
+        )
         run.log_metrics({"estimate": overall.estimate} | {f"{t.task}/estimate": t.estimate for t in tasks})
         return Estimates(**overall.model_dump(), tasks=tasks)

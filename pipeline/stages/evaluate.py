@@ -19,15 +19,14 @@ from ..core.settings import Settings
 from ..envs import describe_env
 from ..envs.lockstep import Outcomes
 from ..evaluation.config import EstimateConfig
-from ..evaluation.frequency import Holding, frequency_average
-from ..evaluation.rollout import rollouts
+from ..evaluation.results import Evaluation, Training
+from ..evaluation.rollout import ActionRepeat, frequency_average, rollouts
 from ..evaluation.statistics import mean_interval
+from ..evaluation.summary import Summary
 from ..policy import Policy
 from ..policy.policy import AUTO
 from ..project import Project
 from ..registry.loading import open_policy
-from ..report.results import Evaluation, Training
-from ..report.summary import Summary
 from ..runner.stage import Stage
 from ..runner.tasks import mean_return, references_for
 
@@ -158,7 +157,7 @@ class EvaluatePolicy(Stage[Scores]):
             return None
         returns = []
         for period in periods:
-            holding = cast(Policy, Holding(self.policy, period))
+            holding = cast(Policy, ActionRepeat(self.policy, period))
             returns.append(at_every_step if period == 1 else self._play(holding, index, env).returns)
             emit(Progress("evaluate", "periods", len(returns), len(periods)))
         by_episode = frequency_average(periods, returns)

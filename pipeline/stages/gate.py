@@ -9,7 +9,7 @@ from ..core.errors import ConfigError
 from ..core.events import Progress, emit
 from ..core.settings import Settings
 from ..evaluation.config import GateConfig
-from ..evaluation.verdict import Comparison, Verdict, decide
+from ..evaluation.gate.verdict import TaskComparison, Verdict, decide
 from ..project import Project
 from ..runner.stage import Stage
 
@@ -25,7 +25,7 @@ class Decision(Settings):
     verdict: Verdict
     reasons: list[str]
     chosen: str  # the challenger's folder
-    tasks: list[Comparison] = []
+    tasks: list[TaskComparison] = []
 
 
 @dataclass(kw_only=True)
@@ -83,7 +83,7 @@ class Gate(Stage[Decision]):
             return Decision(verdict="reject", reasons=list(reasons), chosen=next(iter(self.policies)))
         trials = list(self._trials())
         chosen, picking = self._pick(trials)
-        tasks: list[Comparison] = []
+        tasks: list[TaskComparison] = []
         for trial in trials:
             emit(Progress("gate", "tasks", len(tasks), len(trials)))
             tasks.append(trial.compare(self.policies[chosen], len(trials)))

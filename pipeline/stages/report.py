@@ -10,10 +10,10 @@ from ..core.errors import ReplaylakeError
 from ..core.events import note
 from ..core.files import folder_digest
 from ..core.settings import Settings
+from ..evaluation.results import Evaluation, Training
+from ..evaluation.summary import Summary, best_method
 from ..project import Project
 from ..registry.register import changing, enrol
-from ..report.results import Evaluation, Training
-from ..report.summary import Summary, best_method
 from ..runner.stage import Stage
 from ..workflows.plan import POLICIES, SCORES
 
@@ -67,8 +67,7 @@ class Report(Stage[Nothing]):
         return self.folder
 
     def finish(self, done: list[Any], draft: Path, run: "Run") -> Nothing:
-        from ..report.comparison.of_summaries import write_summary_tables
-        from ..report.training import training_page
+        from ..report.results_page import training_page, write_summary_tables
 
         summaries = [method.summary() for method in self.methods]
         (draft / REPORT_FILE).write_text(training_page(summaries), "utf-8")

@@ -18,12 +18,12 @@ from ..core.schema import with_keys
 from ..core.settings import Settings
 from ..core.transitions import Transitions
 from ..engine.logs import Log
+from ..evaluation.results import Curve, SeedRecord, Training
+from ..evaluation.summary import Summary
 from ..learners.config import TrainConfig
 from ..learners.training import Trained, plan_packs, train_pack
 from ..policy import Policy
 from ..project import Project
-from ..report.results import Curve, Seed, Training
-from ..report.summary import Summary
 from ..runner.kept_seeds import KeptSeeds, Pack
 from ..runner.stage import Job, Stage, stage_key
 from ..runner.tasks import PinnedTask, SequenceSimulators, earlier_task
@@ -124,7 +124,7 @@ class Fit(Stage[Speed]):
         }
         emit(Metrics(values, log.step))
 
-    def _save(self, fitted: Trained | Learned, seeds: list[Seed], draft: Path, **more: Any) -> Pack:
+    def _save(self, fitted: Trained | Learned, seeds: list[SeedRecord], draft: Path, **more: Any) -> Pack:
         """A diverged seed gets no folder, so that nothing can register or serve it."""
         for seed, policy in zip(seeds, fitted.policies, strict=True):
             if seed.divergence is None:
@@ -245,12 +245,12 @@ def _listed(seeds: Sequence[int]) -> str:
     return f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
 
 
-def _seeds(fitted: Trained | Learned, seeds: list[int]) -> list[Seed]:
+def _seeds(fitted: Trained | Learned, seeds: list[int]) -> list[SeedRecord]:
     phases: dict[tuple[str, str], list[Log]] = {}
     for log in fitted.logs:
         phases.setdefault((log.task, log.phase), []).append(log)
     return [
-        Seed(seed=seed, divergence=divergence, curves=[_curve(logs, seed) for logs in phases.values()])
+        SeedRecord(seed=seed, divergence=divergence, curves=[_curve(logs, seed) for logs in phases.values()])
         for seed, divergence in zip(seeds, fitted.divergence, strict=True)
     ]
 

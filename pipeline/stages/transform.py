@@ -14,7 +14,7 @@ from ..lake import Lake
 from ..project import Project
 from ..runner.run import run_stage
 from ..runner.stage import Job, Outcome, Stage
-from ..transforms.applying import commit, prepare
+from ..transforms.apply import commit, prepare
 from ..transforms.config import TransformConfig
 from .collect import Gathered
 

@@ -1,8 +1,8 @@
-"""What every transform shares: its inputs, the means to fit a model, and the marks on what it makes."""
+"""The base class of transforms: their inputs, their trainer, and the provenance tags on what they make."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -20,14 +20,39 @@ from ..engine.config import EngineConfig
 from ..engine.features import Layout
 from ..engine.logs import Log
 from ..lake import Dataset
+from ..lake.dataset import contents_of, to_batches
 from ..lake.query.provenance import DERIVED_FROM, FITTED_ON, MODEL_LABELLED, SYNTHETIC, has_provenance
-from .stored import Stored, stored_batches
 
 if TYPE_CHECKING:
     from ..engine.trainer import Trainer
 
+
 WEIGHTING_SETTINGS = frozenset({"weighting", "weighting_temperature"})
 _ONLY_FOR_LEARNERS = WEIGHTING_SETTINGS | {"image_shift", "observation_keys"}
+BATCH_STEPS = 2**15
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredBatch(EpisodeBatch):
+    ids: Sequence[str]  # E
+
+    def next_observations(self) -> Columns:
+        """N: what followed each step. Zeros where an episode's final observation is unknown."""
+        following = {path: np.roll(rows, -1, axis=0) for path, rows in self.observations.items()}
+        for path, rows in following.items():
+            rows[self.offsets[1:] - 1] = self.final_observations[path]
+        return following
+
+
+def stored_batches(dataset: Dataset) -> Iterator[StoredBatch]:
+    """Whole episodes, in the order of `table()` and `transitions()`, about `BATCH_STEPS` at a time."""
+    for members, block in contents_of(dataset).blocks(ahead=False):
+        starts = np.flatnonzero(np.diff(block.offsets[:-1] // BATCH_STEPS, prepend=-1)).tolist()
+        for run in map(slice, starts, [*starts[1:], len(members)]):
+            for ids, batch in to_batches(dataset.schema, members[run], block.part(run)):
+                yield StoredBatch(
+                    ids=ids, **{field.name: getattr(batch, field.name) for field in fields(batch)}
+                )
 
 
 @dataclass(frozen=True)
@@ -49,7 +74,7 @@ class TransformSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class TransformJob:
     """One run's pinned inputs. `datasets` and `files` are keyed by the settings that named them."""
 
     kind: str
@@ -67,7 +92,7 @@ class Job:
     def inputs(self) -> list[Dataset]:
         return list({dataset.ref: dataset for dataset in (self.source, *self.datasets.values())}.values())
 
-    def running(self, checkpoints: Path, cache_dir: Path, on_log: Callable[[Log], None]) -> "Job":
+    def running(self, checkpoints: Path, cache_dir: Path, on_log: Callable[[Log], None]) -> "TransformJob":
         return replace(self, checkpoints=checkpoints, cache_dir=cache_dir, on_log=on_log)
 
 
@@ -80,7 +105,7 @@ class Transform(ABC):
     file_settings: ClassVar[tuple[str, ...]] = ()  # and those that hold a path
     engine_settings: ClassVar[frozenset[str]] = frozenset(EngineConfig.model_fields) - _ONLY_FOR_LEARNERS
 
-    def __init__(self, config: Any, job: Job) -> None:
+    def __init__(self, config: Any, job: TransformJob) -> None:
         self.config, self.job, self.source = config, job, job.source
         self.report: dict[str, float] = {}  # read after the last episode
         self._invented = 0
@@ -117,7 +142,7 @@ class Transform(ABC):
         """Flat arrays, of the source by default. Episode e has the id `dataset.table()["id"][e]`."""
         return (dataset or self.source).transitions(self.job.engine.data_budget, self.job.cache_dir)
 
-    def batches(self, dataset: Dataset | None = None) -> Iterator[Stored]:
+    def batches(self, dataset: Dataset | None = None) -> Iterator[StoredBatch]:
         return stored_batches(dataset or self.source)
 
     def check_needs(self) -> None:
@@ -144,10 +169,10 @@ class Transform(ABC):
         references = old.references if old.env else None
         return old.model_copy(update={"reward_dtype": "float64", "references": references})
 
-    def labelled(self, batch: Stored, **changes: Any) -> Stored:
+    def labelled(self, batch: StoredBatch, **changes: Any) -> StoredBatch:
         """`batch` with fields that a model made, such as `rewards=`, and marked so. The rest is kept."""
         made = " ".join(changes.keys() & {"observations", "actions", "rewards"}) or "infos"
-        return marked(replace(batch, **changes), {MODEL_LABELLED: made, FITTED_ON: self._inputs})
+        return tagged(replace(batch, **changes), {MODEL_LABELLED: made, FITTED_ON: self._inputs})
 
     def synthetic(
         self,
@@ -187,7 +212,7 @@ def refuse_isolated(episodes: pl.DataFrame, name: str, lack: str, remedy: str) -
         raise DataError(f"{name!r} holds isolated steps, which have no {lack}. {remedy}")
 
 
-def marked(batch: Stored, marks: Mapping[str, str]) -> Stored:
+def tagged(batch: StoredBatch, marks: Mapping[str, str]) -> StoredBatch:
     """Words add up over transforms. The origin stays, and with it the episode's side of any split."""
     tags: list[dict[str, Tag]] = []
     for episode, own in zip(batch.ids, batch.tags or [{}] * len(batch), strict=True):

@@ -10,7 +10,7 @@ from ..core.settings import Settings
 from ..engine.config import EngineConfig
 
 if TYPE_CHECKING:
-    from .base import Job, Transform, TransformSettings
+    from .base import Transform, TransformJob, TransformSettings
 
 TRANSFORMS = {
     "inverse-dynamics": "transforms.inverse_dynamics:InverseDynamics",
@@ -48,7 +48,7 @@ class TransformConfig(Settings):
     def engine(self) -> EngineConfig:
         return self._part(EngineConfig)
 
-    def build(self, job: "Job") -> "Transform":
+    def build(self, job: "TransformJob") -> "Transform":
         """Ready to fit, with every input that cannot work refused."""
         transform = self.transform_class(self.own, job)
         transform.check_needs()

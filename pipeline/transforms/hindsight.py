@@ -10,7 +10,7 @@ from ..core.spaces import Box, Columns, Dict, Space
 from ..engine.features import Layout
 from ..engine.goals import DESIRED, GoalSpace
 from ..lake.storage.blocks import ranges
-from .stored import Stored
+from .base import StoredBatch
 
 _WRAPPED = "observation"
 _POOL = 2**14
@@ -87,7 +87,7 @@ class GoalForm:
 
 
 def logged_goals(
-    batches: Iterable[Stored], form: GoalForm, steps: int, stream: np.random.Generator
+    batches: Iterable[StoredBatch], form: GoalForm, steps: int, stream: np.random.Generator
 ) -> np.ndarray:
     """What was reached at an even sample of the dataset's `steps`."""
     pool = []
@@ -97,14 +97,14 @@ def logged_goals(
     return np.concatenate(pool)
 
 
-def retold(
-    batch: Stored,
+def with_hindsight_goals(
+    batch: StoredBatch,
     form: GoalForm,
     radius: float,
     pool: np.ndarray,
     random_share: float,
     stream: np.random.Generator,
-) -> Stored:
+) -> StoredBatch:
     """Each episode with one new goal. It pays 1 and terminates on arrival; until then it pays nothing."""
     count, steps, starts = len(batch), int(batch.offsets[-1]), batch.offsets[:-1]
     following, known = batch.next_observations(), batch.lengths - ~batch.has_final_observation

@@ -9,9 +9,8 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from ..core.schema import Schema
 from ..engine.data import Scalers, TrainingData
-from .base import Needs, Transform
+from .base import Needs, StoredBatch, Transform
 from .labels import LabelSettings
-from .stored import Stored
 
 
 class RewardModelSettings(LabelSettings):
@@ -41,7 +40,7 @@ class LearnedRewards(Transform):
     def schema(self) -> Schema:
         return self.schema_with_rewards()
 
-    def episodes(self) -> Iterator[Stored]:
+    def episodes(self) -> Iterator[StoredBatch]:
         logged: Any = self.data.transitions.rewards
         if logged is not None and logged.std() and self.rewards.std():
             self.report["correlation_with_logged_rewards"] = np.corrcoef(logged, self.rewards)[0, 1]

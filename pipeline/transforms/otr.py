@@ -15,14 +15,15 @@ from ..engine.features import ObservationScaler
 from ..lake.dataset import contents_of
 from ..lake.query.selection import filter_mask
 from ..lake.storage.members import public_table
-from .base import Needs, Transform, TransformSettings, refuse_isolated
-from .stored import Stored
-from .transport import transport_plan
+from .base import Needs, StoredBatch, Transform, TransformSettings, refuse_isolated
 
 _CACHED_COSTS = 2**16  # episodes of one length are solved together, as many as stay in the processor's cache
 _MOST_COSTS = 2**24  # a very long episode meets a thinner demonstration
 _LONGEST_DEMONSTRATION = 1000
 _HARDLY_BELOW_ONE = 0.95
+_ROUND = 5  # iterations between looks at the scalings, which cannot overflow in so few
+_LARGEST_LOG = 30.0
+_SMALLEST_LOG = -300.0  # subnormal numbers would slow every product down
 
 
 class OTRConfig(TransformSettings):
@@ -66,7 +67,7 @@ class OTR(Transform):
     def schema(self) -> Schema:
         return self.schema_with_rewards()
 
-    def episodes(self) -> Iterator[Stored]:
+    def episodes(self) -> Iterator[StoredBatch]:
         returns, lowest = [], 1.0
         for batch in self.batches():
             rewards = self._rewards(batch)
@@ -90,7 +91,7 @@ class OTR(Transform):
             return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
         return self._scaler.standardise(vectors) / np.sqrt(vectors.shape[1])
 
-    def _rewards(self, batch: Stored) -> np.ndarray:
+    def _rewards(self, batch: StoredBatch) -> np.ndarray:
         """Each episode takes the demonstration that pays it most."""
         states, rewards = self._states(batch), np.empty(batch.offsets[-1])
         longest = max(map(len, self._demonstrations))
@@ -111,3 +112,26 @@ class OTR(Transform):
         costs = (squares / 2 - episodes @ shown.T).clip(0)
         plan = transport_plan(costs, config.epsilon, config.iterations)
         return np.exp(-config.sharpness * length * (plan * costs).sum(2))
+
+
+def transport_plan(costs: np.ndarray, epsilon: float, iterations: int) -> np.ndarray:
+    """Sinkhorn's plans for `costs` `[E, T, M]`. Each row sums to 1/T, and each column nearly to 1/M.
+
+    It iterates on scalings, which takes two matrix products and no exponential. Whenever they grow large
+    they move into the logarithm of the kernel, so the result is that of iterating in log space.
+    """
+    count, rows, columns = costs.shape
+    logs = (costs.min(2, keepdims=True) - costs) / epsilon
+    logs -= logs.max(1, keepdims=True)
+    kernel, by_row = _exp(logs), np.ones((count, rows, 1))
+    for iteration in range(1, iterations + 1):
+        by_column = 1 / (columns * (by_row.mT @ kernel))
+        by_row = 1 / (rows * (kernel @ by_column.mT))
+        if iteration % _ROUND == 0 and np.abs(np.log(by_row)).max() > _LARGEST_LOG:
+            logs += np.log(by_row) + np.log(by_column)
+            kernel, by_row, by_column = _exp(logs), np.ones_like(by_row), np.ones_like(by_column)
+    return by_row * kernel * by_column
+
+
+def _exp(logs: np.ndarray) -> np.ndarray:
+    return np.exp(np.maximum(logs, _SMALLEST_LOG))

@@ -21,9 +21,8 @@ from ..core.schema import Schema
 from ..core.spaces import as_space, difference
 from ..lake.query.provenance import RELABELLED
 from ..lake.storage.members import PUBLIC
-from .base import Needs, Transform, TransformSettings, marked, refuse_isolated
-from .step_table import computed_rewards
-from .stored import Stored
+from .base import Needs, StoredBatch, Transform, TransformSettings, refuse_isolated, tagged
+from .sql_rewards import computed_rewards
 
 if TYPE_CHECKING:
     from .hindsight import GoalForm
@@ -93,7 +92,7 @@ class Relabel(Transform):
     def schema(self) -> Schema:
         return self._schema
 
-    def episodes(self) -> Iterator[Stored]:
+    def episodes(self) -> Iterator[StoredBatch]:
         lowest, highest = np.inf, -np.inf
         for batch, unscaled in self._unscaled():
             rewards = unscaled * self._scale + self.config.shift
@@ -101,10 +100,10 @@ class Relabel(Transform):
             if self._form:
                 yield self.labelled(batch, observations=batch.observations, rewards=rewards)
             else:
-                yield marked(replace(batch, rewards=rewards), {RELABELLED: "rewards"})
+                yield tagged(replace(batch, rewards=rewards), {RELABELLED: "rewards"})
         self.report |= {"min_reward": lowest, "max_reward": highest}
 
-    def _unscaled(self) -> Iterator[tuple[Stored, np.ndarray]]:
+    def _unscaled(self) -> Iterator[tuple[StoredBatch, np.ndarray]]:
         for batch in self._retold(self._form) if self._form else self.batches():
             if self.config.reward:
                 tags = self._tags[[self._row_of[episode] for episode in batch.ids]]
@@ -112,15 +111,15 @@ class Relabel(Transform):
             else:
                 yield batch, np.asarray(batch.rewards, np.float64)
 
-    def _retold(self, form: "GoalForm") -> Iterator[Stored]:
-        from .hindsight import logged_goals, retold
+    def _retold(self, form: "GoalForm") -> Iterator[StoredBatch]:
+        from .hindsight import logged_goals, with_hindsight_goals
 
         config, stream, arrivals = self.config, self.stream("goals"), 0.0
         pool = logged_goals(self.batches(), form, self.source.steps, stream)
         radius = config.goal_radius or 0.0
         for batch in self.batches():
             for _ in range(config.goals):
-                yield (new := retold(batch, form, radius, pool, config.random_goals, stream))
+                yield (new := with_hindsight_goals(batch, form, radius, pool, config.random_goals, stream))
                 arrivals += np.asarray(new.rewards).sum()
         self.report["goals_reached"] = arrivals / (config.goals * len(self.source))
 

@@ -15,10 +15,8 @@ from ..engine.transition_sampler import TransitionSampler
 from ..engine.weighting import RowDistribution
 from ..learners.training import prepare
 from .base import WEIGHTING_SETTINGS, Needs, Transform, TransformSettings
-from .familiarity import Familiarity
-from .imagination import Rollout, replayed_returns, rollouts
-from .log_models import Behaviour
-from .world import World
+from .model_rollouts import ModelRollout, NoveltyIndex, replayed_returns, rollouts
+from .world_model import DiffusionBehaviour, LearnedSimulator
 
 _AT_A_TIME = 250
 _MOST_ATTEMPTS, _MOST_IMAGINED_STEPS = 5000, 500_000
@@ -61,8 +59,12 @@ class Stitch(Transform):
     def fit(self) -> None:
         config, trainer, logged = self.config, self.trainer, self.transitions().whole_episodes(self.job.kind)
         data = prepare(logged, Scalers.fit(logged), trainer)
-        self.world = World(data, trainer, config.hidden, config.members, config.batch_size, config.steps)
-        self.behaviour = Behaviour(trainer.pack, data, config.hidden, config.batch_size, config.steps)
+        self.world = LearnedSimulator(
+            data, trainer, config.hidden, config.members, config.batch_size, config.steps
+        )
+        self.behaviour = DiffusionBehaviour(
+            trainer.pack, data, config.hidden, config.batch_size, config.steps
+        )
         rows = RowDistribution.over(data, np.ones(logged.steps, bool), self.job.engine)
         trainer.fit(
             self.behaviour, TransitionSampler(data, rows, config.batch_size), config.steps, "behaviour"
@@ -72,7 +74,7 @@ class Stitch(Transform):
         errors = replayed_returns(self.world, replayed) - returns[replayed]
         self.report |= self.world.figures | {"best_logged_return": returns.max()}
         self.report |= {"replayed_return_error": np.abs(errors).mean(), "replayed_return_bias": errors.mean()}
-        self.familiarity = Familiarity(data, self.stream("familiarity"))
+        self.familiarity = NoveltyIndex(data, self.stream("familiarity"))
         self.kept = self._search(returns)
 
     def episodes(self) -> Iterator[EpisodeBatch]:
@@ -95,10 +97,10 @@ class Stitch(Transform):
             },
         )
 
-    def _search(self, returns: np.ndarray) -> list[Rollout]:
+    def _search(self, returns: np.ndarray) -> list[ModelRollout]:
         config, horizon = self.config, int(self.world.data.transitions.lengths.max())
         attempts = config.attempts or min(_MOST_ATTEMPTS, _MOST_IMAGINED_STEPS // horizon)
-        leads: list[tuple[float, Rollout]] = []
+        leads: list[tuple[float, ModelRollout]] = []
         dropped = Counter(outside=0, uncertain=0, unfamiliar=0)
         tried, best_lead = 0, -np.inf
         while tried < attempts and len(leads) < config.episodes:
@@ -123,7 +125,7 @@ class Stitch(Transform):
         self.report["predicted_return"] = float(np.mean([rollout.rewards.sum() for rollout in kept]))
         return kept
 
-    def _is_familiar(self, rollout: Rollout) -> bool:
+    def _is_familiar(self, rollout: ModelRollout) -> bool:
         novelty = self.familiarity.novelty(rollout.observations[:-1], rollout.actions)
         return bool(novelty.max() <= self.config.max_novelty)
 

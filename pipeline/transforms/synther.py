@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
+from scipy.stats import ks_2samp
 from torch import Tensor
 
+from ..continual.selectors.neighbours import FullSearch
 from ..core.episodes import EpisodeBatch
 from ..core.errors import DataError
 from ..core.transitions import ISOLATED
@@ -18,13 +20,13 @@ from ..engine.objective import Noise, Objective, Phase
 from ..engine.pack import Pack
 from .base import Needs, Transform, TransformSettings
 from .best_weights import BestWeights
-from .likeness import likeness
-from .row_codes import RowCodes
+from .row_encoding import RowEncoding
 
 _FEWEST_STEPS = 20
 _HELD_OUT_DRAWS = 2**12
 _ROWS_PER_BATCH, _ROWS_PER_PASS = 2**14, 2**10
 _BYTES_PER_VALUE = 32  # the table's copies while its scales are fitted
+_QUERIES = 512
 
 
 class SynthERConfig(TransformSettings):
@@ -89,7 +91,7 @@ class SynthER(Transform):
             )
         width = 2 * Layout.of(data.schema.observation_space).vector_size + 8
         affordable = self.job.engine.data_budget // (_BYTES_PER_VALUE * width)
-        self.rows = RowCodes(data, rows[: max(affordable, _ROWS_PER_BATCH)])
+        self.rows = RowEncoding(data, rows[: max(affordable, _ROWS_PER_BATCH)])
         codes = self._tensor(self.rows.encode(self.rows.logged))
         held = min(int(np.ceil(config.holdout * len(codes))), _HELD_OUT_DRAWS, len(codes) - 1)
         self.model = model = RowModel(self.trainer.pack, codes[held:], config)
@@ -130,3 +132,31 @@ class SynthER(Transform):
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.trainer.pack.device)
+
+
+def likeness(logged: np.ndarray, generated: np.ndarray) -> dict[str, float]:
+    """Both are standardised tables in random order. A score is 1 for a perfect match, and 0 at worst."""
+    sample = logged[: 2**15]
+    varies = np.ptp(sample, axis=0) > 0
+    if not varies.any():
+        return {}
+    marginals = 1 - ks_2samp(sample[:, varies], generated[:, varies], method="asymp").statistic
+    gaps = np.abs(_correlations(sample[:, varies]) - _correlations(generated[:, varies]))
+    count = min(_QUERIES, max(1, len(logged) // 10))
+    return {
+        "marginal_score": marginals.mean(),
+        "worst_marginal_score": marginals.min(),
+        "correlation_score": 1 - gaps.sum() / max(gaps.size - len(gaps), 1) / 2,
+        # Far below the second, the first means copying; far above it, rows that are off the data.
+        "distance_to_nearest_logged": _median_distance(generated[:_QUERIES], logged),
+        "distance_among_logged": _median_distance(logged[:count], logged[count:]),
+    }
+
+
+def _correlations(table: np.ndarray) -> np.ndarray:
+    scaled = (table - table.mean(0)) / np.maximum(table.std(0), 1e-12)
+    return scaled.T @ scaled / len(table)
+
+
+def _median_distance(queries: np.ndarray, table: np.ndarray) -> float:
+    return float(np.median(FullSearch(torch.from_numpy(table)).nearest(torch.from_numpy(queries))[1]))

@@ -9,7 +9,7 @@ import polars as pl
 
 from ..core.errors import ReplaylakeError
 from ..core.events import note
-from ..envs.seeds import episode_seeds
+from ..envs.lockstep import episode_seeds
 from ..project import Project
 from ..registry import promote as releasing
 from ..registry.loading import open_policy

@@ -3,7 +3,7 @@ import pytest
 from replaylake.collect.collection import collect
 from replaylake.collect.config import CollectConfig
 from replaylake.core.errors import ConfigError
-from replaylake.evaluation.frequency import frequency_average
+from replaylake.evaluation.rollout import frequency_average
 from replaylake.lake import Lake
 from replaylake.learners.training import TrainConfig, train_pack
 from replaylake.policy import Policy

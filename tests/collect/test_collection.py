@@ -2,7 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from replaylake.collect import committing
+from replaylake.collect import collection as committing
 from replaylake.core.errors import ConfigError, DataError
 from tests.envs.toys import Aim
 

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from replaylake.collect.config import JumpStartSettings
-from replaylake.collect.handover import Handover
-from replaylake.collect.jump_start import JumpStart
+from replaylake.collect.jump_start import GuideSchedule, JumpStart
 from replaylake.core.errors import ConfigError
-from replaylake.envs.making import describe_env, env_maker
+from replaylake.envs.factory import describe_env, env_maker
 from replaylake.learners.training import TrainConfig, train_pack
 from tests.envs.policies import untrained_policy
 from tests.toys import transitions
@@ -30,7 +29,7 @@ def guide():
 def plan_of(returns, **settings):
     """The guide's steps in each of a run of episodes, 10 steps long, that earn `returns`."""
     values = {"guide": "g", "warm_up_steps": 0, "steps": 10_000, "stages": 5, "window": 2} | settings
-    handover, rng, plan = Handover(JumpStartSettings(**values)), np.random.default_rng(0), []
+    handover, rng, plan = GuideSchedule(JumpStartSettings(**values)), np.random.default_rng(0), []
     for each in returns:
         plan.append(handover.guide_steps(rng))
         handover.hear(each, 10)

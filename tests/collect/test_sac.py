@@ -7,12 +7,12 @@ import torch
 from replaylake.collect.config import SacSettings
 from replaylake.collect.network import LOG_STD_RANGE, vector_layout
 from replaylake.collect.sac import OnlineSac
-from replaylake.collect.sac_objective import Batch, Sac
+from replaylake.collect.sac_objective import Sac, SacBatch
 from replaylake.core.errors import DataError
 from replaylake.core.spaces import Box
 from replaylake.engine.losses import LOG_DEVIATION_RANGE
 from replaylake.engine.pack import Pack
-from replaylake.envs.making import describe_env, env_maker
+from replaylake.envs.factory import describe_env, env_maker
 
 SMALL = {"warm_up_steps": 100, "hidden": [32], "batch_size": 64, "learning_rate": 0.01, "discount": 0.5}
 SAC = {"behaviour": "sac", "settings": SMALL | {"steps": 700, "checkpoints": 10}}
@@ -32,7 +32,7 @@ def constant_sac(size, discrete, actor_outputs, critic_outputs):
 def two_steps(actions):
     """Each pays 1. The first terminates."""
     observations = torch.zeros(1, 2, 1)
-    return Batch(
+    return SacBatch(
         observations, torch.tensor([actions]), torch.ones(1, 2), observations, torch.tensor([[0.0, 1]])
     )
 

@@ -5,14 +5,14 @@ import pytest
 import torch
 
 from replaylake.collect.config import SequenceRlSettings
-from replaylake.collect.network import Head, Network, Playback
+from replaylake.collect.network import ActionHead, NumpyNetwork, Playback
 from replaylake.collect.sequence_rl import SequenceRl
 from replaylake.core.spaces import Box
-from replaylake.envs.making import describe_env, env_maker
+from replaylake.envs.factory import describe_env, env_maker
 
 FLIP = "tests.collect.toys:Flip"
 SMALL = {"warm_up_steps": 100, "hidden": [16], "batch_size": 32, "learning_rate": 0.01, "discount": 0.5}
-HEAD = Head(Box.of((1,), low=-1, high=1))
+HEAD = ActionHead(Box.of((1,), low=-1, high=1))
 
 
 def untrained(length):
@@ -35,7 +35,7 @@ def test_only_the_first_observation_of_a_sequence_is_read():
 
 
 def test_a_network_without_a_cell_repeats_its_action():
-    network = Network([(np.ones((1, 1)), np.zeros(1))], stochastic=False)
+    network = NumpyNetwork([(np.ones((1, 1)), np.zeros(1))], stochastic=False)
     assert played(replace(network, length=2), [1, 2, 3, 4]) == pytest.approx(np.tanh([1, 1, 3, 3]))
 
 

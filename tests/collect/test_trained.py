@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from replaylake.collect.network import Head
+from replaylake.collect.network import ActionHead
 from replaylake.collect.search import ascent
 from replaylake.collect.trained import medium_checkpoint
 from replaylake.core.errors import DataError
@@ -107,7 +107,7 @@ def test_ascent_follows_the_best_directions():
 
 def test_head_samples_by_its_outputs():
     rng = np.random.default_rng(0)
-    choices = Head(Discrete(n=2, start=4)).sample(np.tile(np.log([0.2, 0.8]), (4000, 1)), rng)
+    choices = ActionHead(Discrete(n=2, start=4)).sample(np.tile(np.log([0.2, 0.8]), (4000, 1)), rng)
     assert choices.mean() == pytest.approx(4.8, abs=0.02)
-    actions = Head(Box.of((1,), low=10, high=30)).sample(np.tile([0, np.log(0.01)], (4000, 1)), rng)
+    actions = ActionHead(Box.of((1,), low=10, high=30)).sample(np.tile([0, np.log(0.01)], (4000, 1)), rng)
     assert (actions.mean(), actions.std()) == pytest.approx((20, 0.1), abs=0.01)

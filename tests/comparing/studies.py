@@ -1,8 +1,8 @@
 """Results as a comparison stores them, made from given scores. A return of 100 is a score of 1."""
 
 from replaylake.core.schema import EnvSpec, ReferenceScores
-from replaylake.report.comparison.entries import Entry, SeedResult
-from replaylake.report.results import Seed, Task, Training
+from replaylake.evaluation.results import SeedRecord, TaskRecord, Training
+from replaylake.report.ranking import Entry, SeedResult
 
 REFERENCES = ReferenceScores(random=0, expert=100)
 
@@ -15,7 +15,7 @@ def training(seeds, tasks, references=REFERENCES, kept_bytes=1000):
         network={},
         parameters=10,
         kept_bytes=kept_bytes,
-        tasks=[Task(name=task, ref=f"{task}@0", references=references, **about) for task in tasks],
+        tasks=[TaskRecord(name=task, ref=f"{task}@0", references=references, **about) for task in tasks],
         seeds=seeds,
     )
 
@@ -25,11 +25,13 @@ def entry(method, sequence, finals, tasks=("a", "b"), references=REFERENCES, kep
 
     def seed(number, final):
         if final is None:
-            return Seed(seed=number, divergence="q was not finite", curves=[])
+            return SeedRecord(seed=number, divergence="q was not finite", curves=[])
         count = len(tasks)
         rows = [[100.0] * after + [None] * (count - after) for after in range(1, count)]
         returns = [*rows, [100 * final] * count]
-        return Seed(seed=number, divergence=None, curves=[], returns=returns, learner_returns=[100] * count)
+        return SeedRecord(
+            seed=number, divergence=None, curves=[], returns=returns, learner_returns=[100] * count
+        )
 
     results = {
         number: SeedResult(

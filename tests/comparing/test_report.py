@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from replaylake.report.comparison.charts import bytes_chart
-from replaylake.report.comparison.course_charts import course_chart
-from replaylake.report.comparison.entries import OffPolicy
-from replaylake.report.comparison.files import write_report
-from replaylake.report.comparison.ranking import Comparison
-from replaylake.report.comparison.states import Projection, States
+from replaylake.evaluation.results import OffPolicy
+from replaylake.report.ranking import Comparison
+from replaylake.report.ranking_charts import bytes_chart
+from replaylake.report.results_page import write_report
+from replaylake.report.task_charts import Projection, States, course_chart
 from tests.comparing.studies import entry
 
 X = ([0.1, 0.4, 0.5, 0.9], [0.2, 0.6, 0.7, 2.0])

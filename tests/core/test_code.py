@@ -7,7 +7,7 @@ import gymnasium
 import pytest
 
 from replaylake.core.code import code_digest, only_in_memory, plug_in_digest
-from replaylake.envs.making import env_code
+from replaylake.envs.factory import env_code
 
 PACKAGE = {
     "works/__init__.py": "",

@@ -6,8 +6,9 @@ import pytest
 from replaylake.core.errors import ConfigError
 from replaylake.core.schema import EnvSpec
 from replaylake.core.spaces import Discrete
-from replaylake.envs import describe_env, make_env, making
-from replaylake.envs.seeds import episode_seeds
+from replaylake.envs import describe_env, make_env
+from replaylake.envs import factory as making
+from replaylake.envs.lockstep import episode_seeds
 
 PUSH = np.ones(1, np.float32)
 

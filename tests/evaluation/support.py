@@ -9,8 +9,8 @@ from replaylake.core.spaces import Box, Discrete
 from replaylake.core.transitions import Transitions
 from replaylake.engine.data import Scalers
 from replaylake.evaluation.config import EstimateConfig
-from replaylake.evaluation.logs import Logs
-from replaylake.evaluation.off_policy import estimate_value
+from replaylake.evaluation.ope.episodes import LoggedEpisodes
+from replaylake.evaluation.ope.estimator import estimate_value
 from replaylake.policy import Policy
 from replaylake.policy.actors import build_actor
 from replaylake.policy.folder import ActorSpec, PolicySpec, Task
@@ -25,7 +25,7 @@ ARMS = Schema(
 
 
 def estimated(policy, data, probabilities=None, **settings):
-    return estimate_value(policy, 0, Logs(data, EstimateConfig(**CHEAP | settings), probabilities))
+    return estimate_value(policy, 0, LoggedEpisodes(data, EstimateConfig(**CHEAP | settings), probabilities))
 
 
 def constant_policy(data, *outputs, tasks=None, **spec):

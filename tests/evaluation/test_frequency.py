@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from replaylake.evaluation.frequency import PERIODS, Holding, frequency_average
+from replaylake.evaluation.rollout import PERIODS, ActionRepeat, frequency_average
 
 
 def test_the_area_is_divided_by_the_span_of_the_periods():
@@ -25,7 +25,7 @@ class Parrot:
 
 
 def test_a_held_policy_decides_once_a_period_and_hears_every_reward():
-    policy, actions = Holding(Parrot(), 3), []
+    policy, actions = ActionRepeat(Parrot(), 3), []
     held = policy.initial_state(1)
     for step in range(7):
         action, held = policy.step({"": np.array([step])}, np.array([float(step)]), held)

@@ -1,15 +1,18 @@
 import numpy as np
 import pytest
 
-from replaylake.evaluation import lifelong, statistics
-from replaylake.evaluation.curves import area_under_curve, curve_transfer, learning_area
+from replaylake.evaluation import metrics as lifelong
+from replaylake.evaluation import statistics
 from replaylake.evaluation.metrics import (
+    area_under_curve,
     backward_transfer,
+    curve_transfer,
     final_score,
     forgetting,
     forgetting_from_peak,
     forgetting_over_all,
     forward_transfer,
+    learning_area,
 )
 from replaylake.evaluation.statistics import mean_interval
 

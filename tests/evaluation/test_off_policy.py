@@ -7,10 +7,9 @@ from scipy.stats import spearmanr
 from replaylake.core.schema import EnvSpec, Schema
 from replaylake.core.spaces import Box, Dict, Discrete
 from replaylake.evaluation.config import EstimateConfig
-from replaylake.evaluation.importance import Importance
-from replaylake.evaluation.logs import CannotEstimate, Logs
-from replaylake.evaluation.replay import actions_along_histories
-from replaylake.evaluation.support import action_support
+from replaylake.evaluation.ope.episodes import CannotEstimate, LoggedEpisodes, actions_along_histories
+from replaylake.evaluation.ope.importance import Importance
+from replaylake.evaluation.ope.support import action_support
 from replaylake.learners.config import TrainConfig
 from replaylake.learners.training import train_pack
 from tests.evaluation.support import Chain, always, arms, constant_policy, estimated
@@ -75,10 +74,10 @@ def test_a_truncated_episode_counts_for_its_length_and_a_terminated_one_for_the_
     data = transitions(
         [2, 5, 3], np.zeros((13, 1)), np.zeros((10, 1)), np.ones(10), terminated=[False, False, True]
     )
-    assert Logs(data, EstimateConfig()).horizons.tolist() == [2, 5, 5]
-    assert Logs(data, EstimateConfig(horizon=4)).returns.tolist() == [2, 4, 3]
+    assert LoggedEpisodes(data, EstimateConfig()).horizons.tolist() == [2, 5, 5]
+    assert LoggedEpisodes(data, EstimateConfig(horizon=4)).returns.tolist() == [2, 4, 3]
     limited = data.schema.model_copy(update={"env": EnvSpec(id="Any-v0", time_limit=9)})
-    assert Logs(replace(data, schema=limited), EstimateConfig()).horizons.tolist() == [2, 5, 9]
+    assert LoggedEpisodes(replace(data, schema=limited), EstimateConfig()).horizons.tolist() == [2, 5, 9]
 
 
 def test_a_time_limit_that_was_logged_as_a_termination_is_no_risk_at_every_step():
@@ -143,7 +142,7 @@ def test_drift_names_the_sensor():
 
 def test_importance_weights_by_hand():
     data = transitions([2, 1, 2], np.zeros((8, 1)), np.zeros((5, 1)), [1, 2, 4, 8, 16])
-    logs = Logs(data, EstimateConfig(refits=2), np.array([0.5, 0.25, 0.25, 0.5, 0.5]))
+    logs = LoggedEpisodes(data, EstimateConfig(refits=2), np.array([0.5, 0.25, 0.25, 0.5, 0.5]))
     vars(logs)["resamples"] = np.ones((1, 3), int)
     importance = Importance(logs, np.array([True, True, True, True, False]))
     # The ratios are 2, 4, 2 at the first step; then 8, the ended episode's 4, and 0.

@@ -4,7 +4,7 @@ import pytest
 from replaylake.core.errors import ConfigError
 from replaylake.core.schema import EnvSpec, ReferenceScores
 from replaylake.envs import describe_env, make_env
-from replaylake.envs.seeds import episode_seeds
+from replaylake.envs.lockstep import episode_seeds
 from replaylake.evaluation.rollout import rollout_returns
 from replaylake.runner.tasks import references_for
 from tests.envs.policies import untrained_policy

@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 
 from replaylake.evaluation.config import GateConfig
-from replaylake.evaluation.estimates import Value, return_scale
-from replaylake.evaluation.verdict import Comparison, compare_estimates, decide
+from replaylake.evaluation.gate.verdict import TaskComparison, compare_estimates, decide
+from replaylake.evaluation.ope.estimates import ValueEstimate, return_scale
 from tests.evaluation.support import CHEAP, always, arms, estimated
 
 UNSURE = "not-enough-evidence"
 
 
 def task(low, high, doubts=()):
-    gain = Value(estimate=(low + high) / 2, interval=(low, high))
-    return Comparison(task="t", against="champion", gain=gain, margin=1, tolerance=2, doubts=list(doubts))
+    gain = ValueEstimate(estimate=(low + high) / 2, interval=(low, high))
+    return TaskComparison(task="t", against="champion", gain=gain, margin=1, tolerance=2, doubts=list(doubts))
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from replaylake.core.schema import EnvSpec, Schema
 from replaylake.core.spaces import Box, Dict
 from replaylake.envs import describe_env
 from replaylake.evaluation.config import EstimateConfig
-from replaylake.evaluation.logs import CannotEstimate, Logs
-from replaylake.evaluation.off_policy import estimate_value
+from replaylake.evaluation.ope.episodes import CannotEstimate, LoggedEpisodes
+from replaylake.evaluation.ope.estimator import estimate_value
 from replaylake.evaluation.rollout import rollouts
 from replaylake.learners.training import train_pack
 from replaylake.policy import Policy
@@ -138,5 +138,7 @@ def test_an_env_with_no_goal_or_a_fixed_one_is_pointed_out(walker):
 def test_logs_tell_a_goal_policys_value_only_if_they_hold_the_goal(walker, robot):
     config = EstimateConfig(steps=10, refits=2, hidden=(8,))
     with pytest.raises(CannotEstimate, match="depends on its goal"):
-        estimate_value(walker, 0, Logs(walks(), config))
-    assert estimate_value(robot, 0, Logs(walks(robot=True), config)).estimate == 0  # as every reward is
+        estimate_value(walker, 0, LoggedEpisodes(walks(), config))
+    assert (
+        estimate_value(robot, 0, LoggedEpisodes(walks(robot=True), config)).estimate == 0
+    )  # as every reward is

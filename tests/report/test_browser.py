@@ -8,10 +8,9 @@ from playwright.sync_api import sync_playwright
 
 from replaylake.lake import Lake
 from replaylake.project import Project
-from replaylake.report.comparison.files import write_report
-from replaylake.report.comparison.ranking import Comparison
 from replaylake.report.dataset import write_dataset_page
-from replaylake.report.training import training_page
+from replaylake.report.ranking import Comparison
+from replaylake.report.results_page import training_page, write_report
 from replaylake.runner.journal import Entry, Journal
 from replaylake.stages.nightly import reporting
 from tests.comparing.studies import entry

@@ -1,14 +1,13 @@
 import pytest
 
-from replaylake.report.catalogue import METRICS
-from replaylake.report.results import Curve, Seed
-from replaylake.report.summary import Summary
+from replaylake.evaluation.results import Curve, SeedRecord
+from replaylake.evaluation.summary import METRICS, Summary
 from tests.comparing.studies import training
 from tests.stages.support import REPOSITORY
 
 
 def seed(**figures):
-    return Seed(**{"seed": 0, "divergence": None, "curves": []} | figures)
+    return SeedRecord(**{"seed": 0, "divergence": None, "curves": []} | figures)
 
 
 OWN = seed(

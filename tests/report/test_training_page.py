@@ -4,9 +4,9 @@ import pytest
 
 from replaylake.core.errors import ConfigError, DataError
 from replaylake.core.schema import EnvSpec, ReferenceScores
-from replaylake.report.results import Curve, Evaluation, Seed, Task, Training
-from replaylake.report.summary import Summary, best_method
-from replaylake.report.training import training_page
+from replaylake.evaluation.results import Curve, Evaluation, SeedRecord, TaskRecord, Training
+from replaylake.evaluation.summary import Summary, best_method
+from replaylake.report.results_page import training_page
 
 REFERENCES = ReferenceScores(random=-200, expert=-100)
 
@@ -15,7 +15,7 @@ def method(name, finals, references=REFERENCES, tasks=("a", "b"), diverged=False
     """Each seed scores -110 on a task just learned, and in the end its entry of `finals` on the first."""
     curves = [Curve(task=task, phase="td3bc", steps=[5, 10], values={"q": [1.0, None]}) for task in tasks]
     seeds = [
-        Seed(
+        SeedRecord(
             seed=seed,
             divergence=None,
             curves=curves,
@@ -39,8 +39,8 @@ def method(name, finals, references=REFERENCES, tasks=("a", "b"), diverged=False
         parameters=1234,
         kept_bytes=56_700,
         score_episodes=2,
-        tasks=[Task(name=task, ref=f"{task}@0", **about) for task in tasks],
-        seeds=seeds + [Seed(seed=9, divergence="q was not finite", curves=curves)] * diverged,
+        tasks=[TaskRecord(name=task, ref=f"{task}@0", **about) for task in tasks],
+        seeds=seeds + [SeedRecord(seed=9, divergence="q was not finite", curves=curves)] * diverged,
     )
     return Summary(training, evaluation)
 

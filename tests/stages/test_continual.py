@@ -5,7 +5,7 @@ import pytest
 
 import replaylake
 from replaylake.continual.state import stored_rows
-from replaylake.report.results import Training
+from replaylake.evaluation.results import Training
 from tests.stages.support import SMALL, write_log
 
 QUICK = ["--steps", 4, "--score-episodes", 2, *SMALL]

@@ -1,7 +1,7 @@
 from replaylake.config import PipelineConfig
 from replaylake.core.events import Progress, listening
 from replaylake.core.files import folder_digest
-from replaylake.report.results import Training
+from replaylake.evaluation.results import Training
 from replaylake.workflows.pipeline import Pipeline
 from tests.stages.support import tiny_params
 

@@ -5,7 +5,7 @@ import pytest
 from replaylake.core.errors import DataError
 from replaylake.learners.config import LEARNERS
 from replaylake.learners.training import train_pack
-from replaylake.transforms.applying import apply_transform
+from replaylake.transforms.apply import apply_transform
 from replaylake.transforms.config import TRANSFORMS
 from tests.learners.support import small
 from tests.transforms.walks import store, walks

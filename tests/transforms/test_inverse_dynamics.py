@@ -5,7 +5,7 @@ import pytest
 
 from replaylake.core.errors import DataError
 from replaylake.core.spaces import Box, Discrete
-from replaylake.transforms.applying import apply_transform, commit, prepare
+from replaylake.transforms.apply import apply_transform, commit, prepare
 from replaylake.transforms.config import TransformConfig
 from tests.learners.support import Interrupted, stop_at
 from tests.transforms.walks import PICTURES, PLANE, episodes, marked, pictures, store, walks

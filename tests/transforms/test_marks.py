@@ -5,12 +5,12 @@ import pytest
 from replaylake import Lake
 from replaylake.core.errors import ReplaylakeError
 from replaylake.evaluation.held_out import unseen_episodes
-from replaylake.evaluation.logs import CannotEstimate
+from replaylake.evaluation.ope.episodes import CannotEstimate
 from replaylake.formats.writers import ExportConfig, export_dataset
 from replaylake.lake.lineage import transform_inputs
 from replaylake.lake.query.provenance import PROVENANCE_TAGS
 from replaylake.stages.import_ import ImportConfig, import_files
-from replaylake.transforms.applying import apply_transform
+from replaylake.transforms.apply import apply_transform
 from tests.transforms.lines import PAY, many, store
 
 

@@ -6,8 +6,8 @@ from scipy.special import logsumexp
 from replaylake import Lake
 from replaylake.core.errors import ReplaylakeError
 from replaylake.core.spaces import Box
-from replaylake.transforms.applying import apply_transform
-from replaylake.transforms.transport import transport_plan
+from replaylake.transforms.apply import apply_transform
+from replaylake.transforms.otr import transport_plan
 from tests.transforms.lines import SCHEMA, store
 
 RAMP = np.linspace(0, 4, 9)

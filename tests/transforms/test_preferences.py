@@ -7,10 +7,9 @@ import torch
 
 from replaylake.core.errors import DataError
 from replaylake.engine.data import Scalers, TrainingData
-from replaylake.transforms.applying import apply_transform
+from replaylake.transforms.apply import apply_transform
 from replaylake.transforms.labels import Pairs
-from replaylake.transforms.preference_model import PairSampler
-from replaylake.transforms.preferences import split_by_episode, standardised
+from replaylake.transforms.preferences import PairSampler, split_by_episode, standardised
 from tests.transforms.lines import SCHEMA, store
 
 SMALL = {"hidden": [16], "steps": 60, "learning_rate": 0.03}

@@ -6,7 +6,7 @@ from replaylake.core.errors import ReplaylakeError
 from replaylake.core.schema import EnvSpec, ReferenceScores
 from replaylake.core.spaces import Box, Dict, as_space
 from replaylake.envs import make_env
-from replaylake.transforms.applying import apply_transform
+from replaylake.transforms.apply import apply_transform
 from tests.transforms.lines import SCHEMA, store
 
 

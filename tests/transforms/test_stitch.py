@@ -12,11 +12,9 @@ from replaylake.engine.transition_sampler import TransitionSampler
 from replaylake.engine.weighting import RowDistribution
 from replaylake.learners.config import TrainConfig
 from replaylake.learners.training import make_trainer, prepare
-from replaylake.transforms.applying import apply_transform
-from replaylake.transforms.familiarity import Familiarity
-from replaylake.transforms.imagination import rollouts
-from replaylake.transforms.log_models import Behaviour
-from replaylake.transforms.world import World
+from replaylake.transforms.apply import apply_transform
+from replaylake.transforms.model_rollouts import NoveltyIndex, rollouts
+from replaylake.transforms.world_model import DiffusionBehaviour, LearnedSimulator
 from tests.transforms.walks import PICTURES, episodes, marked, pictures, store, walks
 
 SMALL = {"hidden": [32], "members": 2, "batch_size": 64, "steps": 200, "episodes": 20, "attempts": 200}
@@ -65,7 +63,7 @@ def line():
 
 def test_the_behaviour_model_keeps_both_ways_of_a_fork(line):
     data, trainer = line
-    behaviour = Behaviour(trainer.pack, data, [64, 64], 128, 600)
+    behaviour = DiffusionBehaviour(trainer.pack, data, [64, 64], 128, 600)
     trainer.fit(behaviour, TransitionSampler(data, RowDistribution(np.arange(600), None), 128), 600, "fork")
     actions = behaviour.act(np.zeros((500, 1)), np.random.default_rng(0), 10)
     assert 0.35 < np.mean(actions > 0) < 0.65 and np.mean(np.abs(actions) < 0.4) < 0.2  # a Gaussian: 0.38
@@ -73,7 +71,10 @@ def test_the_behaviour_model_keeps_both_ways_of_a_fork(line):
 
 def test_rollouts_are_dropped_where_the_model_cannot_be_trusted(line):
     data, trainer = line
-    world, starts = World(data, trainer, [32], 4, 64, 300), data.transitions.observations[""][:600:3, 0]
+    world, starts = (
+        LearnedSimulator(data, trainer, [32], 4, 64, 300),
+        data.transitions.observations[""][:600:3, 0],
+    )
 
     def played(stride, chosen, most_disagreement):
         dropped = Counter()
@@ -91,7 +92,7 @@ def test_rollouts_are_dropped_where_the_model_cannot_be_trusted(line):
 
 
 def test_an_action_that_was_never_logged_there_is_unfamiliar(line):
-    familiarity = Familiarity(line[0], np.random.default_rng(0))
+    familiarity = NoveltyIndex(line[0], np.random.default_rng(0))
     logged, unlogged = familiarity.novelty(np.zeros((2, 1)), np.array([[0.8], [0.0]]))
     assert logged < 1 and unlogged > 2
 

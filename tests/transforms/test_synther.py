@@ -4,8 +4,8 @@ import pytest
 from replaylake.core.errors import DataError
 from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box, Dict, Discrete
-from replaylake.transforms.applying import apply_transform
-from replaylake.transforms.likeness import likeness
+from replaylake.transforms.apply import apply_transform
+from replaylake.transforms.synther import likeness
 from tests.transforms.walks import PICTURES, STRIDE, episodes, marked, pictures, store, walks
 
 SMALL = {"hidden": [64, 64], "batch_size": 128, "learning_rate": 0.01, "samples": 1000}

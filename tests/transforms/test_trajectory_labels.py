@@ -9,7 +9,7 @@ from replaylake.core.spaces import Box, Dict
 from replaylake.envs.key_treasure import KEY, TREASURE, KeyTreasure
 from replaylake.learners.config import TrainConfig
 from replaylake.learners.training import train_pack
-from replaylake.transforms.applying import apply_transform
+from replaylake.transforms.apply import apply_transform
 from replaylake.transforms.learned_rewards import LearnedRewards
 from tests.transforms.lines import SCHEMA, store
 

@@ -36,7 +36,7 @@ def show(ref: str, /, *, html: bool = False, out: Path | None = None) -> Output:
         out: Where the page goes; by default reports/dataset-NAME.html in the project.
     """
     from ...core.spaces import describe
-    from ...report.data_score import normalised_score
+    from ...evaluation.results import normalised_score
 
     project = Project.current()
     dataset = project.lake.open(ref)

@@ -1,1 +1,1 @@
-"""The gate: whether a challenger is shown to be better than the champion."""
+"""The gate, which decides whether a challenger replaces the champion."""

@@ -13,17 +13,17 @@ from scipy.special import stdtrit
 
 from ...core.errors import ConfigError, ReplaylakeError
 from ...core.schema import Schema
-from ...envs.fitting import check_fit
+from ...envs.actions import check_fit
 from ...lake import Dataset, Lake
 from ...policy import Policy
 from ...runner.tasks import references_for
 from ..config import GateConfig
-from ..estimates import Estimate, Value, return_scale
 from ..held_out import logged_returns, read_logs, real_episodes, unseen_episodes
-from ..logs import CannotEstimate, Logs
-from ..off_policy import check_estimable, estimate_value
+from ..ope.episodes import CannotEstimate, LoggedEpisodes
+from ..ope.estimates import Estimate, ValueEstimate, return_scale
+from ..ope.estimator import check_estimable, estimate_value
 from ..rollout import rollout_returns
-from ..verdict import Comparison, compare_estimates, shared_confidence, thresholds
+from .verdict import TaskComparison, compare_estimates, shared_confidence, thresholds
 
 _FIRST_ENV_SEED = 1_000_000  # clear of the seeds that training and `evaluate` score with
 
@@ -40,18 +40,18 @@ class Trial(ABC):
     def merits(self) -> list[float | None]:
         """Each candidate's worth on the scale of returns, from episodes that `compare` will not use."""
 
-    def compare(self, challenger: Policy, tasks: int) -> Comparison:
+    def compare(self, challenger: Policy, tasks: int) -> TaskComparison:
         try:
             return self._compare(challenger, tasks)
         except CannotEstimate as error:
             return self.unjudged(str(error))
 
-    def unjudged(self, doubt: str) -> Comparison:
+    def unjudged(self, doubt: str) -> TaskComparison:
         against: Any = "champion" if self.champion else "logged policy"
-        return Comparison(task=self.task, against=against, doubts=[doubt])
+        return TaskComparison(task=self.task, against=against, doubts=[doubt])
 
     @abstractmethod
-    def _compare(self, challenger: Policy, tasks: int) -> Comparison: ...
+    def _compare(self, challenger: Policy, tasks: int) -> TaskComparison: ...
 
 
 @dataclass(kw_only=True)
@@ -68,7 +68,7 @@ class OnLogs(Trial):
                 return found.estimate / found.scale
         return None
 
-    def _compare(self, challenger: Policy, tasks: int) -> Comparison:
+    def _compare(self, challenger: Policy, tasks: int) -> TaskComparison:
         picking, judging = self._sides
         assert self.dataset is not None
         left_out = len(real_episodes(self.dataset)) - len(picking) - len(judging)
@@ -97,11 +97,11 @@ class OnLogs(Trial):
         return unseen[:spare], unseen[spare:]
 
     @cached_property
-    def _picking(self) -> Logs:
+    def _picking(self) -> LoggedEpisodes:
         assert self.dataset is not None
         return read_logs(self.dataset, self._sides[0], self.config)
 
-    def _estimate(self, policy: Policy, logs: Logs, who: str = "A candidate") -> Estimate:
+    def _estimate(self, policy: Policy, logs: LoggedEpisodes, who: str = "A candidate") -> Estimate:
         try:
             return estimate_value(policy, task_index(policy, self.task), logs)
         except ReplaylakeError as error:
@@ -126,18 +126,18 @@ class InSimulator(Trial):
         scale = return_scale(np.concatenate(returns), self.references)
         return [float(own.mean()) / scale for own in returns]
 
-    def _compare(self, challenger: Policy, tasks: int) -> Comparison:
+    def _compare(self, challenger: Policy, tasks: int) -> TaskComparison:
         config, confidence = self.config, shared_confidence(self.config, tasks)
         theirs = self._champion_returns(self.champion) if self.champion else self._logged_returns(challenger)
         ours = self._returns(challenger)
-        return Comparison(
+        return TaskComparison(
             task=self.task,
             source=str(self.env),
             episodes=config.episodes,
             against="champion" if self.champion else "logged policy",
-            challenger=Value.of_episodes(ours, config.confidence),
-            bar=Value.of_episodes(theirs, config.confidence),
-            gain=Value.of_episodes(ours - theirs, confidence)
+            challenger=ValueEstimate.of_episodes(ours, config.confidence),
+            bar=ValueEstimate.of_episodes(theirs, config.confidence),
+            gain=ValueEstimate.of_episodes(ours - theirs, confidence)
             if self.champion
             else _unpaired(ours, theirs, confidence),
             **thresholds(config, return_scale(np.concatenate([ours, theirs]), self.references)),
@@ -176,8 +176,8 @@ def task_index(policy: Policy, task: str) -> int:
     return 0 if len(policy.spec.tasks) == 1 else policy.task_index(task)
 
 
-def _unpaired(ours: np.ndarray, theirs: np.ndarray, confidence: float) -> Value:
+def _unpaired(ours: np.ndarray, theirs: np.ndarray, confidence: float) -> ValueEstimate:
     """Welch's interval, with the smaller sample's degrees of freedom."""
     gain, error = ours.mean() - theirs.mean(), np.sqrt(sum(x.var(ddof=1) / len(x) for x in (ours, theirs)))
     half = stdtrit(min(len(ours), len(theirs)) - 1, (1 + confidence) / 2) * error
-    return Value(estimate=gain, interval=(gain - half, gain + half))
+    return ValueEstimate(estimate=gain, interval=(gain - half, gain + half))

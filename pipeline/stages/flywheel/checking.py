@@ -6,7 +6,7 @@ from ...collect.collection import check
 from ...collect.config import CollectConfig
 from ...core.errors import ConfigError
 from ...envs import make_env
-from ...envs.fitting import check_fit
+from ...envs.actions import check_fit
 from ...lake import Dataset
 from ...lake.versions.commits import appended_schema
 from ...lake.versions.history import check_name

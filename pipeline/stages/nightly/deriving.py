@@ -6,7 +6,7 @@ from pathlib import Path
 from ...config import NightlyConfig
 from ...lake import Dataset
 from ...project import Project
-from ...transforms.applying import file_hashes
+from ...transforms.apply import file_hashes
 from ..chains import blaming_transform, root_of, upstream
 from ..transform import TransformData, transform_in_lake
 from .holding_out import Split

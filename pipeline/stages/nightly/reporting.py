@@ -12,7 +12,7 @@ _LISTED = 90
 
 
 def write_report(journal: Journal, page: Path) -> None:
-    from ...report.page import render
+    from ...report.html import render
 
     runs, judged = list(islice(journal.entries(), _LISTED)), journal.last_judged()
     text = render(

@@ -6,9 +6,9 @@ from pathlib import Path
 from ...config import NightlyConfig
 from ...core.errors import ReplaylakeError
 from ...core.events import note
+from ...evaluation.results import Training
 from ...policy import Policy
 from ...project import Project
-from ...report.results import Training
 from ...runner.run import run_stages
 from ...runner.tasks import pin_task
 from ..train import Continual, Fit, Train

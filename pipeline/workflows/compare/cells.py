@@ -21,12 +21,13 @@ from ...core.events import Event, Metrics, listener, listening, note
 from ...core.files import publishing, remove
 from ...core.settings import Settings
 from ...evaluation.config import EstimateConfig
-from ...evaluation.visits import visited_observations
+from ...evaluation.results import OffPolicy
+from ...evaluation.rollout import visited_observations
 from ...learners.training import plan_packs
 from ...policy import Policy
 from ...project import Project
-from ...report.comparison.entries import POLICY_FOLDER, Entry, OffPolicy, SeedResult
-from ...report.comparison.states import States
+from ...report.ranking import POLICY_FOLDER, Entry, SeedResult
+from ...report.task_charts import States
 from ...runner.stage import Job, Stage, stage_key
 from ...runner.tasks import SCORE_SEED, mean_return
 from ...stages.estimate import CannotEstimate, estimate

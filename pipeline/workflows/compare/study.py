@@ -14,7 +14,7 @@ from ...core.errors import ConfigError, suggest
 from ...core.events import note
 from ...core.files import remove
 from ...project import Project
-from ...report.comparison.entries import Entry
+from ...report.ranking import Entry
 from ...runner.run import run_stages, worker_count
 from ...stages.collect import Collect
 from .cells import CellStage

@@ -11,7 +11,7 @@ from replaylake.cli import main
 from replaylake.collect.collection import collect
 from replaylake.collect.config import CollectConfig
 from replaylake.engine.trainer import Trainer
-from replaylake.report.comparison.entries import SeedResult
+from replaylake.report.ranking import SeedResult
 from replaylake.workflows.compare.study import stored_results
 from tests.stages.support import runs_of, tiny_params, write_params
 
@@ -43,7 +43,7 @@ def compare(project, capsys):
 @pytest.fixture
 def undrawn(monkeypatch):
     """Drawing the charts takes longer than these studies do. The tests without this draw them."""
-    monkeypatch.setattr("replaylake.report.page._data_url", lambda figure: "")
+    monkeypatch.setattr("replaylake.report.html._data_url", lambda figure: "")
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""Off-policy evaluation: estimating a policy's value from logged episodes alone."""

@@ -1,0 +1,75 @@
+"""The records of an off-policy estimate. Importing this does not import torch."""
+
+import math
+from typing import Literal, Self
+
+import numpy as np
+from scipy.special import stdtrit
+
+from ...core.schema import ReferenceScores
+from ...core.settings import Settings
+from ..statistics import Interval, mean_interval
+
+
+class ValueEstimate(Settings):
+    estimate: float
+    interval: Interval | None
+
+    @classmethod
+    def of_refits(cls, values: np.ndarray, confidence: float) -> Self:
+        """Their spread is that of one estimate, so the interval does not shrink as refits are added."""
+        count, mean = len(values), values.mean()
+        half = stdtrit(count - 1, (1 + confidence) / 2) * values.std(ddof=1) * math.sqrt(1 + 1 / count)
+        return cls(estimate=mean, interval=(mean - half, mean + half))
+
+    @classmethod
+    def of_episodes(cls, returns: np.ndarray, confidence: float) -> Self:
+        return cls(estimate=returns.mean(), interval=mean_interval(returns, confidence))
+
+    def __str__(self) -> str:
+        return number(self.estimate) + (
+            " ({} to {})".format(*map(number, self.interval)) if self.interval else ""
+        )
+
+
+class Drift(Settings):
+    """The input whose mean has moved furthest from the training data's."""
+
+    input: str
+    shift: float  # in the training data's standard deviations
+    spread: float  # its standard deviation now, in the same unit
+
+
+class Estimate(Settings):
+    """A policy's mean return from the logged starts, in the user's reward units."""
+
+    estimate: float
+    interval: Interval
+    method: Literal["fqe", "importance-sampling"]
+    logged: ValueEstimate  # the logged policy's own
+    importance_sampling: ValueEstimate | None = None
+    doubly_robust: ValueEstimate | None = None
+    effective_episodes: float | None = None
+    support: float
+    drift: Drift | None
+    doubts: list[str]  # why the estimate must not be acted on
+    notes: list[str]
+    episodes: int
+    horizon: int
+    discount: float
+    scale: float  # the span of returns that margins are a share of
+    refits: list[float]
+    logged_refits: list[float]  # the logged return over the same resamples
+
+
+def return_scale(returns: np.ndarray, references: ReferenceScores | None) -> float:
+    """From random to expert where that is known, or else the span of the middle 90% of `returns`."""
+    if references:
+        return abs(references.expert - references.random)
+    low, high = np.quantile(returns, [0.05, 0.95])
+    size = float(np.abs(returns).max())
+    return next((float(span) for span in (high - low, np.ptp(returns)) if span > 1e-9 * size), size or 1.0)
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:z.4g}"

@@ -1,1 +1,0 @@
-"""A comparison's results, ranking, tables and page."""
