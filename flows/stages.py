@@ -7,16 +7,16 @@ from prefect import flow
 from ..api import TrainingResult, TransformResult, continual_train, train, transform
 from ..collect.config import CollectConfig
 from ..runner.run import run_stage, worker_count
-from ..stages.collect import Collect, Gathered
+from ..stages.collect import Collect, DatasetResult
 from .tasks import in_project, publish_table, stage_task
 
 
 @flow(name="replaylake-collect")
-def collect_flow(into: str, config: dict[str, Any], workers: int | None = None) -> Gathered:
+def collect_flow(into: str, config: dict[str, Any], workers: int | None = None) -> DatasetResult:
     """`config` has the keys of an entry under `collect` in `params.yaml`."""
     with in_project() as project:
         stage = Collect(project, into, CollectConfig.parse(config, "collect"), worker_count(workers))
-        gathered: Gathered = stage_task(lambda: run_stage(project, stage).result, "collect")()
+        gathered: DatasetResult = stage_task(lambda: run_stage(project, stage).result, "collect")()
     publish_table("collected", [gathered.model_dump()])
     return gathered
 

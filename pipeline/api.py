@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .config import Registration, Rollouts
+from .config import EvaluationSection, RegistrySection
 from .continual.config import ContinualConfig
 from .evaluation.results import Training
 from .learners.config import TrainConfig
@@ -15,9 +15,9 @@ from .registry.loading import open_policy
 from .runner.run import run_stage, worker_count
 from .runner.tasks import pin_task
 from .stages.evaluate import EvaluateMethod
-from .stages.report import Method, Register
+from .stages.report import MethodFolders, Register
 from .stages.train import Continual, Fit, Train
-from .stages.transform import TransformData, transform_in_lake
+from .stages.transform import TransformStage, run_transform
 from .transforms.config import TransformConfig
 
 
@@ -105,11 +105,11 @@ def continual_train(
     return _run(stage, registration, force)
 
 
-def _registration(model: str | None) -> Registration | None:
-    return None if model is None else Registration.parse({"model": model}, "register")
+def _registration(model: str | None) -> RegistrySection | None:
+    return None if model is None else RegistrySection.parse({"model": model}, "register")
 
 
-def _run(stage: Fit, registration: Registration | None, force: bool) -> TrainingResult:
+def _run(stage: Fit, registration: RegistrySection | None, force: bool) -> TrainingResult:
     outcome = run_stage(stage.project, stage, stage.workers, force)
     folder = stage.output(outcome.key)
     training = Training.load(folder)
@@ -126,11 +126,12 @@ def _run(stage: Fit, registration: Registration | None, force: bool) -> Training
     )
 
 
-def _register(stage: Fit, folder: Path, registration: Registration) -> str:
+def _register(stage: Fit, folder: Path, registration: RegistrySection) -> str:
     project = stage.project
-    method = Method.of(project, folder)
+    method = MethodFolders.of(project, folder)
     run_stage(
-        project, EvaluateMethod(name=stage.name, config=Rollouts(), trained=folder, folder=method.evaluated)
+        project,
+        EvaluateMethod(name=stage.name, config=EvaluationSection(), trained=folder, folder=method.evaluated),
     )
     return run_stage(project, Register(project=project, config=registration, methods=[method])).result.model
 
@@ -163,8 +164,8 @@ def transform(
     """Make the dataset `into` from another, as `replaylake transform` does."""
     given = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in (settings or {}).items()}
     config = TransformConfig.parse({"kind": kind, "seed": seed, "settings": given}, "transform")
-    stage = TransformData(project=Project.current(), name=into, config=config, source=os.fspath(dataset))
-    outcome = transform_in_lake(stage, force)
+    stage = TransformStage(project=Project.current(), name=into, config=config, source=os.fspath(dataset))
+    outcome = run_transform(stage, force)
     made = outcome.result
     return TransformResult(
         made.dataset, made.version, made.episodes, made.steps, made.parents, made.report, outcome.run_id

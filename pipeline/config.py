@@ -24,7 +24,7 @@ ModelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-
 Fields = dict[str, JsonValue]
 
 
-class SharedTraining(Settings):
+class TrainingSection(Settings):
     tasks: list[Name] = Field(min_length=1)  # in the order of learning
     seeds: list[NonNegativeInt] = Field([0], min_length=1)
     learner: str = "td3bc"
@@ -40,12 +40,12 @@ class SharedTraining(Settings):
         return self
 
 
-class Rollouts(Settings):
+class EvaluationSection(Settings):
     episodes: PositiveInt = 10
     seed: PositiveInt = 1  # 0 gives the episodes of the score matrix
 
 
-class Registration(Settings):
+class RegistrySection(Settings):
     model: ModelName
 
 
@@ -55,10 +55,10 @@ class ProjectConfig(Placement):
     collect: dict[Name, CollectConfig] = {}
     imports: dict[Name, FilesConfig] = {}
     transforms: dict[Name, TransformEntry] = {}  # datasets made from those above, or from each other
-    training: SharedTraining
+    training: TrainingSection
     methods: dict[Name, Fields] = {}  # each adds to `training`, or overrides it
-    evaluation: Rollouts = Rollouts()
-    registry: Registration
+    evaluation: EvaluationSection = EvaluationSection()
+    registry: RegistrySection
     compare: Fields | None = None  # read by `replaylake compare` alone
     flywheel: Fields | None = None  # read by `replaylake flywheel` alone
     nightly: NightlyOptions = NightlyOptions()

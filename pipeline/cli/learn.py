@@ -160,7 +160,7 @@ def continual(
     """
     seed_list, settings = parse_seeds(seeds), parse_pairs(sets, "--set")
     from .. import api
-    from ..stages.report import Method
+    from ..stages.report import MethodFolders
 
     with showing_events():
         result = api.continual_train(
@@ -179,7 +179,7 @@ def continual(
             force=force,
         )
     return _training_output(
-        result, methods_table([Method.of(Project.current(), result.folder).summary()]), ""
+        result, methods_table([MethodFolders.of(Project.current(), result.folder).summary()]), ""
     )
 
 

@@ -17,7 +17,7 @@ from .output import Output, fields, short, showing_events, table
 
 if TYPE_CHECKING:
     from ..policy import Policy
-    from ..registry.lineage import Data
+    from ..registry.lineage import DatasetLineage
     from ..tracking.registry import RegisteredVersion
 
 app = App(name="model", help="List, promote, roll back, trace and export registered models.")
@@ -249,7 +249,7 @@ def _pairs(values: Mapping[str, Any]) -> Iterator[str]:
             yield f"{key}={text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + '...'}"
 
 
-def _dataset(data: "Data") -> Iterator[str]:
+def _dataset(data: "DatasetLineage") -> Iterator[str]:
     size = f"{data.episodes:,} episodes, {data.steps:,} steps" if data.episodes else "it was not in the lake"
     yield f"\n{data.ref}: {size}"
     for step in data.made_by:

@@ -44,7 +44,7 @@ def run(config: Path | None = None, /, *, workers: Workers = None, force: Force 
     from ..config import CONFIG_FILE, read_config
     from ..flows.server import run_flow
     from ..runner.run import worker_count
-    from ..stages.report import Method
+    from ..stages.report import MethodFolders
     from ..tracking.store import tracking_uri
     from ..workflows.pipeline import Pipeline
 
@@ -57,7 +57,7 @@ def run(config: Path | None = None, /, *, workers: Workers = None, force: Force 
         )
     return Output(
         result | {"tracking_uri": redact(tracking_uri(project.state))},
-        methods_table([Method.named(project, name).summary() for name in result["methods"]]),
+        methods_table([MethodFolders.named(project, name).summary() for name in result["methods"]]),
         "",
         f"Model:  {result['model']} (version {result['version']}: {result['method']}, seed {result['seed']})",
         f"Report: {short(result['report'])}",
@@ -98,11 +98,11 @@ def stage(kind: str, name: str | None = None, /, *, workers: Workers = None) -> 
 
 
 def _told(pipeline: "Pipeline", outcome: "Outcome[Any]") -> list["RenderableType"]:
-    from ..stages.collect import Gathered
+    from ..stages.collect import DatasetResult
     from ..stages.report import Registered
 
     found, took = outcome.result, f"{outcome.stage}: {outcome.seconds:.1f} s"
-    if isinstance(found, Gathered):
+    if isinstance(found, DatasetResult):
         return [f"{took}, {found.episodes:,} episodes, {found.steps:,} steps"]
     if isinstance(found, Registered):
         return [f"Model: {found.model} (version {found.version}: {found.method}, seed {found.seed})"]
@@ -126,13 +126,15 @@ def report(
     from ..config import CONFIG_FILE, read_config
     from ..core.files import publishing
     from ..report.results_page import named_apart, training_page, write_summary_tables
-    from ..stages.report import Method
+    from ..stages.report import MethodFolders
 
     project = Project.current()
     if folders:
-        methods = [Method.of(project, folder) for folder in folders]
+        methods = [MethodFolders.of(project, folder) for folder in folders]
     else:
-        methods = [Method.named(project, name) for name in read_config(project.root / CONFIG_FILE).methods]
+        methods = [
+            MethodFolders.named(project, name) for name in read_config(project.root / CONFIG_FILE).methods
+        ]
     summaries = named_apart([method.summary() for method in methods])
     by_name = {summary.name: summary for summary in summaries}
     if baseline is not None and baseline not in by_name:

@@ -16,7 +16,7 @@ EXPORT_FILE = "export.json"  # marks a folder that a later export may replace
 
 
 @dataclass(frozen=True)
-class Shipped:
+class ExportedPolicy:
     path: Path
     fingerprint: str
     onnx: dict[str, Path]  # by task
@@ -29,7 +29,7 @@ def export_policy(
     onnx: bool = True,
     task: int | str | None = None,
     target: float | None = None,
-) -> Shipped:
+) -> ExportedPolicy:
     """Write the folder `out` whole or not at all; or, where `out` ends in .onnx, just one task's model."""
     from ..policy.onnx import onnx_bytes
 
@@ -54,7 +54,7 @@ def export_policy(
             )
         with publishing(out) as draft:
             draft.write_bytes(onnx_bytes(policy, tasks[0], target))
-        return Shipped(out, policy.fingerprint, {names[tasks[0]]: out})
+        return ExportedPolicy(out, policy.fingerprint, {names[tasks[0]]: out})
 
     _check_replaceable(out)
     bare = copy.copy(policy)
@@ -70,7 +70,9 @@ def export_policy(
             "onnx": {names[index]: name for index, name in files.items()},
         }
         (draft / EXPORT_FILE).write_text(json.dumps(listed, indent=2) + "\n", "utf-8")
-    return Shipped(out, policy.fingerprint, {names[index]: out / name for index, name in files.items()})
+    return ExportedPolicy(
+        out, policy.fingerprint, {names[index]: out / name for index, name in files.items()}
+    )
 
 
 def _check_replaceable(out: Path) -> None:

@@ -25,7 +25,7 @@ LINEAGE_FILE = "lineage.json"
 _COMMIT = "mlflow.source.git.commit"
 
 
-class Operation(Settings):
+class LakeOperation(Settings):
     """The lake's commit that made a dataset version."""
 
     ref: str
@@ -34,13 +34,13 @@ class Operation(Settings):
     parents: list[str]
 
 
-class Data(Settings):
+class DatasetLineage(Settings):
     ref: str
     episodes: int | None = None  # None, like the rest, where the lake did not have this version
     steps: int | None = None
     sources: dict[str, int] = {}  # episodes by source file
     behaviours: dict[str, int] = {}  # episodes by the policy that played them
-    made_by: list[Operation] = []  # its own commit, then those of the datasets it was derived from
+    made_by: list[LakeOperation] = []  # its own commit, then those of the datasets it was derived from
     made_up: dict[str, int] = {}  # episodes that are model_labelled, and synthetic
 
 
@@ -51,7 +51,7 @@ class Lineage(Settings):
     training_run: str | None
     commit: str | None  # of the training run, or else of the run that registered it
     parent: str | None  # the fingerprint of the policy that training started from
-    datasets: list[Data]
+    datasets: list[DatasetLineage]
 
 
 def trace(
@@ -112,7 +112,7 @@ def _training_run(project: Project, trained: Path) -> str | None:
     return None
 
 
-def _datasets(lake: "Lake", refs: tuple[str, ...]) -> Iterator[Data]:
+def _datasets(lake: "Lake", refs: tuple[str, ...]) -> Iterator[DatasetLineage]:
     from ..lake.lineage import ancestor_commits
     from ..lake.query.provenance import GENERATED, has_provenance
 
@@ -120,16 +120,16 @@ def _datasets(lake: "Lake", refs: tuple[str, ...]) -> Iterator[Data]:
         try:
             dataset = lake.open(ref)
         except ReplaylakeError:
-            yield Data(ref=ref)
+            yield DatasetLineage(ref=ref)
             continue
         made_by = [
-            Operation(
+            LakeOperation(
                 ref=at, operation=commit.operation, details=commit.details, parents=list(commit.parents)
             )
             for at, commit in ancestor_commits(lake, ref)
         ]
         episodes = dataset.table()
-        yield Data(
+        yield DatasetLineage(
             ref=ref,
             episodes=len(dataset),
             steps=dataset.steps,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..core.spaces import Box, Discrete, Space, describe, label, leaves
-from .lineage import Data, Lineage
+from .lineage import DatasetLineage, Lineage
 
 if TYPE_CHECKING:
     from ..policy import Policy
@@ -90,7 +90,7 @@ def _space(field: str, space: Space) -> Iterator[str]:
         yield f"  - {code(label(field, path))}: {code(describe(leaf))}{f', {_list(names)}' if names else ''}"
 
 
-def _data(datasets: list[Data]) -> Iterator[str]:
+def _data(datasets: list[DatasetLineage]) -> Iterator[str]:
     if len(datasets) > _MOST_LISTED:
         yield f"- {len(datasets) - _MOST_LISTED:,} earlier versions, and:"
     for data in datasets[-_MOST_LISTED:]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..config import Registration
+from ..config import RegistrySection
 from ..core.errors import ConfigError
 from ..core.settings import Settings
 from ..project import Project
@@ -40,7 +40,7 @@ class RegisterChallenger(Stage[Challenger]):
     name = "challenger"
 
     project: Project
-    config: Registration
+    config: RegistrySection
     folder: Path
 
     def __post_init__(self) -> None:
@@ -68,7 +68,7 @@ def register_challenger(
     project: Project, model: str, folder: Path | str, decision: Mapping[str, Any] | None = None
 ) -> int:
     """The version of the policy in `folder`. It becomes the challenger, unless it is the champion."""
-    config = Registration.parse({"model": model}, "register")
+    config = RegistrySection.parse({"model": model}, "register")
     stage = RegisterChallenger(project=project, config=config, folder=Path(folder).resolve())
     version = run_stage(project, stage).result.version
     if decision is not None:

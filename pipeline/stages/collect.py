@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ..tracking.runs import Run
 
 
-class Gathered(Settings):
+class DatasetResult(Settings):
     """The dataset version that a stage collected or imported."""
 
     dataset: str
@@ -48,7 +48,7 @@ class Gathered(Settings):
         return self
 
 
-class Collect(Stage[Gathered]):
+class Collect(Stage[DatasetResult]):
     """Adds episodes to the project's lake.
 
     Given a `snapshot` folder, it collects into a lake of its own and publishes that. The result then
@@ -56,7 +56,7 @@ class Collect(Stage[Gathered]):
     """
 
     kind = "collect"
-    result_type = Gathered
+    result_type = DatasetResult
     config: CollectConfig
 
     def __init__(
@@ -84,10 +84,10 @@ class Collect(Stage[Gathered]):
     def jobs(self, pending: Path, draft: Path) -> list[Job]:
         return [partial(self._collect, pending, draft)]
 
-    def finish(self, done: list[Gathered], draft: Path, run: "Run") -> Gathered:
+    def finish(self, done: list[DatasetResult], draft: Path, run: "Run") -> DatasetResult:
         return done[0].logged(run)
 
-    def _collect(self, pending: Path, draft: Path) -> Gathered:
+    def _collect(self, pending: Path, draft: Path) -> DatasetResult:
         dataset = collect(
             Lake(pending / "lake") if self.snapshot else self.project.lake,
             self.name,
@@ -100,14 +100,14 @@ class Collect(Stage[Gathered]):
         )
         if self.snapshot:
             dataset.snapshot(draft)
-        return Gathered.of(dataset)
+        return DatasetResult.of(dataset)
 
 
-class Import(Stage[Gathered]):
+class Import(Stage[DatasetResult]):
     """Reads a pipeline task's files into a lake of its own, and publishes that as a snapshot."""
 
     kind = "import"
-    result_type = Gathered
+    result_type = DatasetResult
     skippable = False  # the files may have changed; if not, the snapshot's bytes repeat
     config: ImportConfig
 
@@ -121,10 +121,10 @@ class Import(Stage[Gathered]):
     def jobs(self, pending: Path, draft: Path) -> list[Job]:
         return [partial(self._import, pending / "lake", draft)]
 
-    def finish(self, done: list[Gathered], draft: Path, run: "Run") -> Gathered:
+    def finish(self, done: list[DatasetResult], draft: Path, run: "Run") -> DatasetResult:
         return done[0].logged(run)
 
-    def _import(self, scratch: Path, draft: Path) -> Gathered:
+    def _import(self, scratch: Path, draft: Path) -> DatasetResult:
         remove(scratch)
         imported = import_files(
             Lake(scratch), self.config, cache_dir=self.project.cache, on_progress=progress_of(self.name)
@@ -134,4 +134,4 @@ class Import(Stage[Gathered]):
             note(f"{self.name}: {line}")
         dataset = imported.dataset
         dataset.snapshot(draft)
-        return Gathered.of(dataset)
+        return DatasetResult.of(dataset)

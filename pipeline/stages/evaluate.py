@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from pydantic import JsonValue, NonNegativeInt, PositiveInt, field_validator
 
-from ..config import Rollouts
+from ..config import EvaluationSection
 from ..core.errors import ConfigError
 from ..core.events import Progress, emit
 from ..core.files import folder_digest
@@ -195,7 +195,7 @@ class EvaluateMethod(Stage[Figures]):
     result_type = Figures
 
     name: str
-    config: Rollouts
+    config: EvaluationSection
     trained: Path
     folder: Path
     trusted: Collection[str] = ()

@@ -12,7 +12,7 @@ from ..lake.storage.records import UnreadableFile
 from ..project import Project
 from ..runner.run import run_stage, run_stages, worker_count
 from ..runner.stage import Stage
-from .collect import Collect, Gathered
+from .collect import Collect, DatasetResult
 from .import_ import FilesConfig, ImportConfig, import_files, rehearse_import
 from .nightly.arrivals import Ledger, Seen, present_files
 
@@ -46,7 +46,7 @@ class ImportNew(Stage[Taken]):
         tried = {file: self.present[file].model_copy(update={"fault": faults.get(file)}) for file in files}
         self.ledger.save(self.project, self.name, self.present | tried)
         if self.name in self.project.lake:
-            Gathered.of(self.project.lake.open(self.name)).logged(run)
+            DatasetResult.of(self.project.lake.open(self.name)).logged(run)
         bad = {file: seen.fault for file, seen in tried.items() if seen.fault}
         if new := [file for file in bad if self.ledger.is_new(file, tried[file])]:
             more = f" and {len(new) - 1} more" if new[1:] else ""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from ..config import Registration
+from ..config import RegistrySection
 from ..core.errors import ReplaylakeError
 from ..core.events import note
 from ..core.files import folder_digest
@@ -24,7 +24,7 @@ REPORT_FILE = "index.html"
 
 
 @dataclass(frozen=True)
-class Method:
+class MethodFolders:
     """Where a method's training and its evaluation lie."""
 
     trained: Path
@@ -57,7 +57,7 @@ class Report(Stage[Nothing]):
     name = ""
     config = Nothing()
 
-    methods: Sequence[Method]
+    methods: Sequence[MethodFolders]
     folder: Path
 
     def inputs(self) -> dict[str, Any]:
@@ -94,8 +94,8 @@ class Register(Stage[Registered]):
     name = ""
 
     project: Project
-    config: Registration
-    methods: Sequence[Method]
+    config: RegistrySection
+    methods: Sequence[MethodFolders]
 
     def __post_init__(self) -> None:
         summaries = [method.summary() for method in self.methods]

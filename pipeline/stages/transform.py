@@ -16,7 +16,7 @@ from ..runner.run import run_stage
 from ..runner.stage import Job, Outcome, Stage
 from ..transforms.apply import commit, prepare
 from ..transforms.config import TransformConfig
-from .collect import Gathered
+from .collect import DatasetResult
 
 if TYPE_CHECKING:
     from ..tracking.runs import Run
@@ -24,18 +24,18 @@ if TYPE_CHECKING:
 REPORT_FILE = "transform.json"
 
 
-class Made(Gathered):
+class TransformedDataset(DatasetResult):
     parents: list[str]
     details: dict[str, JsonValue]  # those of its commit
     report: dict[str, float]
 
 
 @dataclass(kw_only=True)
-class TransformData(Stage[Made]):
+class TransformStage(Stage[TransformedDataset]):
     """Writes into the project's lake or, given a `snapshot` folder, into that alone."""
 
     kind = "transform"
-    result_type = Made
+    result_type = TransformedDataset
 
     project: Project
     name: str
@@ -59,7 +59,7 @@ class TransformData(Stage[Made]):
     def jobs(self, pending: Path, draft: Path) -> list[Job]:
         return [partial(self._transform, pending, draft)]
 
-    def finish(self, done: list[Made], draft: Path, run: "Run") -> Made:
+    def finish(self, done: list[TransformedDataset], draft: Path, run: "Run") -> TransformedDataset:
         made = done[0].logged(run)
         run.log_params({"resolved": made.details["settings"]})
         run.log_metrics({f"report/{name}": value for name, value in made.report.items()})
@@ -67,14 +67,16 @@ class TransformData(Stage[Made]):
         run.log_file(draft / REPORT_FILE)
         return made
 
-    def _transform(self, pending: Path, draft: Path) -> Made:
+    def _transform(self, pending: Path, draft: Path) -> TransformedDataset:
         job = self.job.running(pending / "checkpoints" / self.job.key, self.project.cache, self._on_log)
         lake = Lake(pending / "lake") if self.snapshot else self.project.lake
         result = commit(lake, self.config.build(job), self.name, self._on_steps)
         if self.snapshot:
             result.dataset.snapshot(draft)
-        about = dict(Gathered.of(result.dataset))
-        return Made(**about, parents=self.datasets(), details=result.details, report=result.report)
+        about = dict(DatasetResult.of(result.dataset))
+        return TransformedDataset(
+            **about, parents=self.datasets(), details=result.details, report=result.report
+        )
 
     def _on_log(self, log: Log) -> None:
         if log.steps > 1:
@@ -85,7 +87,7 @@ class TransformData(Stage[Made]):
         emit(Progress(self.name, "writing steps", steps, None))
 
 
-def transform_in_lake(stage: TransformData, force: bool = False) -> Outcome[Made]:
+def run_transform(stage: TransformStage, force: bool = False) -> Outcome[TransformedDataset]:
     """A finished key is skipped only while its version is still the dataset's head."""
     outcome, lake = run_stage(stage.project, stage, force=force), stage.project.lake
     if outcome.skipped and (

@@ -18,7 +18,7 @@ from ..runner.run import run_stage, run_stages
 from ..runner.stage import Outcome, Stage
 from ..stages.chains import blaming_transform, check_entries, inputs_of, upstream
 from ..stages.collect import Collect, Import
-from ..stages.report import REPORT_FILE, Method, Register, Report
+from ..stages.report import REPORT_FILE, MethodFolders, Register, Report
 from .plan import DATA, DATA_KINDS, REPORT, STEPS
 
 _OPERATION = "pipeline"  # marks the lake's commits that came from here
@@ -38,8 +38,8 @@ class Pipeline:
         return self.project.root / REPORT / REPORT_FILE
 
     @property
-    def methods(self) -> list[Method]:
-        return [Method.named(self.project, name) for name in self.config.methods]
+    def methods(self) -> list[MethodFolders]:
+        return [MethodFolders.named(self.project, name) for name in self.config.methods]
 
     def check(self, imported: Sequence[Dataset] = ()) -> None:
         """Raise for whatever can be known to fail before anything is collected or trained."""
@@ -94,12 +94,12 @@ class Pipeline:
         return {name: kind for kind, section in sections.items() for name in getattr(self.config, section)}
 
     def _transform(self, name: str) -> Outcome[Any]:
-        from ..stages.transform import TransformData
+        from ..stages.transform import TransformStage
 
         project, entry, snapshot = self.project, self.config.transforms[name], self._snapshot(name)
         refs = {each: str(self._snapshot(each)) for each in self._datasets}
         with chdir(project.root), blaming_transform(name):
-            stage = TransformData(
+            stage = TransformStage(
                 project=project, name=name, config=entry, source=entry.source, snapshot=snapshot, refs=refs
             )
             outcome = run_stage(project, stage, force=self.force)
@@ -138,7 +138,7 @@ class Pipeline:
                 tasks=tasks,
                 seeds=training.seeds,
                 workers=self.workers,
-                folder=Method.named(self.project, name).trained,
+                folder=MethodFolders.named(self.project, name).trained,
                 score_episodes=training.score_episodes,
                 trusted=trusted,
             )
@@ -148,7 +148,7 @@ class Pipeline:
     def _evaluation(self, name: str) -> Stage[Any]:
         from ..stages.evaluate import EvaluateMethod
 
-        method = Method.named(self.project, name)
+        method = MethodFolders.named(self.project, name)
         return EvaluateMethod(
             name=name,
             config=self.config.evaluation,

@@ -8,7 +8,7 @@ from ...lake import Dataset
 from ...project import Project
 from ...transforms.apply import file_hashes
 from ..chains import blaming_transform, root_of, upstream
-from ..transform import TransformData, transform_in_lake
+from ..transform import TransformStage, run_transform
 from .holding_out import Split
 
 
@@ -48,5 +48,5 @@ def _ready_tasks(config: NightlyConfig, logged: Sequence[Dataset]) -> list[str]:
 def _transformed(project: Project, config: NightlyConfig, name: str, refs: Mapping[str, str]) -> str:
     entry = config.transforms[name]
     with blaming_transform(name):
-        stage = TransformData(project=project, name=name, config=entry, source=entry.source, refs=refs)
-        return f"{name}@{transform_in_lake(stage).result.version}"
+        stage = TransformStage(project=project, name=name, config=entry, source=entry.source, refs=refs)
+        return f"{name}@{run_transform(stage).result.version}"

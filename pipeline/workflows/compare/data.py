@@ -18,7 +18,7 @@ from ...runner.stage import Stage
 from ...runner.tasks import PinnedTask, pin_task
 from ...stages.chains import blaming_transform, check_entries, inputs_of, upstream
 from ...stages.collect import Collect, Import
-from ...stages.transform import TransformData
+from ...stages.transform import TransformStage
 from .config import CompareConfig
 from .grid import blaming
 
@@ -59,7 +59,7 @@ class Data:
             entry, snapshot = self.config.transforms.get(name), self._snapshot(name)
             if entry and snapshot and (again or not snapshot.exists()):
                 with blaming_transform(name):
-                    stage = TransformData(
+                    stage = TransformStage(
                         project=self.project,
                         name=name,
                         config=entry,
