@@ -19,13 +19,26 @@ MODULES: dict[str, str] = {
 }
 
 # "module:OldName": "NewName", or "other.module:Name" where it has left that module.
-NAMES: dict[str, str] = {}
+NAMES: dict[str, str] = {
+    "continual.context:Lesson": "TaskContext",
+    "continual.hooks:Guard": "Hooks",
+    "continual.selectors.base:Seed": "SeedContext",
+    "continual.state:State": "ContinualState",
+    "learners.base:Needs": "LearnerNeeds",
+}
 
 # "module:Class.old_member": "new_member". A subclass may override a method under either name.
-MEMBERS: dict[str, str] = {}
+MEMBERS: dict[str, str] = {
+    "continual.selectors.base:SeedContext.lesson": "context",
+    "continual.selectors.base:Selector.lesson": "context",
+    "continual.selectors.base:Selector.merit": "priority",
+}
 
 # "module:Class.method(old_keyword)" or "module:function(old_keyword)": "new_keyword"
-KEYWORDS: dict[str, str] = {}
+KEYWORDS: dict[str, str] = {
+    "continual.context:TaskContext.train(guard)": "hooks",
+    "continual.selectors.base:Selector.__init__(lesson)": "context",
+}
 
 _PREFIX = f"{__package__}."
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from ..engine.features import Layout
 from ..engine.groups import Group
-from ..engine.losses import LOG_DEVIATION_RANGE
+from ..engine.losses import LOG_STD_RANGE
 from ..engine.nets.mlp import StackedMLP
 from ..engine.nets.networks import Ensemble
 from ..engine.nets.transformer import seeded
@@ -90,7 +90,7 @@ class SequenceSac(Sac):
             gumbel = -(-torch.special.log_ndtr(draws)).log()
             return functional.one_hot((outputs + gumbel).argmax(-1), self.size).float()
         mean, log_deviation = outputs.chunk(2, dim=-1)
-        return torch.addcmul(mean, log_deviation.clamp(*LOG_DEVIATION_RANGE).exp(), draws).tanh()
+        return torch.addcmul(mean, log_deviation.clamp(*LOG_STD_RANGE).exp(), draws).tanh()
 
 
 class SequenceRl(OnlineSac):

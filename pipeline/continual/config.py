@@ -4,63 +4,27 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import PositiveInt, model_validator
+from pydantic import model_validator
 
+from ..catalogue import LEARNERS, STRATEGIES
 from ..core.errors import ConfigError, DataError
 from ..core.resolve import resolve_subclass
 from ..core.schema import Schema
 from ..core.settings import Settings
-from ..learners.config import LEARNERS, TrainConfig
-from .settings import SequenceConfig
+from .settings import ContinualSettings, TaskInferenceConfig
 
 if TYPE_CHECKING:
     from ..learners.base import Learner
-    from ..policy.folder import PolicySpec, Task
+    from ..policy.folder import PolicySpec, TaskSpec
     from .selectors.base import Selector
     from .strategies.base import Strategy
 
-STRATEGIES = {
-    "agem": "continual.strategies.gem:AGEM",
-    "derpp": "continual.strategies.replay:DER",
-    "ewc": "continual.strategies.ewc:EWC",
-    "finetune": "continual.strategies.finetune:Finetune",
-    "finetune-model": "continual.strategies.world_models:FinetuneModel",
-    "gem": "continual.strategies.gem:GEM",
-    "generative": "continual.strategies.generative:Generative",
-    "graft": "continual.strategies.graft.strategy:Graft",
-    "hypercrl": "continual.strategies.hypercrl:HyperCRL",
-    "ider": "continual.strategies.ider:IDER",
-    "joint": "continual.strategies.oer:Joint",
-    "loradt": "continual.strategies.loradt:LoRADT",
-    "losse": "continual.strategies.losse:Losse",
-    "mhdt": "continual.strategies.mhdt.strategy:MHDT",
-    "oer": "continual.strategies.oer:OER",
-    "packnet": "continual.strategies.packnet:PackNet",
-    "replay": "continual.strategies.replay:Replay",
-    "separate": "continual.strategies.separate:Separate",
-    "si": "continual.strategies.si:SI",
-}
-SELECTORS = {
-    "coverage": "continual.selectors.heuristics:Coverage",
-    "match": "continual.selectors.heuristics:Match",
-    "mbes": "continual.selectors.mbes:MBES",
-    "model": "continual.selectors.mbes:Likeliest",
-    "online": "continual.selectors.online:Online",
-    "random": "continual.selectors.heuristics:RandomRows",
-    "reservoir": "continual.selectors.reservoir:Reservoir",
-    "reward": "continual.selectors.heuristics:HighestReward",
-    "surprise": "continual.selectors.heuristics:Surprise",
-}
 # A key that starts so speaks of a memory, which makes oer the default strategy.
 _OF_A_MEMORY = ("selector", "replay_", "retrieval", "dynamics_", "chain", "uncertainty_")
 
 
-class ContinualConfig(TrainConfig):
-    """`steps` and `replay_rows` count per task. `settings` also reaches the strategy and the selector."""
-
-    strategy: str = "graft"
-    selector: str = "mbes"
-    replay_rows: PositiveInt = 1000
+class ContinualConfig(ContinualSettings):
+    """The settings of a continual run, with the classes that they name and the checks made before it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -87,13 +51,13 @@ class ContinualConfig(TrainConfig):
 
     @property
     def selector_class(self) -> "type[Selector]":
-        from .selectors.base import Selector
+        from .selectors.base import selector_named
 
-        return resolve_subclass(self.selector, SELECTORS, Selector)
+        return selector_named(self.selector)
 
     @property
     def selects(self) -> bool:
-        return self.strategy_class.keeps_rows and self.strategy_class.uses_selector
+        return "selector" in self.memory_fields
 
     @property
     def needs_simulator(self) -> bool:
@@ -101,18 +65,16 @@ class ContinualConfig(TrainConfig):
 
     @property
     def memory_fields(self) -> set[str]:
-        """Of `selector` and `replay_rows`, those that the strategy reads."""
-        used = {"selector": self.selects, "replay_rows": self.strategy_class.keeps_rows}
-        return {field for field, is_used in used.items() if is_used}
+        return self.strategy_class.memory_fields()
 
     def part_kinds(self) -> list[type[Settings]]:
         selector = self.selector_class
         selecting = [selector.Config] if self.selects else []
-        return [*super().part_kinds(), SequenceConfig, self.strategy_class.Config, *selecting]
+        return [*super().part_kinds(), TaskInferenceConfig, self.strategy_class.Config, *selecting]
 
     def check_tasks(self, tasks: Mapping[str, Schema], start: "PolicySpec | None" = None) -> None:
         """Refuse, before any training, tasks that cannot be learned into one policy."""
-        from ..policy.folder import Task
+        from ..policy.folder import TaskSpec
 
         if not tasks:
             raise ConfigError("A continual run needs at least one task.")
@@ -124,15 +86,15 @@ class ContinualConfig(TrainConfig):
             self.check(schema, name)
             if self.selects:
                 self.selector_class.check(schema, name, self)
-            task = Task(name=name, dataset=schema)
+            task = TaskSpec(name=name, dataset=schema)
             if how := known.setdefault(name, task).spaces_differ(task):
                 raise DataError(f"The task {name!r} and its new data differ in {how}. Give it another name.")
         self._check_spaces(list(known.values()))
 
-    def _check_spaces(self, tasks: "list[Task]") -> None:
+    def _check_spaces(self, tasks: "list[TaskSpec]") -> None:
         from ..engine.features import Layout
 
-        infers = self.part(SequenceConfig).infer_task
+        infers = self.part(TaskInferenceConfig).infer_task
         with_images = [task.name for task in tasks if Layout.of(task.dataset.observation_space).images]
         if infers and with_images:
             raise ConfigError(f"infer_task needs observations without images, unlike {with_images[0]!r}.")
@@ -159,7 +121,7 @@ class ContinualConfig(TrainConfig):
             )
         if start.strategy != self.strategy:
             raise ConfigError(f"This policy was made by the strategy {start.strategy}, not {self.strategy}.")
-        if start.settings.get("infer_task", False) != self.part(SequenceConfig).infer_task:
+        if start.settings.get("infer_task", False) != self.part(TaskInferenceConfig).infer_task:
             raise ConfigError("infer_task needs a model of every task, so it is set at the first for good.")
         for key in self.strategy_class.fixed_settings:
             if (old := start.settings.get(key)) != (new := self.recorded_settings()[key]):

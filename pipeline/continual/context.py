@@ -21,9 +21,9 @@ from ..engine.weighting import RowDistribution
 from ..learners.base import Learner
 from ..learners.training import build_learner, problem_of
 from ..policy import Policy
-from ..policy.folder import ActorSpec, PolicySpec, Task, Tensors
-from .config import ContinualConfig
-from .hooks import Guard, Guarded
+from ..policy.folder import ActorSpec, PolicySpec, TaskSpec, Tensors
+from .hooks import HookedLearner, Hooks
+from .settings import ContinualSettings
 from .shelf import Shelf
 
 # Raw observations from running a one-task policy in that task's simulator: at least so many, from a seed.
@@ -31,17 +31,19 @@ Explore = Callable[[Policy, int, int], Columns]
 
 
 @dataclass
-class Lesson:
+class TaskContext:
     data: TrainingData
-    config: ContinualConfig
+    config: ContinualSettings
     trainer: Trainer
     index: int  # of this task in the policy; a known task keeps its own
-    tasks: Sequence[Task]  # this one included
+    tasks: Sequence[TaskSpec]  # this one included
     scalers: Sequence[Scalers]  # of each task
     learner: Learner | None = None  # set by `train`
     shelf: Shelf | None = None
     explore: Explore | None = None  # for the bound `online` alone
-    watch: "tuple[int, Callable[[Lesson], list[float | None]]] | None" = None  # a curve's points and returns
+    watch: "tuple[int, Callable[[TaskContext], list[float | None]]] | None" = (
+        None  # a curve's points and returns
+    )
 
     @property
     def task_count(self) -> int:
@@ -79,14 +81,14 @@ class Lesson:
         return self.config.learner_class.build(self.config.learner_config, problem)
 
     def train(
-        self, learner: Learner, guard: Guard | None = None, steps: int | None = None, phase: str = "learner"
+        self, learner: Learner, hooks: Hooks | None = None, steps: int | None = None, phase: str = "learner"
     ) -> None:
         """Spend the task's budget of updates on `learner`, or `steps` of it."""
         sampler = learner.sampler(self.data, self.config.engine)
         self.learner, steps = learner, steps or self.config.steps
         probe = self._probe(steps) if phase == "learner" else None
-        if guard:
-            self.trainer.fit(Guarded(guard), sampler, steps, phase, probe)
+        if hooks:
+            self.trainer.fit(HookedLearner(hooks), sampler, steps, phase, probe)
         else:
             self.fit(learner, sampler, steps, phase, probe)
 
@@ -110,7 +112,7 @@ class Lesson:
         """The trained learner's actor, with this task's head alone."""
         assert self.learner
         actor = self.learner.mlp_actor
-        start = int(actor.columns[0]) if isinstance(actor, HeadedActor) else 0
+        start = int(actor.columns[0]) if isinstance(actor, MultiHeadNetwork) else 0
         return self.network(actor.hidden, 1, actor, range(start, start + self.action_size))
 
     def network(
@@ -167,7 +169,7 @@ class Lesson:
         self, source: Network | None, shared_head: bool, hidden: Sequence[int], outputs: int
     ) -> Network:
         own, heads = (0, 1) if shared_head else (self.index, self.task_count)
-        actor = HeadedActor(
+        actor = MultiHeadNetwork(
             self.pack.streams("actor"), self.data.layout, source.hidden if source else hidden,
             heads * self.action_size, self.columns(own), outputs - self.action_size,
         ).to(self.pack.device)  # fmt: skip
@@ -176,7 +178,7 @@ class Lesson:
         return actor
 
 
-class HeadedActor(Network):
+class MultiHeadNetwork(Network):
     """All tasks' heads, of which a learner sees one. Outputs that only its training needs come after them."""
 
     columns: Tensor

@@ -12,7 +12,7 @@ from ..learners.base import Learner
 from ..policy.folder import Tensors
 
 
-class Guard:
+class Hooks:
     """Three hooks around each update of the actor. Like a loss, they read no tensor's value on the host."""
 
     def __init__(self, learner: Learner) -> None:
@@ -46,34 +46,34 @@ class Guard:
         return {name: self.actor.view_in(flat, parameter) for name, parameter in self.network.trunk().items()}
 
 
-class Guarded(Objective):
-    def __init__(self, guard: Guard) -> None:
-        self._guard, self._learner = guard, guard.learner
+class HookedLearner(Objective):
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks, self._learner = hooks, hooks.learner
 
     def phases(self) -> list[Phase]:
-        guard = self._guard
+        hooks = self._hooks
         return [
             replace(
                 phase,
                 loss=partial(self._loss, phase),
-                before_step=guard.edit_gradient,
-                after_step=guard.after_step,
+                before_step=hooks.edit_gradient,
+                after_step=hooks.after_step,
             )
-            if guard.actor in phase.groups
+            if hooks.actor in phase.groups
             else phase
             for phase in self._learner.phases()
         ]
 
     def noise(self) -> dict[str, tuple[int, ...]]:
-        return self._learner.noise() | self._guard.noise()
+        return self._learner.noise() | self._hooks.noise()
 
     def diagnostics(self, batch: Any) -> Tensors:
         return self._learner.diagnostics(batch)
 
     def state(self) -> Tensors:
         return self._learner.state() | {
-            f"guard.{name}": values for name, values in self._guard.state().items()
+            f"hooks.{name}": values for name, values in self._hooks.state().items()
         }
 
     def _loss(self, phase: Phase, batch: Any, noise: Noise) -> Tensor:
-        return phase.loss(batch, noise) + self._guard.extra_loss(noise)
+        return phase.loss(batch, noise) + self._hooks.extra_loss(noise)

@@ -18,7 +18,7 @@ NO_SOURCE = -1  # the episode and step of a row that no dataset holds
 
 
 @dataclass(frozen=True)
-class Memory:
+class ReplayMemory:
     """One seed's M rows, grouped by task and best first. Observations are in their task's scaled units."""
 
     observations: Tensor  # [M, D]
@@ -41,30 +41,32 @@ class Memory:
     def __len__(self) -> int:
         return len(self.tasks)
 
-    def __getitem__(self, rows: Tensor) -> "Memory":
-        return Memory(**{name: values[rows] for name, values in self.tensors().items()})
+    def __getitem__(self, rows: Tensor) -> "ReplayMemory":
+        return ReplayMemory(**{name: values[rows] for name, values in self.tensors().items()})
 
-    def __add__(self, later: "Memory") -> "Memory":
+    def __add__(self, later: "ReplayMemory") -> "ReplayMemory":
         """Where tasks differ in spaces, the narrower rows are filled up with zeros."""
         theirs = later.tensors()
-        return Memory(**{name: _joined(values, theirs[name]) for name, values in self.tensors().items()})
+        return ReplayMemory(
+            **{name: _joined(values, theirs[name]) for name, values in self.tensors().items()}
+        )
 
     def tensors(self) -> dict[str, Tensor]:
         named = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: values for name, values in named.items() if values is not None}
 
 
-def widened(rows: Tensor, width: int) -> Tensor:
+def pad_to_width(rows: Tensor, width: int) -> Tensor:
     return functional.pad(rows, (0, width - rows.shape[-1]))
 
 
 def _joined(first: Tensor, second: Tensor) -> Tensor:
     if first.dim() == 1:
         return torch.cat([first, second])
-    return torch.cat([widened(rows, max(first.shape[1], second.shape[1])) for rows in (first, second)])
+    return torch.cat([pad_to_width(rows, max(first.shape[1], second.shape[1])) for rows in (first, second)])
 
 
-class Recalled(NamedTuple):
+class ReplayBatch(NamedTuple):
     """`[S, B]` rows of the seeds' memories."""
 
     observations: Tensor
@@ -73,12 +75,12 @@ class Recalled(NamedTuple):
     rows: Tensor
 
 
-class Recall:
+class ReplaySampler:
     """All seeds' memories as one table to draw from. Their sizes may differ."""
 
-    def __init__(self, memories: Sequence[Memory]) -> None:
+    def __init__(self, memories: Sequence[ReplayMemory]) -> None:
         columns = {name: [memory.tensors()[name] for memory in memories] for name in memories[0].tensors()}
-        self.table = Memory(
+        self.table = ReplayMemory(
             **{name: pad_sequence(by_seed, True).flatten(0, 1) for name, by_seed in columns.items()}
         )
         device, longest = self.table.tasks.device, max(map(len, memories))
@@ -89,25 +91,25 @@ class Recall:
             for task in torch.cat([m.tasks for m in memories]).unique().tolist()
         }
 
-    def draw(self, noise: Tensor, task: int | None = None) -> Recalled:
+    def draw(self, noise: Tensor, task: int | None = None) -> ReplayBatch:
         """A uniform draw per normal number `[S, B]`, from all tasks or from one."""
         firsts, counts = (self._firsts, self._counts) if task is None else self.spans[task]
         offsets = torch.minimum((torch.special.ndtr(noise) * counts).long(), counts - 1).clamp_(min=0)
         return self.at(firsts + offsets)
 
-    def at(self, rows: Tensor) -> Recalled:
+    def at(self, rows: Tensor) -> ReplayBatch:
         table = self.table
         observations, actions = (
             torch.embedding(table.observations, rows),
             torch.embedding(table.actions, rows),
         )
-        return Recalled(observations, actions, table.tasks.take(rows).long(), rows)
+        return ReplayBatch(observations, actions, table.tasks.take(rows).long(), rows)
 
-    def everything(self) -> Recalled:
+    def everything(self) -> ReplayBatch:
         """Padding included."""
         return self.at(torch.arange(len(self.table), device=self._firsts.device).view(len(self._firsts), -1))
 
-    def _span(self, memories: Sequence[Memory], task: int) -> tuple[Tensor, Tensor]:
+    def _span(self, memories: Sequence[ReplayMemory], task: int) -> tuple[Tensor, Tensor]:
         belongs = [(memory.tasks == task).long() for memory in memories]
         firsts, counts = (
             torch.stack([find(each) for each in belongs])[:, None] for find in (torch.argmax, torch.sum)
@@ -115,16 +117,16 @@ class Recall:
         return self._firsts + firsts, counts
 
 
-def outputs_of_heads(outputs: Tensor, tasks: Tensor, size: int) -> Tensor:
+def own_head_outputs(outputs: Tensor, tasks: Tensor, size: int) -> Tensor:
     """From all heads' outputs `[S, B, T * size]`, each row's own task's: `[S, B, size]`."""
     return outputs.gather(2, tasks[..., None] * size + torch.arange(size, device=tasks.device))
 
 
-def recalled_outputs(network: Network, rows: Recalled) -> Tensor:
-    return outputs_of_heads(Network.forward(network, rows.observations), rows.tasks, rows.actions.shape[-1])
+def recalled_outputs(network: Network, rows: ReplayBatch) -> Tensor:
+    return own_head_outputs(Network.forward(network, rows.observations), rows.tasks, rows.actions.shape[-1])
 
 
-def recall_errors(network: Network, rows: Recalled, actions: Actions) -> Tensor:
+def replay_errors(network: Network, rows: ReplayBatch, actions: Actions) -> Tensor:
     """`[S, B]`: how far each row's head is from the stored action."""
     return actions.cloning_loss(recalled_outputs(network, rows), rows.actions)
 
@@ -147,7 +149,7 @@ def episodes_that_fit(lengths: np.ndarray, budget: int) -> np.ndarray:
     return kept
 
 
-def shrunk(memory: Memory, budget: int, whole_episodes: bool) -> Memory:
+def shrink_to_budget(memory: ReplayMemory, budget: int, whole_episodes: bool) -> ReplayMemory:
     """Cut each task to its share of a total budget, dropping its worst rows or episodes."""
     sizes = memory.tasks.unique_consecutive(return_counts=True)[1].tolist()
     kept = []

@@ -1,20 +1,21 @@
 """The task loop, which also scores each policy as it goes. Strategies see none of the scores."""
 
+import json
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import torch
 
+from ..core.files import publishing, remove
 from ..core.transitions import Transitions
 from ..engine.data import Scalers
 from ..engine.logs import Log
-from ..engine.nets.dynamics import Dynamics
-from ..engine.nets.networks import one_seed
+from ..engine.nets.dynamics import GaussianDynamics, stored_member
 from ..engine.trainer import Trainer
 from ..learners.training import (
     Trained,
@@ -25,18 +26,19 @@ from ..learners.training import (
     without_isolated_steps,
 )
 from ..policy import Policy
-from ..policy.folder import Task, Tensors
-from ..policy.inference import task_model
+from ..policy.folder import TaskSpec, Tensors
 from .config import ContinualConfig
-from .context import Explore, Lesson
-from .progress import Progress, Scores
-from .settings import SequenceConfig
+from .context import Explore, TaskContext
+from .settings import TaskInferenceConfig
 from .shelf import Shelf
-from .state import State, kept_bytes, missing_state
+from .state import ContinualState, kept_bytes, missing_state
 from .strategies.base import Strategy, policy_of
 
 Score = Callable[[Policy, int], float | None]  # the mean return on the policy's task, if that has an env
 Scored = Literal["matrix", "final"]
+Scores = dict[str, float | None]  # by task name
+
+_FOLDER, _RECORD = "finished", "progress.json"
 
 
 @dataclass(frozen=True)
@@ -69,12 +71,50 @@ class Scorer:
             for index, task in enumerate(policy.spec.tasks)
         }
 
-    def zero_shot(self, policy: Policy, task: Task) -> float | None:
+    def zero_shot(self, policy: Policy, task: TaskSpec) -> float | None:
         """On a task that the policy has not learned, acting as it does for the one that it learned last."""
         latest = policy.task_index(policy.spec.trained_on[-1].rpartition("@")[0])
         if self.scored != "matrix" or policy.spec.tasks[latest].spaces_differ(task):
             return None
-        return self.of_task(posing_as(policy, latest, task), latest)
+        return self.of_task(_with_task_replaced(policy, latest, task), latest)
+
+
+@dataclass
+class SequenceProgress:
+    """One entry per seed. `scores` has a row for each task, in the order in which they were last learned."""
+
+    policies: list[Policy]
+    scores: list[dict[str, Scores]]
+    learner_scores: list[Scores]
+    zero_shot_scores: list[Scores]
+    finished: int = 0
+
+    @classmethod
+    def beginning(cls, start: Policy | None, seeds: int, known: Scores) -> Self:
+        rows = [dict.fromkeys(known, known) for _ in range(seeds)]
+        return cls([start] * seeds if start else [], rows, [{} for _ in rows], [{} for _ in rows])
+
+    def save(self, trainer: Trainer) -> None:
+        if trainer.checkpoints is None:
+            return
+        record = {name: value for name, value in vars(self).items() if name != "policies"}
+        with publishing(trainer.checkpoints / _FOLDER) as draft:
+            for position, policy in enumerate(self.policies):
+                policy.save(draft / str(position))
+            (draft / _RECORD).write_text(json.dumps(record | {"logs": [asdict(log) for log in trainer.logs]}))
+        for finished_fit in trainer.checkpoints.glob("*.safetensors"):
+            remove(finished_fit)
+
+    @classmethod
+    def restore(cls, trainer: Trainer) -> Self | None:
+        folder = trainer.checkpoints and trainer.checkpoints / _FOLDER
+        if not (folder and folder.exists()):
+            return None
+        record = json.loads((folder / _RECORD).read_text())
+        record.setdefault("zero_shot_scores", [{} for _ in trainer.pack.seeds])
+        for log in record.pop("logs"):
+            trainer.report(Log(**log))
+        return cls([Policy.load(folder / str(position)) for position in range(len(trainer.pack))], **record)
 
 
 def learn_sequence(
@@ -98,19 +138,19 @@ def learn_sequence(
     """
     inputs = [str(len(tasks)), start.fingerprint if start else None]
     trainer, scorer = make_trainer(config, seeds, checkpoints, inputs, on_log), Scorer(score, scored)
-    progress = Progress.restore(trainer) or Progress.beginning(
+    progress = SequenceProgress.restore(trainer) or SequenceProgress.beginning(
         start, len(seeds), scorer.of_stage(start, False) if start else {}
     )
     strategy = config.strategy_class(config.part(config.strategy_class.Config))
     for load in tasks[progress.finished :]:
-        lesson = _lesson(load(), config, trainer, progress.policies[0] if progress.policies else None)
-        lesson.shelf = Shelf(shelf) if shelf and not strategy.learner_class else None
-        lesson.explore = explore if config.needs_simulator else None
+        context = _task_context(load(), config, trainer, progress.policies[0] if progress.policies else None)
+        context.shelf = Shelf(shelf) if shelf and not strategy.learner_class else None
+        context.explore = explore if config.needs_simulator else None
         if curve_points:
-            lesson.watch = curve_points, partial(_learner_returns, strategy, scorer)
-        _learn_task(lesson, strategy, progress, scorer, progress.finished + 1 == len(tasks))
+            context.watch = curve_points, partial(_learner_returns, strategy, scorer)
+        _learn_task(context, strategy, progress, scorer, progress.finished + 1 == len(tasks))
         progress.save(trainer)
-        del lesson  # and with it the data, before the next is loaded
+        del context  # and with it the data, before the next is loaded
     order = list(progress.scores[0])
 
     def by_task(by_seed: list[Scores]) -> list[list[float | None]]:
@@ -134,7 +174,9 @@ def learn_sequence(
     )
 
 
-def _lesson(data: Transitions, config: ContinualConfig, trainer: Trainer, earlier: Policy | None) -> Lesson:
+def _task_context(
+    data: Transitions, config: ContinualConfig, trainer: Trainer, earlier: Policy | None
+) -> TaskContext:
     """A dataset with a known task's name updates that task, which keeps its scalers."""
     config.check_tasks({data.name: data.schema}, earlier.spec if earlier else None)
     data = usable_episodes(data, config)
@@ -148,61 +190,63 @@ def _lesson(data: Transitions, config: ContinualConfig, trainer: Trainer, earlie
     names = [task.name for task in tasks]
     index = names.index(data.name) if data.name in names else len(names)
     if index == len(names):
-        tasks.append(Task(name=data.name, dataset=data.schema))
+        tasks.append(TaskSpec(name=data.name, dataset=data.schema))
         scalers.append(Scalers.fit(data))
-    return Lesson(prepare(data, scalers[index], trainer), config, trainer, index, tasks, scalers)
+    return TaskContext(prepare(data, scalers[index], trainer), config, trainer, index, tasks, scalers)
 
 
 def _learn_task(
-    lesson: Lesson, strategy: Strategy, progress: Progress, scorer: Scorer, is_last: bool
+    context: TaskContext, strategy: Strategy, progress: SequenceProgress, scorer: Scorer, is_last: bool
 ) -> None:
-    trainer, data, earlier = lesson.trainer, lesson.data.transitions, progress.policies
+    trainer, data, earlier = context.trainer, context.data.transitions, progress.policies
     first_log = len(trainer.logs)
-    state = strategy.learn_task(State.of_policies(earlier, trainer.pack) if earlier else State(), lesson)
-    models = fit_task_models(lesson) if lesson.config.part(SequenceConfig).infer_task else None
+    state = strategy.learn_task(
+        ContinualState.of_policies(earlier, trainer.pack) if earlier else ContinualState(), context
+    )
+    models = _fit_task_models(context) if context.config.part(TaskInferenceConfig).infer_task else None
     signs = find_divergence(
-        trainer.logs[first_log:], lesson.learner.value_bound(data) if lesson.learner else math.inf
+        trainer.logs[first_log:], context.learner.value_bound(data) if context.learner else math.inf
     )
     progress.policies = []
     for position, sign in enumerate(signs):
         before = earlier[position] if earlier else None
         policy = policy_of(
-            strategy, state, lesson, position, before, sign, models[position] if models else None
+            strategy, state, context, position, before, sign, models[position] if models else None
         )
         progress.policies.append(policy)
-        if before and lesson.index == len(before.spec.tasks):
-            progress.zero_shot_scores[position][data.name] = scorer.zero_shot(before, lesson.tasks[-1])
+        if before and context.index == len(before.spec.tasks):
+            progress.zero_shot_scores[position][data.name] = scorer.zero_shot(before, context.tasks[-1])
         progress.scores[position].pop(data.name, None)
         progress.scores[position][data.name] = scorer.of_stage(policy, is_last)
         if strategy.learner_class:  # what it learned is what acts
             score = progress.scores[position][data.name][data.name]
-            score = scorer.of_task(policy, lesson.index) if score is None else score
+            score = scorer.of_task(policy, context.index) if score is None else score
             progress.learner_scores[position][data.name] = score
-        elif lesson.learner and not policy.spec.divergence:
-            own = strategy.learner_policy(lesson, position)
+        elif context.learner and not policy.spec.divergence:
+            own = strategy.learner_policy(context, position)
             progress.learner_scores[position][data.name] = scorer.of_task(own, 0)
     progress.finished += 1
 
 
-def _learner_returns(strategy: Strategy, scorer: Scorer, lesson: Lesson) -> list[float | None]:
-    task = lesson.index if strategy.learner_class else 0
-    return [scorer.of_task(strategy.learner_policy(lesson, at), task) for at in range(len(lesson.pack))]
+def _learner_returns(strategy: Strategy, scorer: Scorer, context: TaskContext) -> list[float | None]:
+    task = context.index if strategy.learner_class else 0
+    return [scorer.of_task(strategy.learner_policy(context, at), task) for at in range(len(context.pack))]
 
 
-def fit_task_models(lesson: Lesson) -> list[Tensors]:
+def _fit_task_models(context: TaskContext) -> list[Tensors]:
     """One per seed. It learns from all steps alike, since a policy that guesses wrong acts poorly."""
-    config, data = lesson.config.part(SequenceConfig), lesson.data
+    config, data = context.config.part(TaskInferenceConfig), context.data
     rewards = data.transitions.rewards
     scale = 1 / (float(np.std(rewards)) or 1.0) if rewards is not None else 0.0
-    dynamics = Dynamics(lesson.pack, data, config.inference_hidden, 1, config.inference_steps)
-    sampler = lesson.sampler(lesson.steps_with_successor(), weighted=False)
+    dynamics = GaussianDynamics(context.pack, data, config.inference_hidden, 1, config.inference_steps)
+    sampler = context.sampler(context.steps_with_successor(), weighted=False)
     sampler.reward_scale = scale
-    lesson.fit(dynamics, sampler, config.inference_steps, "recognition")
-    by_seed = (one_seed(dynamics.ensemble, index, len(lesson.pack)) for index in range(len(lesson.pack)))
-    return [task_model(ensemble.mlp.layers, torch.tensor(scale)) for ensemble in by_seed]
+    context.fit(dynamics, sampler, config.inference_steps, "recognition")
+    members = (stored_member(dynamics.ensemble, seed) for seed in range(len(context.pack)))
+    return [{"reward_scale": torch.tensor(scale)} | member for member in members]
 
 
-def posing_as(policy: Policy, index: int, task: Task) -> Policy:
+def _with_task_replaced(policy: Policy, index: int, task: TaskSpec) -> Policy:
     """The same policy, with what it does for task `index` put in the place of another task."""
     tasks = (*policy.spec.tasks[:index], task, *policy.spec.tasks[index + 1 :])
     spec = policy.spec.model_copy(update={"tasks": tasks})

@@ -5,9 +5,18 @@ from typing import Literal
 from pydantic import ByteSize, Field, PositiveInt
 
 from ..core.settings import Settings
+from ..learners.config import TrainConfig
 
 
-class SequenceConfig(Settings):
+class ContinualSettings(TrainConfig):
+    """`steps` and `replay_rows` count per task. `settings` also reaches the strategy and the selector."""
+
+    strategy: str = "graft"
+    selector: str = "mbes"
+    replay_rows: PositiveInt = 1000
+
+
+class TaskInferenceConfig(Settings):
     infer_task: bool = False  # keep a small model of each task, so that the policy can tell which it faces
     inference_steps: PositiveInt = 2000
     inference_hidden: tuple[PositiveInt, ...] = Field((64, 64), min_length=1)

@@ -13,16 +13,16 @@ from ..core.spaces import Columns
 from ..engine.pack import Pack
 from ..policy import Policy
 from ..policy.folder import Tensors, named_under, scaler_tensors
-from .memory import Memory
+from .memory import ReplayMemory
 
 MEMORY_PREFIX, _EXTRA = "memory.", "extra."
 Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
-class State:
+class ContinualState:
     network: Any = None  # what acts, with one member per seed; None before the first task
-    memories: Sequence[Memory] = ()  # one per seed
+    memories: Sequence[ReplayMemory] = ()  # one per seed
     extras: Tensors = field(default_factory=dict)  # the strategy's own; each leads with the seed axis
 
     @classmethod
@@ -37,7 +37,7 @@ class State:
                 module.members = len(pack)
         memories = [_part(policy, MEMORY_PREFIX, pack) for policy in policies]
         extras = _stack([_part(policy, _EXTRA, pack) for policy in policies])
-        return cls(network.to(pack.device), [Memory(**rows) for rows in memories if rows], extras)
+        return cls(network.to(pack.device), [ReplayMemory(**rows) for rows in memories if rows], extras)
 
     def carried(self, seed_index: int) -> Tensors:
         """One seed's share of what acting does not need."""
@@ -110,9 +110,9 @@ def stored_observations(policy: Policy, task: int | str) -> np.ndarray | None:
     return rows and layout.vector(rows.observations, len(rows.actions))
 
 
-def memory_of(policy: Policy, task: int) -> Memory | None:
+def memory_of(policy: Policy, task: int) -> ReplayMemory | None:
     named = named_under(MEMORY_PREFIX, policy.carried)
     if not named:
         return None
-    memory = Memory(**named)
+    memory = ReplayMemory(**named)
     return memory[memory.tasks == task] or None

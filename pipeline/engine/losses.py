@@ -9,7 +9,7 @@ from torch.nn import functional
 from .actions import Actions
 
 LARGEST_WEIGHT = 100.0
-LOG_DEVIATION_RANGE = (-5.0, 2.0)
+LOG_STD_RANGE = (-5.0, 2.0)
 
 
 def squared_td_loss(errors: Tensor) -> Tensor:
@@ -31,24 +31,29 @@ def advantage_weights(advantages: Tensor, inverse_temperature: float) -> Tensor:
     return (advantages.detach() * inverse_temperature).clamp_(max=math.log(LARGEST_WEIGHT)).exp_()
 
 
-def gaussian_nll(mean: Tensor, log_deviation: Tensor, values: Tensor) -> Tensor:
+def gaussian_nll(mean: Tensor, log_std: Tensor, values: Tensor) -> Tensor:
     """Summed over the last axis, without the constant."""
-    return (0.5 * ((values - mean) * (-log_deviation).exp()).square() + log_deviation).sum(-1)
+    return (0.5 * ((values - mean) * (-log_std).exp()).square() + log_std).sum(-1)
+
+
+def elementwise_nll(mean: Tensor, log_std: Tensor, values: Tensor) -> Tensor:
+    """Return the Gaussian negative log-likelihood of each number alone."""
+    return gaussian_nll(mean[..., None], log_std[..., None], values[..., None])
 
 
 def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """A tanh-Gaussian sample and its log density. `outputs` holds the means, then the log deviations."""
-    mean, log_deviation = outputs.chunk(2, dim=-1)
-    log_deviation = log_deviation.clamp(*LOG_DEVIATION_RANGE)
-    raw = torch.addcmul(mean, log_deviation.exp(), noise)
+    mean, log_std = outputs.chunk(2, dim=-1)
+    log_std = log_std.clamp(*LOG_STD_RANGE)
+    raw = torch.addcmul(mean, log_std.exp(), noise)
     log_slope = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))
-    log_density = -0.5 * (noise.square() + math.log(2 * math.pi)) - log_deviation - log_slope
+    log_density = -0.5 * (noise.square() + math.log(2 * math.pi)) - log_std - log_slope
     return raw.tanh(), log_density.sum(-1)
 
 
-def tanh_mean_nll(outputs: Tensor, log_deviation: Tensor, actions: Tensor) -> Tensor:
+def tanh_mean_nll(outputs: Tensor, log_std: Tensor, actions: Tensor) -> Tensor:
     """For a Gaussian actor whose mean alone is squashed."""
-    return gaussian_nll(outputs.tanh(), log_deviation.clamp(*LOG_DEVIATION_RANGE), actions)
+    return gaussian_nll(outputs.tanh(), log_std.clamp(*LOG_STD_RANGE), actions)
 
 
 def soft_actions(actions: Actions, outputs: Tensor) -> Tensor:

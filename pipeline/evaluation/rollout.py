@@ -18,7 +18,7 @@ from ..envs.lockstep import Lockstep, Outcomes, episode_seeds
 
 if TYPE_CHECKING:
     from ..policy import Policy
-    from ..policy.policy import State
+    from ..policy.policy import PolicyState
 
 
 LARGEST_BATCH = 32  # envs alive at once
@@ -68,7 +68,7 @@ def play(
     seeds: list[int],
     task: int | str | None,
     target: float | None = None,
-    watch: Callable[[Columns, np.ndarray, "State"], None] | None = None,
+    watch: Callable[[Columns, np.ndarray, "PolicyState"], None] | None = None,
     goal: Any = None,
 ) -> Outcomes:
     """`watch` gets each step's observations, which episodes still run, and the policy's new state.
@@ -123,7 +123,7 @@ def visited_observations(
     """The observations of whole episodes, `steps` or more. None of the episodes is one that scores it."""
     seen: list[Columns] = []
 
-    def watch(observations: Columns, running: np.ndarray, state: "State") -> None:
+    def watch(observations: Columns, running: np.ndarray, state: "PolicyState") -> None:
         seen.append({path: values[running] for path, values in observations.items()})
 
     with Lockstep(env_maker(env, trusted), _EPISODES_AT_ONCE) as envs:
@@ -141,7 +141,7 @@ def inference_accuracy(
     """The share of steps at which a policy that is told nothing acts for the right task."""
     right = 0
 
-    def watch(observations: Columns, running: np.ndarray, state: "State") -> None:
+    def watch(observations: Columns, running: np.ndarray, state: "PolicyState") -> None:
         nonlocal right
         assert state.belief
         right += int((state.belief.tasks[running] == task).sum())
@@ -161,7 +161,7 @@ def frequency_average(periods: Sequence[int], returns: ArrayLike) -> np.ndarray:
 
 
 class RepeatState(NamedTuple):
-    state: "State"
+    state: "PolicyState"
     step: int = 0
     actions: Any = None
     rewards: Any = 0.0  # since the last decision

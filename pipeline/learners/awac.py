@@ -5,7 +5,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from ..engine.groups import Group, Target
-from ..engine.losses import LOG_DEVIATION_RANGE, advantage_weights, squared_td_loss, tanh_mean_nll
+from ..engine.losses import LOG_STD_RANGE, advantage_weights, squared_td_loss, tanh_mean_nll
 from ..engine.nets.networks import Vector
 from ..engine.objective import Noise, Phase
 from ..engine.transition_sampler import Batch
@@ -22,7 +22,7 @@ class AWAC(ValueLearner):
     def __init__(self, config: AWACConfig, problem: Problem) -> None:
         super().__init__(config, problem)
         self.actor = self.network("actor", problem.actions.size)
-        self.spread = Group(
+        self.log_std = Group(
             Vector(len(problem.pack), problem.actions.size), problem.pack, config.learning_rate
         )
         self.critic = self.twin_critics()
@@ -34,7 +34,7 @@ class AWAC(ValueLearner):
     def phases(self) -> list[Phase]:
         return [
             Phase("critic", [self.critic], self.critic_loss, targets=[self.critic_target]),
-            Phase("actor", [self.actor, self.spread], self.actor_loss),
+            Phase("actor", [self.actor, self.log_std], self.actor_loss),
         ]
 
     def critic_loss(self, batch: Batch, noise: Noise) -> Tensor:
@@ -48,8 +48,8 @@ class AWAC(ValueLearner):
         both = torch.stack([batch.actions, self._sample(outputs, noise["action"])], dim=1)
         logged, own = self.q(self.critic, batch.observations, both).amin(1).unbind(1)
         weights = advantage_weights(logged - own, 1 / self.config.temperature)
-        return (weights * tanh_mean_nll(outputs, self.spread(), batch.actions)).mean(1)
+        return (weights * tanh_mean_nll(outputs, self.log_std(), batch.actions)).mean(1)
 
     @torch.no_grad()
     def _sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        return (outputs.tanh() + self.spread().clamp(*LOG_DEVIATION_RANGE).exp() * noise).clamp_(-1, 1)
+        return (outputs.tanh() + self.log_std().clamp(*LOG_STD_RANGE).exp() * noise).clamp_(-1, 1)

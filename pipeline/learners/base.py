@@ -29,7 +29,7 @@ Fraction = Annotated[float, Field(gt=0, le=1)]
 
 
 @dataclass(frozen=True)
-class Needs:
+class LearnerNeeds:
     """A dataset that does not meet these is refused before training."""
 
     rewards: bool = False
@@ -84,7 +84,7 @@ class Learner(Objective):
     """A subclass names its `Config`, builds its groups, and lists its phases. `actor` becomes the policy."""
 
     Config: ClassVar[type[LearnerConfig]] = MLPConfig
-    needs: ClassVar[Needs] = Needs()
+    needs: ClassVar[LearnerNeeds] = LearnerNeeds()
     actor: Group
 
     def __init__(self, config: Any, problem: Problem) -> None:
@@ -139,9 +139,13 @@ class Learner(Objective):
 
 
 class OwnActorLearner(Learner):
-    """Its policy is no plain MLP, but of the kind `actor_kind`, which its `settings` rebuild."""
+    """A learner whose policy is no plain MLP. Loading rebuilds its actor from `settings`.
+
+    `actor_kind` is either a key of `ACTORS`, or the learner's own name in `LEARNERS` if it sets `Actor`.
+    """
 
     actor_kind: ClassVar[str]
+    Actor: ClassVar[type | None] = None
     settings: Any
 
     def actor_spec(self) -> ActorSpec:
@@ -155,7 +159,7 @@ class ValueLearner(Learner):
     """A learner with twin critics, trained on steps whose outcome is known."""
 
     Config: ClassVar[type[LearnerConfig]] = ValueConfig
-    needs = Needs(rewards=True, isolated_steps_allowed=True)
+    needs = LearnerNeeds(rewards=True, isolated_steps_allowed=True)
     critic: Group
 
     def sampler(self, data: TrainingData, engine: EngineConfig) -> Sampler:

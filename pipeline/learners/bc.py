@@ -7,7 +7,7 @@ from ..core.transitions import Transitions
 from ..engine.objective import Noise, Phase
 from ..engine.transition_sampler import Batch
 from ..engine.weighting import rows_of_best_episodes
-from .base import Fraction, Learner, MLPConfig, Needs, Problem
+from .base import Fraction, Learner, LearnerNeeds, MLPConfig, Problem
 
 
 class BCConfig(MLPConfig):
@@ -17,7 +17,7 @@ class BCConfig(MLPConfig):
 
 class BC(Learner):
     Config = BCConfig
-    needs = Needs(discrete_actions_allowed=True, isolated_steps_allowed=True)
+    needs = LearnerNeeds(discrete_actions_allowed=True, isolated_steps_allowed=True)
 
     def __init__(self, config: BCConfig, problem: Problem) -> None:
         super().__init__(config, problem)

@@ -34,13 +34,13 @@ _WAVES = 6  # enough for their sum to be nearly normal
 _WAVE_FREQUENCY = 10.0  # in radians per standard deviation
 
 
-class Sampling(Settings):
+class GuidanceSettings(Settings):
     guidance: NonNegativeFloat = 1.5  # 0 samples the logged actions, 1 the conditioned ones, and more goes on
     sampling_steps: int = Field(8, ge=1, le=1000)
     sampling_noise: float = Field(0.0, ge=0, le=1)  # 0 gives the central action, and 1 a faithful sample
 
 
-class CFGRLConfig(GoalConfig, Sampling):
+class CFGRLConfig(GoalConfig, GuidanceSettings):
     condition: Literal["advantage", "goal"] = "advantage"
     blank_share: float = Field(0.2, gt=0, lt=1)  # of the rows, which are learned without their condition
     # IQL's, for the advantage.
@@ -56,7 +56,7 @@ class CFGRLConfig(GoalConfig, Sampling):
         return self
 
 
-class GuidedSettings(GoalSettings, Sampling):
+class GuidedSettings(GoalSettings, GuidanceSettings):
     reads_goal: bool
 
 
@@ -73,12 +73,12 @@ class GuidedNetwork(nn.Module):
         waves = np.stack([each.normal(size=(self.encoder.size + 1, size * _WAVES)) for each in streams])
         self.register_buffer("waves", torch.from_numpy(waves).float())
 
-    def condition(self, observations: Tensor, goals: Tensor | None, mark: Tensor) -> Tensor:
+    def condition(self, observations: Tensor, goals: Tensor | None, label: Tensor) -> Tensor:
         """`mark` `[S, B, 1]` is 1 for an action that was good or led to the goal, -1 if bad and 0 for any."""
         if goals is None:
-            return torch.cat([self.encoder(observations), mark], -1)
+            return torch.cat([self.encoder(observations), label], -1)
         seen, wanted = self.encoder(observations, goals)
-        return torch.cat([seen, wanted * mark, mark], -1)
+        return torch.cat([seen, wanted * label, label], -1)
 
     def noise_at(self, condition: Tensor) -> Tensor:
         """Nearly standard normal over situations, yet a function of them, so that acting is repeatable."""
@@ -96,7 +96,7 @@ class CFGRL(GoalLearner):
         super().__init__(config, problem)
         self.settings = GuidedSettings(
             hidden=config.hidden, goal_columns=self.goals.columns, reads_goal=config.condition == "goal",
-            **config.model_dump(include=set(Sampling.model_fields)),
+            **config.model_dump(include=set(GuidanceSettings.model_fields)),
         )  # fmt: skip
         self.model = GuidedNetwork(
             problem.pack.streams("actor"), self.goals, self.settings, problem.actions.size
@@ -124,9 +124,9 @@ class CFGRL(GoalLearner):
     def actor_loss(self, batch: Any, noise: Noise) -> Tensor:
         return self.denoising_loss(batch, noise, batch.goals[0].values, 1.0)
 
-    def denoising_loss(self, batch: Any, noise: Noise, goals: Tensor | None, mark: Tensor | float) -> Tensor:
+    def denoising_loss(self, batch: Any, noise: Noise, goals: Tensor | None, label: Tensor | float) -> Tensor:
         condition = self.model.condition(
-            batch.observations, goals, mark * (noise["blank"] > self._blank_below)
+            batch.observations, goals, label * (noise["blank"] > self._blank_below)
         )
         return self.model.denoiser.loss(batch.actions, condition, noise["level"], noise["start"])
 
@@ -163,7 +163,7 @@ class _ByAdvantage(CFGRL):
 
 class GuidedActor(Actor):
     network: GuidedNetwork
-    adjustable = tuple(Sampling.model_fields)
+    adjustable = tuple(GuidanceSettings.model_fields)
 
     def __init__(self, settings: dict[str, Any], scalers: Scalers) -> None:
         self.settings, self._actions = GuidedSettings.model_validate(settings), scalers.actions
@@ -179,7 +179,7 @@ class GuidedActor(Actor):
 
     def step(self, features: Tensor, rewards: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor | None]:
         settings, network, good = self.settings, self.network, torch.ones_like(features[None, :, :1])
-        condition, blank = (network.condition(features[None], memory, mark) for mark in (good, 0 * good))
+        condition, blank = (network.condition(features[None], memory, label) for label in (good, 0 * good))
         actions = network.denoiser.sample(
             condition, settings.sampling_noise * network.noise_at(condition), settings.sampling_steps,
             blank=None if settings.guidance == 1 else blank, guidance=settings.guidance,

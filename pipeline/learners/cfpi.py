@@ -13,10 +13,10 @@ from torch import Tensor
 
 from ..core.transitions import Transitions
 from ..engine.groups import Target, cosine_decay
-from ..engine.losses import LOG_DEVIATION_RANGE, gaussian_nll, squared_td_loss
+from ..engine.losses import LOG_STD_RANGE, gaussian_nll, squared_td_loss
 from ..engine.objective import Noise, Phase
 from ..engine.transition_sampler import Batch
-from .base import Needs, Problem, ValueConfig, ValueLearner
+from .base import LearnerNeeds, Problem, ValueConfig, ValueLearner
 
 _LARGEST_ACTION = 0.995  # the inverse tanh of an action at its bound is infinite
 _SMALLEST_WEIGHT = 0.05
@@ -34,12 +34,12 @@ class Mixture(NamedTuple):
 
     log_weights: Tensor  # [S, C, B]
     means: Tensor  # [S, C, B, A]
-    log_deviations: Tensor  # [S, C, B, A]
+    log_stds: Tensor  # [S, C, B, A]
 
 
 class CFPI(ValueLearner):
     Config = CFPIConfig
-    needs = Needs(rewards=True)  # SARSA reads the next action
+    needs = LearnerNeeds(rewards=True)  # SARSA reads the next action
 
     def __init__(self, config: CFPIConfig, problem: Problem) -> None:
         super().__init__(config, problem)
@@ -64,8 +64,8 @@ class CFPI(ValueLearner):
     def behaviour_loss(self, batch: Batch, noise: Noise) -> Tensor:
         mixture = self.mixture(batch.observations)
         logged = batch.actions.clamp(-_LARGEST_ACTION, _LARGEST_ACTION).atanh()[:, None]
-        surprise = gaussian_nll(mixture.means, mixture.log_deviations, logged)
-        return -(mixture.log_weights - surprise).logsumexp(1).mean(1)
+        nll = gaussian_nll(mixture.means, mixture.log_stds, logged)
+        return -(mixture.log_weights - nll).logsumexp(1).mean(1)
 
     def critic_loss(self, batch: Batch, noise: Noise) -> Tensor:
         next_value = self.q(self.critic_target, batch.next_observations, batch.next_actions).amin(1)
@@ -79,8 +79,8 @@ class CFPI(ValueLearner):
     def mixture(self, observations: Tensor) -> Mixture:
         size = self.problem.actions.size
         outputs = self.behaviour(observations).unflatten(-1, (self.config.components, -1)).transpose(1, 2)
-        logits, means, log_deviations = outputs.split([1, size, size], dim=-1)
-        return Mixture(logits.squeeze(-1).log_softmax(1), means, log_deviations.clamp(*LOG_DEVIATION_RANGE))
+        logits, means, log_stds = outputs.split([1, size, size], dim=-1)
+        return Mixture(logits.squeeze(-1).log_softmax(1), means, log_stds.clamp(*LOG_STD_RANGE))
 
     def improved_actions(self, observations: Tensor) -> Tensor:
         """Step from each starting point, and keep the result that the critics value most."""
@@ -99,8 +99,8 @@ class CFPI(ValueLearner):
 
 def starting_points(mixture: Mixture, bound: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Each component, and their precision-weighted blend: mean, variance, bound left, and whether allowed."""
-    weights, variances = mixture.log_weights.exp(), (2 * mixture.log_deviations).exp()
-    log_peaks = mixture.log_weights - mixture.log_deviations.sum(-1)
+    weights, variances = mixture.log_weights.exp(), (2 * mixture.log_stds).exp()
+    log_peaks = mixture.log_weights - mixture.log_stds.sum(-1)
     left = bound - (log_peaks.amax(1, keepdim=True) - log_peaks)
     allowed = weights >= weights.amax(1, keepdim=True).clamp(max=_SMALLEST_WEIGHT)
     if weights.shape[1] == 1:

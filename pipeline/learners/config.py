@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import JsonValue, PositiveInt
 
+from ..catalogue import LEARNERS
 from ..core.errors import ConfigError, DataError, suggest
 from ..core.resolve import resolve_subclass
 from ..core.schema import Schema, with_keys
@@ -14,29 +15,6 @@ from ..engine.config import EngineConfig
 if TYPE_CHECKING:
     from .base import Learner, LearnerConfig
 
-LEARNERS = {
-    "adt": "learners.adt.learner:ADT",
-    "awac": "learners.awac:AWAC",
-    "bc": "learners.bc:BC",
-    "cfgrl": "learners.cfgrl:CFGRL",
-    "cfpi": "learners.cfpi:CFPI",
-    "cql": "learners.cql:CQL",
-    "dt": "learners.dt.learner:DecisionTransformer",
-    "dtr": "learners.dtr:DTR",
-    "fdvl": "learners.fdvl:FDVL",
-    "gcbc": "learners.gcbc:GCBC",
-    "gcpc": "learners.gcpc:GCPC",
-    "iql": "learners.iql:IQL",
-    "mamba": "learners.mamba:Mamba",
-    "modt": "learners.modt:MODT",
-    "mtm": "learners.mtm.learner:MTM",
-    "ota": "learners.ota:OTA",
-    "pldm": "learners.pldm:PLDM",
-    "rebrac": "learners.rebrac:ReBRAC",
-    "recoil": "learners.recoil:ReCOIL",
-    "td3bc": "learners.td3bc:TD3BC",
-    "tt": "learners.tt.learner:TT",
-}
 
 Part = TypeVar("Part", bound=Settings)
 

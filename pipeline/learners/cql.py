@@ -11,7 +11,7 @@ from ..engine.losses import squared_td_loss, squashed_gaussian
 from ..engine.nets.networks import Vector
 from ..engine.objective import Noise, Phase
 from ..engine.transition_sampler import Batch
-from .base import Learner, Needs, Problem, ValueConfig, ValueLearner
+from .base import Learner, LearnerNeeds, Problem, ValueConfig, ValueLearner
 
 
 class CQLConfig(ValueConfig):
@@ -24,7 +24,7 @@ class CQL(ValueLearner):
     """Continuous actions: SAC without entropy in the target, and the penalty estimated by sampling."""
 
     Config = CQLConfig
-    needs = Needs(rewards=True, discrete_actions_allowed=True, isolated_steps_allowed=True)
+    needs = LearnerNeeds(rewards=True, discrete_actions_allowed=True, isolated_steps_allowed=True)
 
     @classmethod
     def build(cls, config: CQLConfig, problem: Problem) -> Learner:

@@ -20,7 +20,7 @@ from ..engine.objective import Noise, Phase
 from ..engine.transition_sampler import scaled_rewards
 from ..engine.window_sampler import Windows
 from ..policy.actors import checked_target
-from ..policy.recurrence import Carried, WindowedActor, moved_on, present_slot
+from ..policy.recurrence import WindowedActor, WindowState, present_slot, slide_window
 from .base import Fraction, Problem
 from .dt.actor import blank_network
 from .dt.learner import DecisionTransformer, DTConfig
@@ -52,7 +52,9 @@ def twin_critics(stream: np.random.Generator, layout: Layout, actions: Actions, 
     return Ensemble([stream], layout, hidden, outputs, action_size=action_size, copies=2)
 
 
-def judge(critics: Any, space: Actions, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+def critic_outputs(
+    critics: Any, space: Actions, observations: Tensor, actions: Tensor
+) -> tuple[Tensor, Tensor]:
     """Values and rewards `[2, ...]` for `[..., D]` and `[..., A]`. Discrete actions may be probabilities."""
     shape, observations, actions = actions.shape[:-1], observations.flatten(0, -2), actions.flatten(0, -2)
     if space.continuous:
@@ -106,10 +108,10 @@ class DTR(DecisionTransformer):
         """`[1, B, K]`: the lower target's value of what the transformer would do."""
         space = self.problem.actions
         actions = space.choose(outputs) if space.continuous else outputs.softmax(-1)
-        return judge(self.critic_target, space, batch.observations, actions)[0].amin(0)
+        return critic_outputs(self.critic_target, space, batch.observations, actions)[0].amin(0)
 
     def critic_loss(self, batch: Windows, own_values: Tensor) -> Tensor:
-        values, guesses = judge(self.critic, self.problem.actions, batch.observations, batch.actions)
+        values, guesses = critic_outputs(self.critic, self.problem.actions, batch.observations, batch.actions)
         targets, known = self.value_targets(batch, own_values)
         rewards = (batch.rewards - self.settings.reward_mean) / self.settings.reward_deviation
         return batch.mean((values - targets).square().sum(0), known) + batch.mean(
@@ -152,11 +154,11 @@ class ValuedActor(WindowedActor):
         self._widths = [1, layout.vector_size + sum(map(math.prod, layout.image_shapes)), self._actions.size]
         self.state_size = 2 + self.settings.context * sum(self._widths)
 
-    def initial_memory(self, batch: int, task: int, target: float | None) -> Carried:
+    def initial_memory(self, batch: int, task: int, target: float | None) -> WindowState:
         target = checked_target(target, self.settings.target_return)
-        return Carried(torch.zeros(batch, self.state_size), target)
+        return WindowState(torch.zeros(batch, self.state_size), target)
 
-    def advance(self, features: Tensor, rewards: Tensor, memory: Carried) -> tuple[Tensor, Tensor]:
+    def advance(self, features: Tensor, rewards: Tensor, memory: WindowState) -> tuple[Tensor, Tensor]:
         assert memory.target is not None
         settings, state, context = self.settings, memory.state, self.settings.context
         steps, earned = state[:, 0].long(), state[:, 1:2]
@@ -169,7 +171,9 @@ class ValuedActor(WindowedActor):
 
         actions, guess = self._best(features, self._proposals(memory.target, window, numbers, now))
 
-        window = moved_on(torch.where(now, torch.cat([earned, features, actions], 1)[:, None], window), steps)
+        window = slide_window(
+            torch.where(now, torch.cat([earned, features, actions], 1)[:, None], window), steps
+        )
         if settings.predict_rewards:
             earned = earned + settings.reward_mean + settings.reward_deviation * guess[:, None]
         return actions, torch.cat([state[:, :1] + 1, earned, window.flatten(1)], 1)
@@ -187,6 +191,6 @@ class ValuedActor(WindowedActor):
     def _best(self, features: Tensor, proposals: Tensor) -> tuple[Tensor, Tensor]:
         """The proposal whose lower value is highest, and its reward."""
         seen = features[:, None].expand(-1, proposals.shape[1], -1)
-        values, rewards = judge(self.network.critics, self._actions, seen, proposals)
+        values, rewards = critic_outputs(self.network.critics, self._actions, seen, proposals)
         best = torch.arange(proposals.shape[1]) == values.amin(0).argmax(1, keepdim=True)
         return (proposals * best[..., None]).sum(1), (rewards.mean(0) * best).sum(1)

@@ -18,8 +18,8 @@ from ..engine.nets.networks import GoalNetwork
 from ..engine.nets.transformer import BidirectionalTransformer, in_fp32, seeded
 from ..engine.objective import Noise, Phase
 from ..policy.actors import refuse_target
-from ..policy.recurrence import Carried, WindowedActor
-from .base import Needs, Problem
+from ..policy.recurrence import WindowedActor, WindowState
+from .base import LearnerNeeds, Problem
 from .goal_base import GoalConfig, GoalLearner, GoalSettings
 
 _MOST_MASKED = 0.8
@@ -50,7 +50,7 @@ class CodingSettings(GoalSettings):
     slots: PositiveInt
 
 
-class Summariser(nn.Module):
+class SlotEncoder(nn.Module):
     def __init__(self, goals: GoalSpace, shape: CodingSettings) -> None:
         super().__init__()
         self.goals, self._slots = goals, slice(0, shape.slots)
@@ -75,7 +75,7 @@ class CodingNetwork(nn.Module):
     ) -> None:
         super().__init__()
         with seeded(stream):
-            self.summariser = Summariser(goals, shape)
+            self.summariser = SlotEncoder(goals, shape)
         self.policy = GoalNetwork(
             [stream], goals, shape.hidden, outputs, extra_inputs=shape.slots * shape.width
         )
@@ -87,7 +87,7 @@ class CodingNetwork(nn.Module):
         return outputs[0], slots
 
 
-class Rebuilder(nn.Module):
+class SlotDecoder(nn.Module):
     """States `[B, places, D]` from the slots alone."""
 
     def __init__(self, shape: CodingSettings, places: int, size: int) -> None:
@@ -103,7 +103,7 @@ class Rebuilder(nn.Module):
 
 class GCPC(GoalLearner):
     Config = GCPCConfig
-    needs = Needs(discrete_actions_allowed=True, seeds_can_share_a_pack=False, images_allowed=False)
+    needs = LearnerNeeds(discrete_actions_allowed=True, seeds_can_share_a_pack=False, images_allowed=False)
     actor_kind = "predictive-coding"
 
     def __init__(self, config: GCPCConfig, problem: Problem) -> None:
@@ -115,8 +115,8 @@ class GCPC(GoalLearner):
         ahead = range(1, min(config.future, int(problem.data.lengths.max())) + 1, config.future_stride)
         self._offsets = torch.tensor([*range(1 - config.context, 1), *ahead], device=problem.pack.device)
         with seeded(stream):
-            self.rebuilder = self.group(
-                Rebuilder(self.settings, len(self._offsets), problem.layout.vector_size)
+            self.decoder = self.group(
+                SlotDecoder(self.settings, len(self._offsets), problem.layout.vector_size)
             )
 
     def noise(self) -> dict[str, tuple[int, ...]]:
@@ -124,13 +124,13 @@ class GCPC(GoalLearner):
         return {"masked_share": (rows, 1), "mask": (rows, self.config.context)}
 
     def phases(self) -> list[Phase]:
-        return [Phase("total", [self.actor, self.rebuilder], self.total_loss)]
+        return [Phase("total", [self.actor, self.decoder], self.total_loss)]
 
     def total_loss(self, batch: WithGoals, noise: Noise) -> Tensor:
         share, draws = (torch.special.ndtr(noise[name][0]) for name in ("masked_share", "mask"))
         is_current = self._offsets[: self.config.context] == 0
-        rebuilding, cloning = self.losses(batch, (draws > _MOST_MASKED * share) | is_current)
-        return rebuilding + cloning
+        reconstruction, cloning = self.losses(batch, (draws > _MOST_MASKED * share) | is_current)
+        return reconstruction + cloning
 
     def losses(self, batch: WithGoals, unmasked: Tensor | bool) -> tuple[Tensor, Tensor]:
         (goals,), context = batch.goals, self.config.context
@@ -138,7 +138,7 @@ class GCPC(GoalLearner):
         outputs, slots = self.actor(states[:, :context], real[:, :context] & unmasked, goals.values[0])
         # Where it is going tells the policy more than where it is, which the policy sees for itself.
         moves = self.goals.blind(states - states[:, context - 1, None])
-        errors = (self.rebuilder(slots) - moves).square().mean(-1)
+        errors = (self.decoder(slots) - moves).square().mean(-1)
         cloning = self.problem.actions.cloning_loss(outputs, batch.actions[0]).mean()
         return ((errors * real).sum() / real.sum())[None], cloning[None]
 
@@ -164,11 +164,11 @@ class CodingActor(WindowedActor):
         self._per_step = layout.vector_size + 1
         self.state_size = shape.context * self._per_step
 
-    def initial_memory(self, batch: int, task: int, target: float | None) -> Carried:
+    def initial_memory(self, batch: int, task: int, target: float | None) -> WindowState:
         refuse_target(target)
-        return Carried(torch.zeros(batch, self.state_size))
+        return WindowState(torch.zeros(batch, self.state_size))
 
-    def advance(self, features: Tensor, rewards: Tensor, memory: Carried) -> tuple[Tensor, Tensor]:
+    def advance(self, features: Tensor, rewards: Tensor, memory: WindowState) -> tuple[Tensor, Tensor]:
         assert memory.goals is not None
         state = torch.cat([memory.state[:, self._per_step :], features, torch.ones_like(features[:, :1])], 1)
         steps = state.unflatten(1, (-1, self._per_step))

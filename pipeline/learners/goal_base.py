@@ -25,7 +25,7 @@ from ..engine.losses import advantage_weights, expectile_loss
 from ..engine.nets.networks import GoalNetwork, SubgoalNetwork
 from ..engine.objective import Sampler
 from ..engine.pack import Pack
-from .base import Fraction, LearnerConfig, Needs, OwnActorLearner, Problem
+from .base import Fraction, LearnerConfig, LearnerNeeds, OwnActorLearner, Problem
 
 _OUTPUT_SCALE = 10.0  # values count steps, and a network starts out near 1 in size
 
@@ -52,7 +52,7 @@ class GoalSettings(Settings):
 
 class GoalLearner(OwnActorLearner):
     Config: ClassVar[type[LearnerConfig]] = GoalConfig
-    needs = Needs(discrete_actions_allowed=True)
+    needs = LearnerNeeds(discrete_actions_allowed=True)
 
     def __init__(self, config: Any, problem: Problem) -> None:
         super().__init__(config, problem)

@@ -11,7 +11,7 @@ from ..engine.losses import advantage_weights, expectile_loss, squared_td_loss, 
 from ..engine.nets.networks import Vector
 from ..engine.objective import Noise, Phase
 from ..engine.transition_sampler import Batch
-from .base import Needs, Problem, ValueConfig, ValueLearner
+from .base import LearnerNeeds, Problem, ValueConfig, ValueLearner
 
 
 class WeightedCloningConfig(ValueConfig):
@@ -24,21 +24,21 @@ class IQLConfig(WeightedCloningConfig):
 
 class IQL(ValueLearner):
     Config: ClassVar[type[WeightedCloningConfig]] = IQLConfig
-    needs = Needs(rewards=True, discrete_actions_allowed=True, isolated_steps_allowed=True)
+    needs = LearnerNeeds(rewards=True, discrete_actions_allowed=True, isolated_steps_allowed=True)
     layer_norm = False
 
     def __init__(self, config: WeightedCloningConfig, problem: Problem) -> None:
         super().__init__(config, problem)
         size, decay = problem.actions.size, cosine_decay(problem.steps)
         self.actor = self.network("actor", size, schedule=decay)
-        self.spread = Group(Vector(len(problem.pack), size), problem.pack, config.learning_rate)
+        self.log_std = Group(Vector(len(problem.pack), size), problem.pack, config.learning_rate)
         self.value = self.network("value", 1)
         self.critic = self.twin_critics(self.layer_norm)
         self.critic_target = Target(self.critic, config.target_rate)
 
     def phases(self) -> list[Phase]:
         # No term passes a gradient to another's group, so one backward pass serves all three.
-        groups = [self.value, self.critic, self.actor, self.spread]
+        groups = [self.value, self.critic, self.actor, self.log_std]
         return [Phase("total", groups, self.total_loss, targets=[self.critic_target])]
 
     def total_loss(self, batch: Batch, noise: Noise) -> Tensor:
@@ -63,10 +63,10 @@ class IQL(ValueLearner):
     def actor_loss(self, batch: Batch, advantages: Tensor) -> Tensor:
         outputs = self.actor(batch.observations)
         if self.problem.discrete:
-            surprise = self.problem.actions.cloning_loss(outputs, batch.actions)
+            nll = self.problem.actions.cloning_loss(outputs, batch.actions)
         else:
-            surprise = tanh_mean_nll(outputs, self.spread(), batch.actions)
-        return (advantage_weights(advantages, self.config.inverse_temperature) * surprise).mean(1)
+            nll = tanh_mean_nll(outputs, self.log_std(), batch.actions)
+        return (advantage_weights(advantages, self.config.inverse_temperature) * nll).mean(1)
 
     def diagnostics(self, batch: Batch) -> dict[str, Tensor]:
         advantages = self.advantages(batch)

@@ -12,7 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from ..core.errors import DataError
 from ..core.schema import Schema
 from ..core.spaces import Discrete
-from ..engine.losses import LOG_DEVIATION_RANGE, gaussian_nll
+from ..engine.losses import LOG_STD_RANGE, elementwise_nll
 from ..engine.nets.networks import Vector
 from ..engine.objective import Noise, Phase
 from ..engine.window_sampler import Windows
@@ -39,7 +39,7 @@ class MODT(DecisionTransformer):
     def __init__(self, config: MODTConfig, problem: Problem) -> None:
         super().__init__(config, problem)
         self._sizes = [problem.actions.size, problem.layout.vector_size + 1]
-        self.spread = self.group(Vector(1, sum(self._sizes)), problem.steps)  # serves only training
+        self.log_std = self.group(Vector(1, sum(self._sizes)), problem.steps)  # serves only training
 
     @classmethod
     def check_schema(cls, config: MODTConfig, schema: Schema, name: str) -> None:
@@ -50,7 +50,7 @@ class MODT(DecisionTransformer):
             )
 
     def phases(self) -> list[Phase]:
-        return [Phase("actor", [self.actor, self.spread], self.actor_loss)]
+        return [Phase("actor", [self.actor, self.log_std], self.actor_loss)]
 
     def actor_loss(self, batch: Windows, noise: Noise) -> Tensor:
         losses, config = self.diagnostics(batch), self.config
@@ -64,16 +64,16 @@ class MODT(DecisionTransformer):
 
     def diagnostics(self, batch: Windows) -> dict[str, Tensor]:
         """Each objective's negative log likelihood, per number predicted."""
-        model, spreads = self.model, self.spread().clamp(*LOG_DEVIATION_RANGE)
-        of_actions, of_outcomes = spreads.split(self._sizes, -1)
+        model, log_stds = self.model, self.log_std().clamp(*LOG_STD_RANGE)
+        of_actions, of_outcomes = log_stds.split(self._sizes, -1)
         hidden = model.every_hidden_state(model.tokens(*batch.inputs()))[None]
         before, after = hidden[..., -2, :], hidden[..., -1, :]
         outputs = model.read_out(before)
         if self.problem.discrete:
             action = self.problem.actions.cloning_loss(outputs, batch.actions)
         else:
-            action = _surprise(outputs.tanh(), of_actions, batch.actions).mean(-1)
-        outcomes = _surprise(model.forecast(after), of_outcomes, model.forecast.targets(batch))
+            action = elementwise_nll(outputs.tanh(), of_actions, batch.actions).mean(-1)
+        outcomes = elementwise_nll(model.forecast(after), of_outcomes, model.forecast.targets(batch))
         losses = {"action_surprise": batch.mean(action)}
         losses["state_surprise"], losses["return_surprise"] = model.forecast.means(outcomes, batch)
         if self.config.trust_region:
@@ -81,8 +81,3 @@ class MODT(DecisionTransformer):
             errors = binary_cross_entropy_with_logits(logits, codes, reduction="none")
             losses["region_surprise"] = batch.mean(errors.mean(-1))
         return losses
-
-
-def _surprise(mean: Tensor, log_deviation: Tensor, values: Tensor) -> Tensor:
-    """For each number alone."""
-    return gaussian_nll(mean[..., None], log_deviation[..., None], values[..., None])

@@ -43,7 +43,7 @@ class OTAConfig(GoalConfig):
     inverse_temperature: NonNegativeFloat = 3.0
 
 
-class TwoLevels(nn.Module):
+class HierarchicalNetwork(nn.Module):
     """The high level names a subgoal on the way to the goal, and the low level heads for that."""
 
     def __init__(
@@ -65,7 +65,7 @@ class OTA(GoalLearner):
     def __init__(self, config: OTAConfig, problem: Problem) -> None:
         super().__init__(config, problem)
         self.settings = GoalSettings(hidden=config.hidden, goal_columns=self.goals.columns)
-        self.levels = TwoLevels(
+        self.levels = HierarchicalNetwork(
             problem.pack.streams("actor"), self.goals, config.hidden, problem.actions.size
         )
         self.actor = self.group(self.levels)
@@ -114,4 +114,4 @@ class OTA(GoalLearner):
 
 
 class SubgoalActor(GoalActor):
-    network_type = TwoLevels
+    network_type = HierarchicalNetwork

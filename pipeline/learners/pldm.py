@@ -150,7 +150,7 @@ def _variance_in_time(latents: Tensor, known: Tensor) -> Tensor:
     return (centred.square().sum(2, keepdim=True) / (count - 1))[:, :, 0]
 
 
-class Heading(NamedTuple):
+class LatentMemory(NamedTuple):
     plan: Plan
     wanted: Tensor | None = None  # each episode's goal: as a latent, or as the probe gives it
 
@@ -164,14 +164,14 @@ class LatentActor(ActorThatPlans):
         self.network = LatentModel([np.random.default_rng(0)], self.settings, goals, scalers.actions.size)
         self._planner = Planner(self.settings, scalers.actions)
 
-    def initial_memory(self, batch: int, task: int, target: float | None) -> Heading:
+    def initial_memory(self, batch: int, task: int, target: float | None) -> LatentMemory:
         refuse_target(target)
-        return Heading(self._planner.blank(batch))
+        return LatentMemory(self._planner.blank(batch))
 
-    def aim(self, memory: Heading, goals: Tensor) -> Heading:
+    def aim(self, memory: LatentMemory, goals: Tensor) -> LatentMemory:
         return memory._replace(wanted=goals if self.network.probe else self._latents(goals))
 
-    def step(self, features: Tensor, rewards: Tensor, memory: Heading) -> tuple[Tensor, Heading]:
+    def step(self, features: Tensor, rewards: Tensor, memory: LatentMemory) -> tuple[Tensor, LatentMemory]:
         assert memory.wanted is not None
         starts = torch.cat([self._latents(features), memory.wanted], 1)
         actions, plan = self._planner.step(self._nearness, starts, memory.plan)

@@ -17,7 +17,7 @@ from ..engine.losses import advantage_weights
 from ..engine.objective import Sampler
 from ..engine.transition_sampler import Batch, TransitionSampler
 from ..engine.weighting import RowDistribution, rows_of_best_episodes
-from .base import Fraction, Needs
+from .base import Fraction, LearnerNeeds
 from .iql import IQL, IQLConfig
 
 
@@ -46,7 +46,7 @@ class ReCOIL(IQL):
     """Only demonstrated steps pay, so values rise with the share of demonstrations among the steps ahead."""
 
     Config = ReCOILConfig
-    needs = Needs(discrete_actions_allowed=True, isolated_steps_allowed=True)
+    needs = LearnerNeeds(discrete_actions_allowed=True, isolated_steps_allowed=True)
 
     @classmethod
     def check_schema(cls, config: Any, schema: Schema, name: str) -> None:

@@ -11,7 +11,7 @@ from ..engine.groups import Group, cosine_decay
 from ..engine.objective import Sampler
 from ..engine.weighting import RowDistribution
 from ..engine.window_sampler import WindowSampler
-from .base import LearnerConfig, Needs, OwnActorLearner
+from .base import LearnerConfig, LearnerNeeds, OwnActorLearner
 
 
 class SequenceModelConfig(LearnerConfig):
@@ -39,7 +39,7 @@ class SequenceModelConfig(LearnerConfig):
 class SequenceLearner(OwnActorLearner):
     """A learner on windows of steps."""
 
-    needs = Needs(rewards=True, discrete_actions_allowed=True, seeds_can_share_a_pack=False)
+    needs = LearnerNeeds(rewards=True, discrete_actions_allowed=True, seeds_can_share_a_pack=False)
 
     def group(self, network: nn.Module, steps: int, learning_rate: float | None = None) -> Group:
         """This learner's optimiser, for `steps` updates of `network`."""

@@ -21,7 +21,7 @@ from ..engine.runtime import Runtime, choose_device
 from ..engine.trainer import Trainer
 from ..policy import Policy
 from ..policy.actors import weights_of_seed
-from ..policy.folder import ActorSpec, PolicySpec, Task
+from ..policy.folder import ActorSpec, PolicySpec, TaskSpec
 from .base import Learner, Problem
 from .config import TrainConfig
 
@@ -75,7 +75,7 @@ def train_pack(
     logs = trainer.fit(learner, sampler, config.steps, "learner")
     ancestry = warm_start.spec.trained_on if warm_start else ()
     shared: dict[str, Any] = {
-        "tasks": (Task(name=data.name, dataset=data.schema),),
+        "tasks": (TaskSpec(name=data.name, dataset=data.schema),),
         "network": learner.actor_spec(),
         "learner": config.learner,
         "steps": config.steps,

@@ -9,6 +9,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
+from ..catalogue import ACTORS, LEARNERS
 from ..core.errors import ConfigError
 from ..core.resolve import resolve_built_in
 from ..core.settings import Settings
@@ -17,28 +18,6 @@ from ..engine.data import Scalers
 from ..engine.goals import GoalSpace
 from ..engine.nets.networks import Network
 from .folder import ActorSpec
-
-ACTORS = {
-    "adapted-transformer": "continual.strategies.loradt:AdaptedTransformerActor",
-    "beam-search": "learners.tt.actor:BeamActor",
-    "goal-mlp": "learners.gcbc:GoalActor",
-    "grafted": "continual.strategies.graft.network:GraftedActor",
-    "guided": "learners.cfgrl:GuidedActor",
-    "headed-transformer": "continual.strategies.mhdt.network:HeadedTransformerActor",
-    "idempotent": "continual.strategies.ider:IdempotentActor",
-    "latent-planning": "learners.pldm:LatentActor",
-    "masked": "learners.mtm.actor:MaskedActor",
-    "mlp": "policy.actors:MLPActor",
-    "owned": "continual.strategies.packnet:OwnedActor",
-    "planning": "policy.planner:PlanningActor",
-    "predictive-coding": "learners.gcpc:CodingActor",
-    "prompted": "learners.adt.actor:PromptedActor",
-    "separate": "continual.strategies.separate:SeparateActor",
-    "slotted": "continual.strategies.oer:SlottedActor",
-    "subgoals": "learners.ota:SubgoalActor",
-    "transformer": "learners.dt.actor:TransformerActor",
-    "valued-transformer": "learners.dtr:ValuedActor",
-}
 
 
 class Actor(ABC):
@@ -69,7 +48,8 @@ class Actor(ABC):
 
 def build_actor(spec: ActorSpec, scalers: Sequence[Scalers]) -> Actor:
     """An actor of the right shape, with arbitrary weights."""
-    kind = resolve_built_in(spec.kind, ACTORS, "kind of policy network")
+    learner = resolve_built_in(spec.kind, LEARNERS, "learner") if spec.kind in LEARNERS else None
+    kind = getattr(learner, "Actor", None) or resolve_built_in(spec.kind, ACTORS, "kind of policy network")
     return kind(spec.settings, scalers if kind.takes_every_task else scalers[0])
 
 
@@ -160,7 +140,7 @@ class NetworkPerTask(Actor):
         return Network([np.random.default_rng(0)], layout, hidden, heads * size).requires_grad_(False)
 
 
-class Reflex:
+class NumpyMLP:
     def __init__(self, network: Network, head: slice, actions: Actions) -> None:
         """`head` is the task's part of the outputs. The network must have no image and no layer norm."""
         layers = [

@@ -27,11 +27,11 @@ STATE_FILE = "state/state.safetensors"
 Tensors = dict[str, Tensor]
 
 
-class Task(Settings):
+class TaskSpec(Settings):
     name: str
     dataset: Schema
 
-    def spaces_differ(self, other: "Task") -> str | None:
+    def spaces_differ(self, other: "TaskSpec") -> str | None:
         """How, in words that follow "differ in"."""
         for kind in ("observation", "action"):
             if how := difference(*(getattr(task.dataset, f"{kind}_space") for task in (self, other))):
@@ -48,7 +48,7 @@ class ActorSpec(Settings):
 
 class PolicySpec(Settings):
     format: Literal[1] = 1
-    tasks: tuple[Task, ...] = Field(min_length=1)
+    tasks: tuple[TaskSpec, ...] = Field(min_length=1)
     network: ActorSpec
     learner: str
     strategy: str | None = None
@@ -107,7 +107,7 @@ def scaler_tensors(scalers: Scalers, task: int) -> Tensors:
     }
 
 
-def _scalers_from(tensors: Tensors, index: int, task: Task) -> Scalers:
+def _scalers_from(tensors: Tensors, index: int, task: TaskSpec) -> Scalers:
     def arrays(names: Sequence[str], size: int) -> list:
         keys = [f"tasks.{index}.{name}" for name in names]
         for key in keys:

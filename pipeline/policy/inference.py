@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..engine.data import Scalers
-from ..engine.nets.dynamics import outcome
+from ..engine.nets.dynamics import stored_gaussian
 from .folder import Tensors
 
 _MEMORY = 0.97  # per step, so that a change of task is noticed
@@ -26,15 +26,7 @@ class Belief(NamedTuple):
         return self.evidence.argmax(0).numpy()
 
 
-def task_model(layers: Sequence[tuple[Tensor, Tensor]], reward_scale: Tensor) -> Tensors:
-    """One seed's dynamics model as it is stored. A scale of 0 says that the task has no rewards."""
-    tensors = {"reward_scale": reward_scale}
-    for depth, (weight, bias) in enumerate(layers):
-        tensors |= {f"weights.{depth}": weight[0].half(), f"biases.{depth}": bias[0].half()}
-    return {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-
-
-def updated(belief: Belief, models: Sequence[Tensors], features: Tensor, rewards: Tensor) -> Belief:
+def update_belief(belief: Belief, models: Sequence[Tensors], features: Tensor, rewards: Tensor) -> Belief:
     if belief.features is None or belief.actions is None:
         return belief
     steps = zip(models, belief.features, belief.actions, features, strict=True)
@@ -42,12 +34,14 @@ def updated(belief: Belief, models: Sequence[Tensors], features: Tensor, rewards
     return Belief(_MEMORY * belief.evidence + evidence)
 
 
-def acted(belief: Belief, scalers: Sequence[Scalers], features: Tensor, raw_actions: np.ndarray) -> Belief:
+def record_action(
+    belief: Belief, scalers: Sequence[Scalers], features: Tensor, raw_actions: np.ndarray
+) -> Belief:
     actions = np.stack([each.actions.encode(raw_actions) for each in scalers])
     return Belief(belief.evidence, features, torch.from_numpy(actions))
 
 
-def raw_units(models: Sequence[Tensors], scalers: Sequence[Scalers]) -> list[Tensors]:
+def comparable_models(models: Sequence[Tensors], scalers: Sequence[Scalers]) -> list[Tensors]:
     """The models in single precision, with what makes likelihoods in different tasks' units comparable."""
     return [
         {name: tensor.float() for name, tensor in model.items()}
@@ -60,15 +54,9 @@ def _log_likelihood(
     model: Tensors, before: Tensor, actions: Tensor, after: Tensor, rewards: Tensor
 ) -> Tensor:
     """The reward weighs as much as all sensors together, as it is often all that differs."""
-    values, depth = torch.cat([before, actions], -1), 0
-    while f"weights.{depth}" in model:
-        values = torch.addmm(
-            model[f"biases.{depth}"], values.relu() if depth else values, model[f"weights.{depth}"]
-        )
-        depth += 1
-    mean, log_deviation = outcome(values)
-    scale = model["reward_scale"]
-    errors = (torch.cat([after - before, scale * rewards[:, None]], -1) - mean) / log_deviation.exp()
-    each = -log_deviation - (_DEGREES_OF_FREEDOM + 1) / 2 * (errors.square() / _DEGREES_OF_FREEDOM).log1p()
+    mean, log_std = stored_gaussian(model, before, actions)
+    scale = model["reward_scale"]  # 0 for a task without rewards
+    errors = (torch.cat([after - before, scale * rewards[:, None]], -1) - mean) / log_std.exp()
+    each = -log_std - (_DEGREES_OF_FREEDOM + 1) / 2 * (errors.square() / _DEGREES_OF_FREEDOM).log1p()
     of_sensors = each[:, :-1].mean(1) - model["log_unit"]
     return of_sensors + each[:, -1] + scale.log() if scale else of_sensors

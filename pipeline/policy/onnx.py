@@ -35,7 +35,7 @@ def require_onnx() -> None:
 
 def onnx_bytes(policy: Policy, task: int, target: float | None = None) -> bytes:
     require_onnx()
-    graph = Graph(policy, task, target).eval()
+    graph = OnnxGraph(policy, task, target).eval()
     inputs = {label("observation", path): _example(leaf) for path, leaf in graph.leaves.items()}
     if graph.window:
         inputs |= {"reward": torch.zeros(_ROWS), "state": torch.zeros(_ROWS, graph.window.state_size)}
@@ -106,7 +106,7 @@ def _quietly() -> Iterator[None]:
                 logger.setLevel(level)
 
 
-class Graph(nn.Module):
+class OnnxGraph(nn.Module):
     """`Policy.step` in torch alone. Takes the leaves, with a history the reward and a state, then any goal.
 
     The networks are no submodules, so their weights are traced as constants and may be views or copies.

@@ -23,10 +23,10 @@ from .folder import ActorSpec
 from .recurrence import OwnGraph, no_graph
 
 # From starts `[B, D]` and scaled actions `[H, B, N, A]` to what each sequence is worth, `[B, N]`.
-Worth = Callable[[Tensor, Tensor], Tensor]
+PlanScorer = Callable[[Tensor, Tensor], Tensor]
 _COLD_ROUNDS = 4  # times as many for an episode's first plan, which has no earlier one to start from
 _ROWS_PER_PASS = 2048  # keeps a model's activations in the cache, however large the batch
-_SPREADS = (0.2, 1.0)  # samples range from small corrections to new ideas
+_NOISE_STDS = (0.2, 1.0)  # samples range from small corrections to new ideas
 
 
 class PlannerSettings(Settings):
@@ -68,7 +68,7 @@ class Planner:
     def blank(self, batch: int) -> Plan:
         return Plan(0, torch.zeros(self.settings.horizon, batch, self._actions.size))
 
-    def step(self, worth: Worth, starts: Tensor, plan: Plan) -> tuple[Tensor, Plan]:
+    def step(self, score: PlanScorer, starts: Tensor, plan: Plan) -> tuple[Tensor, Plan]:
         """Scaled actions `[B, A]`, and the rest of the plan for the next step to start from."""
         settings, actions = self.settings, plan.actions
         if plan.step % settings.replan_every == 0:
@@ -76,7 +76,7 @@ class Planner:
             for _ in range(settings.rounds * (1 if plan.step else _COLD_ROUNDS)):
                 changes = self._changes(stream)
                 parts = zip(starts.split(size), actions.split(size, 1), strict=True)
-                actions = torch.cat([self._improved(worth, *part, changes) for part in parts], 1)
+                actions = torch.cat([self._improved(score, *part, changes) for part in parts], 1)
         first = actions[0]
         if not self._actions.continuous:  # adding zero keeps a model's NaN for the policy to report
             first = self._actions.choose(first) + 0 * first
@@ -87,14 +87,14 @@ class Planner:
         horizon, samples, hold = self.settings.horizon, self.settings.samples, self.settings.hold
         knots = stream.standard_normal((horizon // hold + 2, samples, self._actions.size), np.float32)
         held = (np.arange(horizon)[:, None] + stream.integers(hold, size=samples)) // hold
-        spreads = np.append(0, np.linspace(*_SPREADS, samples - 1)).astype(np.float32)
-        return torch.from_numpy(knots[held, np.arange(samples)] * spreads[:, None])[:, None]
+        stds = np.append(0, np.linspace(*_NOISE_STDS, samples - 1)).astype(np.float32)
+        return torch.from_numpy(knots[held, np.arange(samples)] * stds[:, None])[:, None]
 
-    def _improved(self, worth: Worth, starts: Tensor, actions: Tensor, changes: Tensor) -> Tensor:
+    def _improved(self, score: PlanScorer, starts: Tensor, actions: Tensor, changes: Tensor) -> Tensor:
         tried = actions[:, :, None] + changes
         tried = tried.clamp(-1, 1) if self._actions.continuous else self._actions.choose(tried)
-        worths = worth(starts, tried)
-        gaps = worths - worths.amax(1, keepdim=True)
+        scores = score(starts, tried)
+        gaps = scores - scores.amax(1, keepdim=True)
         weights = (gaps / (self.settings.temperature * gaps.std(1, keepdim=True) + 1e-12)).softmax(1)
         return (tried * weights[..., None]).sum(2)
 
@@ -104,9 +104,9 @@ class PlanningSettings(PlannerSettings):
     shape: dict[str, JsonValue]
 
 
-class Planning(NamedTuple):
+class PlanningMemory(NamedTuple):
     planner: Planner
-    worth: Worth
+    score: PlanScorer
     plan: Plan
 
 
@@ -121,15 +121,17 @@ class PlanningActor(ActorThatPlans):
         shape = kind.Shape.model_validate(self.settings.shape)
         self.network = kind(shape, scalers, np.random.default_rng(0))
 
-    def initial_memory(self, batch: int, task: int, target: float | None) -> Planning:
+    def initial_memory(self, batch: int, task: int, target: float | None) -> PlanningMemory:
         refuse_target(target)
         planner = Planner(self.settings, self._scalers[task].actions)
-        return Planning(
+        return PlanningMemory(
             planner, partial(_expected_return, self.network.simulator(task)), planner.blank(batch)
         )
 
-    def step(self, features: Tensor, rewards: Tensor, memory: Planning) -> tuple[Tensor, Planning]:
-        actions, plan = memory.planner.step(memory.worth, features, memory.plan)
+    def step(
+        self, features: Tensor, rewards: Tensor, memory: PlanningMemory
+    ) -> tuple[Tensor, PlanningMemory]:
+        actions, plan = memory.planner.step(memory.score, features, memory.plan)
         return actions, memory._replace(plan=plan)
 
 

@@ -16,16 +16,16 @@ from ..core.errors import ConfigError, DataError, suggest
 from ..core.spaces import Box, Columns, Discrete, Space, flatten, leaves
 from ..engine.data import Scalers
 from ..engine.goals import DESIRED
-from .actors import Reflex, build_actor
+from .actors import NumpyMLP, build_actor
 from .folder import PolicySpec, Tensors, encode_files, read_folder, write_folder
-from .inference import Belief, acted, raw_units, updated
+from .inference import Belief, comparable_models, record_action, update_belief
 from .inputs import GoalReader, check_observations
 from .predictions import Prediction, predict, recover_actions
 
 AUTO = "auto"
 
 
-class State(NamedTuple):
+class PolicyState(NamedTuple):
     task: int
     batch: int
     memory: Any
@@ -49,8 +49,8 @@ class Policy:
         self.actor.network.load_state_dict(weights)
         self.actor.network.requires_grad_(False).eval()
         self._leaves = [leaves(task.dataset.observation_space) for task in spec.tasks]
-        self._reflexes: dict[int, Reflex | None] = {}
-        self._episode: State | None = None
+        self._numpy_mlps: dict[int, NumpyMLP | None] = {}
+        self._episode: PolicyState | None = None
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
@@ -145,9 +145,9 @@ class Policy:
         scalers = self.scalers[state.task]
         columns = flatten(self.spec.tasks[state.task].dataset.observation_space, observation, "observation")
         rows = {at: value[None] for at, value in columns.items()}
-        if reflex := self._reflex(state):
+        if numpy_mlp := self._numpy_mlp(state):
             check_observations(self._leaves[state.task], rows, 1)
-            actions = self._decoded(reflex(scalers.observations.features(rows, 1)), scalers)
+            actions = self._decoded(numpy_mlp(scalers.observations.features(rows, 1)), scalers)
         else:
             actions, state = self.step(rows, [reward], state)
         self._episode, space = state, scalers.actions.space
@@ -178,25 +178,27 @@ class Policy:
 
     def initial_state(
         self, batch: int, task: int | str | None = None, target: float | None = None, goal: Any = None
-    ) -> State:
+    ) -> PolicyState:
         """What `step` takes at the start of `batch` episodes. The other arguments are as for `reset`."""
         if self._infers(task):
             each = [self.actor.initial_memory(batch, index, target) for index in range(len(self.scalers))]
-            state = State(0, batch, each, Belief(torch.zeros(len(each), batch)))
+            state = PolicyState(0, batch, each, Belief(torch.zeros(len(each), batch)))
         else:
             index = self.task_index(task)
-            state = State(index, batch, self.actor.initial_memory(batch, index, target))
+            state = PolicyState(index, batch, self.actor.initial_memory(batch, index, target))
         if goal is not None:
             return self.aimed(state, goal)
         if self.needs_goal:
             raise ConfigError(f"This policy needs a goal, as in reset(goal=...): {self.goal_reader}.")
         return state._replace(observes_goal=self.takes_goal)
 
-    def aimed(self, state: State, goal: Any) -> State:
+    def aimed(self, state: PolicyState, goal: Any) -> PolicyState:
         goals = torch.from_numpy(self.goal_reader.read(goal, state.batch))
         return state._replace(memory=self.actor.aim(state.memory, goals), observes_goal=False)
 
-    def step(self, observations: Columns, rewards: ArrayLike, state: State) -> tuple[np.ndarray, State]:
+    def step(
+        self, observations: Columns, rewards: ArrayLike, state: PolicyState
+    ) -> tuple[np.ndarray, PolicyState]:
         """Raw actions for a batch of raw observations, and the state to pass in next."""
         check_observations(self._leaves[state.task], observations, state.batch)
         rewards = np.array(rewards, np.float32)
@@ -237,14 +239,16 @@ class Policy:
             raise DataError(f"This policy cannot act: {cause}.")
         return scalers.actions.decode(scaled)
 
-    def _reflex(self, state: State) -> Reflex | None:
+    def _numpy_mlp(self, state: PolicyState) -> NumpyMLP | None:
         if state.belief:
             return None
-        if state.task not in self._reflexes:
+        if state.task not in self._numpy_mlps:
             plain, scalers = self.actor.plain_network(state.memory), self.scalers[state.task]
             has_images = scalers.observations.layout.images
-            self._reflexes[state.task] = Reflex(*plain, scalers.actions) if plain and not has_images else None
-        return self._reflexes[state.task]
+            self._numpy_mlps[state.task] = (
+                NumpyMLP(*plain, scalers.actions) if plain and not has_images else None
+            )
+        return self._numpy_mlps[state.task]
 
     def _infers(self, task: int | str | None) -> bool:
         is_known = any(known.name == task for known in self.spec.tasks)
@@ -258,21 +262,21 @@ class Policy:
 
     @cached_property
     def _models(self) -> list[Tensors]:
-        return raw_units(self.task_models, self.scalers)
+        return comparable_models(self.task_models, self.scalers)
 
     def _step_inferring(
-        self, observations: Columns, rewards: np.ndarray, state: State, belief: Belief
-    ) -> tuple[np.ndarray, State]:
+        self, observations: Columns, rewards: np.ndarray, state: PolicyState, belief: Belief
+    ) -> tuple[np.ndarray, PolicyState]:
         by_task = [each.observations.features(observations, state.batch) for each in self.scalers]
         features = torch.from_numpy(np.stack(by_task))
-        belief = updated(belief, self._models, features, torch.from_numpy(rewards))
+        belief = update_belief(belief, self._models, features, torch.from_numpy(rewards))
         likeliest, rows = np.unique(belief.tasks, return_inverse=True)
         proposals = [
-            self.step(observations, rewards, State(task, state.batch, state.memory[task]))[0]
+            self.step(observations, rewards, PolicyState(task, state.batch, state.memory[task]))[0]
             for task in likeliest.tolist()
         ]
         actions = np.stack(proposals)[rows, np.arange(state.batch)]
-        return actions, state._replace(belief=acted(belief, self.scalers, features, actions))
+        return actions, state._replace(belief=record_action(belief, self.scalers, features, actions))
 
     def _files(self) -> dict[str, bytes]:
         return encode_files(self.spec, self.actor.network.state_dict(), self.scalers, self.task_models)

@@ -50,14 +50,14 @@ def present_slot(steps: Tensor, context: int) -> Tensor:
     return torch.arange(context) == steps.clamp(max=context - 1)[:, None]
 
 
-def moved_on(window: Tensor, steps: Tensor) -> Tensor:
+def slide_window(window: Tensor, steps: Tensor) -> Tensor:
     """`[B, K, ...]` with room for the step after these."""
     context = window.shape[1]
     shifted = window.index_select(1, torch.tensor([*range(1, context), 0]))
     return torch.where((steps + 1 >= context).view(-1, *[1] * (window.dim() - 1)), shifted, window)
 
 
-class Carried(NamedTuple):
+class WindowState(NamedTuple):
     state: Tensor
     target: float | None = None
     goals: Tensor | None = None
@@ -68,17 +68,17 @@ class WindowedActor(Actor, OwnGraph):
     state_size: int
 
     @abstractmethod
-    def advance(self, features: Tensor, rewards: Tensor, memory: Carried) -> tuple[Tensor, Tensor]:
+    def advance(self, features: Tensor, rewards: Tensor, memory: WindowState) -> tuple[Tensor, Tensor]:
         """Scaled actions, and the next state."""
 
-    def step(self, features: Tensor, rewards: Tensor, memory: Carried) -> tuple[Tensor, Carried]:
+    def step(self, features: Tensor, rewards: Tensor, memory: WindowState) -> tuple[Tensor, WindowState]:
         actions, state = self.advance(features, rewards, memory)
         return actions, memory._replace(state=state)
 
-    def aim(self, memory: Carried, goals: Tensor) -> Carried:
+    def aim(self, memory: WindowState, goals: Tensor) -> WindowState:
         return memory._replace(goals=goals)
 
-    def recurrence(self, memory: Carried) -> Recurrence:
+    def recurrence(self, memory: WindowState) -> Recurrence:
         return _Advancing(self, self.state_size, memory.target)
 
 
@@ -91,4 +91,4 @@ class _Advancing:
     def step(
         self, features: Tensor, reward: Tensor, state: Tensor, goals: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        return self.actor.advance(features, reward, Carried(state, self.target, goals))
+        return self.actor.advance(features, reward, WindowState(state, self.target, goals))

@@ -17,7 +17,7 @@ from ..engine.data import Scalers, TrainingData, learnable_actions
 from ..engine.features import LARGEST_FEATURE, Layout
 from ..engine.groups import Group, cosine_decay
 from ..engine.losses import gaussian_nll
-from ..engine.nets.dynamics import outcome
+from ..engine.nets.dynamics import mean_and_log_std
 from ..engine.nets.networks import Ensemble
 from ..engine.objective import Noise, Objective, Phase
 from ..engine.pack import Pack
@@ -199,7 +199,7 @@ class InverseModel(Objective):
         blind = torch.arange(count, device=batch.rows.device) < int(count * _BLIND_SHARE)
         outputs = self.models(self._inputs(batch.rows, blind))[0]
         if self._actions.continuous:
-            return gaussian_nll(*outcome(outputs), batch.actions).mean()[None]
+            return gaussian_nll(*mean_and_log_std(outputs), batch.actions).mean()[None]
         return self._actions.cloning_loss(outputs, batch.actions).mean()[None]
 
     @torch.no_grad()
@@ -209,7 +209,7 @@ class InverseModel(Objective):
         if not self._actions.continuous:
             probabilities = outputs.softmax(-1).mean(0)
             return probabilities, probabilities * (1 - probabilities)
-        means, log_deviations = outcome(outputs)
+        means, log_deviations = mean_and_log_std(outputs)
         return means.mean(0).clamp(-1, 1), (2 * log_deviations).exp().mean(0) + means.var(0, correction=0)
 
     def state(self) -> dict[str, Tensor]:

@@ -11,9 +11,8 @@ from torch.nn import functional
 from ..core.errors import DataError
 from ..engine.data import TrainingData
 from ..engine.groups import Group, cosine_decay
-from ..engine.losses import gaussian_nll
 from ..engine.nets.diffusion import Denoiser
-from ..engine.nets.dynamics import Dynamics, disagreement, outcome
+from ..engine.nets.dynamics import RewardedDynamics, disagreement
 from ..engine.nets.networks import Ensemble
 from ..engine.objective import Noise, Objective, Phase
 from ..engine.pack import Pack
@@ -26,26 +25,6 @@ _ROWS_PER_PASS = 2**11
 _USUAL = 0.999  # the quantile of the disagreement on logged steps that counts as 1
 _OVERSHOOT = 0.05  # the share of the logged range by which an observation may pass it, and be clipped
 _NEAR_THE_END = 3  # steps
-
-
-class RewardedDynamics(Dynamics):
-    """It also learns the reward of a last step whose successor is unknown, which may be the only one paid."""
-
-    def __init__(
-        self, pack: Pack, data: TrainingData, hidden: Sequence[int], members: int, steps: int
-    ) -> None:
-        super().__init__(pack, data, hidden, members, steps)
-        self._has_successor = data.tensor(data.transitions.rows_with_successor())
-
-    def model_loss(self, batch: Batch, noise: Noise) -> Tensor:
-        mean, log_deviation = outcome(self.models(batch.observations, batch.actions))
-        surprise = gaussian_nll(
-            mean[..., None], log_deviation[..., None], self.seen(batch)[:, None, ..., None]
-        )
-        # Plain likelihood calls a rare reward noise, and never learns it (Seitzer et al. 2022).
-        surprise = surprise * log_deviation.detach().exp()
-        of_change = surprise[..., :-1].sum(-1) * self._has_successor.take(batch.rows)[:, None]
-        return (of_change + surprise[..., -1]).mean(2).sum(1) / (self.size + 1)
 
 
 class TerminationModel(Objective):

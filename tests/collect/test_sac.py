@@ -10,7 +10,7 @@ from replaylake.collect.sac import OnlineSac
 from replaylake.collect.sac_objective import Sac, SacBatch
 from replaylake.core.errors import DataError
 from replaylake.core.spaces import Box
-from replaylake.engine.losses import LOG_DEVIATION_RANGE
+from replaylake.engine import losses
 from replaylake.engine.pack import Pack
 from replaylake.envs.factory import describe_env, env_maker
 
@@ -70,7 +70,7 @@ def test_only_a_termination_ends_the_value(time_limit, continues):
 
 
 def test_acting_and_training_bound_the_spread_alike():
-    assert LOG_STD_RANGE == LOG_DEVIATION_RANGE
+    assert LOG_STD_RANGE == losses.LOG_STD_RANGE
 
 
 @pytest.mark.parametrize(("env", "least"), [("Aim", -1.5), ("Echo", 4.2)])

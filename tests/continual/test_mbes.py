@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from replaylake.continual.selectors.mbes import Chains, Prediction
+from replaylake.continual.selectors.mbes import Chains, ChainStep
 from replaylake.continual.selectors.neighbours import CellSearch, FullSearch
 from replaylake.engine.data import Scalers, TrainingData
 from tests.continual.test_sequence import config, run
@@ -19,7 +19,7 @@ def test_a_chain_snaps_to_the_data_or_falls_back_on_the_log(trusted, final, chai
 
     def predict(rows):
         vectors = data.scalers.observations.standardise(rows[:, None] + 1.9)
-        return Prediction(torch.from_numpy(vectors), torch.full((len(rows),), trusted))
+        return ChainStep(torch.from_numpy(vectors), torch.full((len(rows),), trusted))
 
     walk = Chains(data).walk(np.array([0]), predict)
     assert walk.rows.tolist() == chain

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from replaylake.continual.memory import fair_shares
-from replaylake.continual.selectors.reservoir import lottery
+from replaylake.continual.selectors.reservoir import hashed_uniform
 from replaylake.continual.sequence import learn_sequence
 from replaylake.core.errors import ConfigError
 from tests.continual.test_sequence import config
@@ -65,7 +65,7 @@ def test_the_reservoir_holds_the_newest_rows_and_a_uniform_sample_of_all():
     newest = kept["tasks"] == 2
     assert set(range(440, 500)) <= set((kept["episodes"] * 10 + kept["steps"])[newest])
     assert np.bincount(kept["tasks"]) - [0, 0, 60] == pytest.approx([20] * 3, abs=10)
-    tickets = np.stack([lottery(seed, 0, np.arange(10), 0) for seed in range(2000)])
+    tickets = np.stack([hashed_uniform(seed, 0, np.arange(10), 0) for seed in range(2000)])
     assert (tickets.argsort(1).argsort(1) >= 7).mean(0) == pytest.approx([0.3] * 10, abs=0.04)
 
 

@@ -80,9 +80,9 @@ def test_the_learner_is_bit_identical_whatever_the_replay_weight():
 class RecordingOER(OER):
     teachers = []
 
-    def learn_task(self, state, lesson):
-        state = super().learn_task(state, lesson)
-        self.teachers.append((lesson.learner.mlp_actor, lesson.data))
+    def learn_task(self, state, context):
+        state = super().learn_task(state, context)
+        self.teachers.append((context.learner.mlp_actor, context.data))
         return state
 
 

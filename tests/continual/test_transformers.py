@@ -7,7 +7,7 @@ import torch
 
 from replaylake.continual.config import ContinualConfig
 from replaylake.continual.sequence import learn_sequence
-from replaylake.continual.state import State
+from replaylake.continual.state import ContinualState
 from replaylake.continual.strategies.mhdt.rehearsal import (
     EarlierTask,
     Rehearsal,
@@ -85,7 +85,7 @@ def counting(lengths, width=1, name="counting"):
 
 
 def memory_of(policy, task):
-    state = State.of_policies([policy], Pack((0,), torch.device("cpu")))
+    state = ContinualState.of_policies([policy], Pack((0,), torch.device("cpu")))
     return WindowMemory.of_state(state, task, policy.scalers[task])
 
 

@@ -10,7 +10,7 @@ from replaylake.continual.sequence import learn_sequence
 from replaylake.core.errors import ConfigError, DataError
 from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box
-from replaylake.engine.nets.world_models import Grids, SparseShape, node_weights
+from replaylake.engine.nets.world_models import SparseGrids, SparseShape, node_weights
 from replaylake.policy import Policy
 from tests.learners.support import Interrupted, stop_at
 from tests.toys import Slider, transitions
@@ -69,7 +69,7 @@ def test_a_position_is_shared_between_the_two_nodes_beside_it():
 
 def test_the_features_are_sparse_and_acting_reads_the_same_ones():
     stream = np.random.default_rng(0)
-    grids = Grids(SparseShape(grids=7, bins=4), 3, 2, stream)
+    grids = SparseGrids(SparseShape(grids=7, bins=4), 3, 2, stream)
     grids.weights.copy_(torch.from_numpy(stream.normal(size=grids.weights.shape)))
     inputs = torch.from_numpy(stream.normal(size=(50, 3))).float()
     features = grids.features(inputs)

@@ -8,7 +8,8 @@ from types import ModuleType
 import numpy as np
 import pytest
 
-from replaylake.continual.config import SELECTORS, ContinualConfig
+from replaylake.catalogue import SELECTORS
+from replaylake.continual.config import ContinualConfig
 from replaylake.continual.sequence import learn_sequence
 from replaylake.formats.readers import READERS
 from replaylake.lake import Lake

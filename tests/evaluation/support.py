@@ -13,7 +13,7 @@ from replaylake.evaluation.ope.episodes import LoggedEpisodes
 from replaylake.evaluation.ope.estimator import estimate_value
 from replaylake.policy import Policy
 from replaylake.policy.actors import build_actor
-from replaylake.policy.folder import ActorSpec, PolicySpec, Task
+from replaylake.policy.folder import ActorSpec, PolicySpec, TaskSpec
 from tests.toys import transitions
 
 CHEAP = {"refits": 4, "steps": 30, "hidden": [32], "batch_size": 32}
@@ -36,7 +36,7 @@ def constant_policy(data, *outputs, tasks=None, **spec):
         name: 0 * tensor for name, tensor in build_actor(network, [scalers]).network.state_dict().items()
     }
     weights["mlp.biases.1"] += torch.tensor(outputs).flatten()
-    known = tuple(Task(name=name, dataset=data.schema) for name in tasks or [data.name])
+    known = tuple(TaskSpec(name=name, dataset=data.schema) for name in tasks or [data.name])
     fields = {"learner": "bc", "seed": 0, "steps": 1} | spec
     return Policy(PolicySpec(tasks=known, network=network, **fields), weights, [scalers] * len(known))
 

@@ -8,7 +8,7 @@ from replaylake.core.errors import DataError
 from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box, Dict
 from replaylake.engine.transition_sampler import scaled_rewards
-from replaylake.learners.dtr import judge
+from replaylake.learners.dtr import critic_outputs
 from replaylake.learners.training import train_pack
 from tests.learners.support import small, untrained
 from tests.toys import Slider, transitions
@@ -103,7 +103,7 @@ def test_acting_shows_the_transformer_what_training_does(policy, predict_rewards
     network, settings, (scalers,) = policy.actor.network, policy.actor.settings, policy.scalers
     seen = torch.from_numpy(scalers.observations.features({"": positions[:, None]}, 12))
     done = torch.from_numpy(scalers.actions.encode(done))
-    guessed = judge(network.critics, scalers.actions, seen, done)[1].mean(0)
+    guessed = critic_outputs(network.critics, scalers.actions, seen, done)[1].mean(0)
     guessed = settings.reward_mean + settings.reward_deviation * guessed
     assert np.corrcoef(guessed, -np.abs(positions + 0.3 * done[:, 0].numpy()))[0, 1] > 0.9
     paid = guessed[:-1] if predict_rewards else torch.tensor(given[1:]).float()

@@ -10,9 +10,10 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from pydantic_core import to_json
 
+from replaylake.catalogue import SELECTORS
 from replaylake.collect.config import TRAINER_SETTINGS
 from replaylake.config import ProjectConfig
-from replaylake.continual.config import SELECTORS, STRATEGIES
+from replaylake.continual.config import STRATEGIES
 from replaylake.core.resolve import resolve_built_in
 from replaylake.engine.config import EngineConfig
 from replaylake.formats.logs.spec import LogSpec

@@ -9,29 +9,29 @@ from torch import Tensor
 from ...core.errors import ConfigError, DataError
 from ...core.schema import Schema
 from ...learners.base import ValueLearner
-from ..config import ContinualConfig
-from .base import Seed, Selector, VectorSelector
+from ..settings import ContinualSettings
+from .base import SeedContext, Selector, VectorSelector
 
 _LANDMARKS, _NEIGHBOURS = 1024, 8
 
 
 class RandomRows(Selector):
-    def merit(self, seed: Seed, budget: int) -> np.ndarray:
+    def priority(self, seed: SeedContext, budget: int) -> np.ndarray:
         return np.zeros(self.data.transitions.steps)  # ties are broken at random
 
 
 class HighestReward(Selector):
     @classmethod
-    def check(cls, schema: Schema, name: str, config: ContinualConfig) -> None:
+    def check(cls, schema: Schema, name: str, config: ContinualSettings) -> None:
         if schema.reward_dtype is None:
             raise DataError(f"{name!r} has no rewards to select by.")
 
-    def merit(self, seed: Seed, budget: int) -> np.ndarray:
+    def priority(self, seed: SeedContext, budget: int) -> np.ndarray:
         return self.data.transitions.logged_rewards()
 
 
 class Match(Selector):
-    def merit(self, seed: Seed, budget: int) -> np.ndarray:
+    def priority(self, seed: SeedContext, budget: int) -> np.ndarray:
         def agreement(rows: Tensor) -> Tensor:
             return -(seed.act(self.data.observations(rows)) - self.data.actions(rows)).square().sum(-1)
 
@@ -39,7 +39,7 @@ class Match(Selector):
 
 
 class Coverage(VectorSelector):
-    def merit(self, seed: Seed, budget: int) -> np.ndarray:
+    def priority(self, seed: SeedContext, budget: int) -> np.ndarray:
         """The radius that holds a few of some random observations. Unlike a count, it needs no scale."""
         steps = self.data.transitions.steps
         landmarks = self.data.vectors(
@@ -53,27 +53,27 @@ class Coverage(VectorSelector):
         return self.for_each_step(radius)
 
 
-class Surprise(Selector):
+class TDError(Selector):
     @classmethod
-    def check(cls, schema: Schema, name: str, config: ContinualConfig) -> None:
+    def check(cls, schema: Schema, name: str, config: ContinualSettings) -> None:
         if not issubclass(config.learner_class, ValueLearner):
             raise ConfigError(f"The selector surprise needs a critic, and {config.learner} has none.")
         if not config.learner_class.needs.rewards:
             raise ConfigError(f"The selector surprise needs a critic of rewards, unlike {config.learner}'s.")
 
-    def merit(self, seed: Seed, budget: int) -> np.ndarray:
+    def priority(self, seed: SeedContext, budget: int) -> np.ndarray:
         return self._errors[seed.index] * self.data.transitions.complete_rows()
 
     @cached_property
     def _errors(self) -> np.ndarray:
-        learner, teacher = self.lesson.learner, self.lesson.teacher()
+        learner, teacher = self.context.learner, self.context.teacher()
         assert isinstance(learner, ValueLearner)
-        sampler = learner.sampler(self.data, self.lesson.config.engine)
+        sampler = learner.sampler(self.data, self.context.config.engine)
 
         def error(rows: Tensor) -> Tensor:
-            batch = sampler.gather({"rows": rows.expand(len(self.lesson.pack), -1)})
+            batch = sampler.gather({"rows": rows.expand(len(self.context.pack), -1)})
             next_value = learner.value_of(
-                batch.next_observations, self.lesson.actions_of(teacher, batch.next_observations)
+                batch.next_observations, self.context.actions_of(teacher, batch.next_observations)
             )
             values = learner.value_of(batch.observations, batch.actions)
             return learner.bellman_error(batch, values[:, None], next_value).squeeze(1).abs()

@@ -12,57 +12,59 @@ from torch import Tensor
 
 from ...engine.data import TrainingData
 from ...engine.losses import gaussian_nll
-from ...engine.nets.dynamics import Dynamics, outcome
+from ...engine.nets.dynamics import GaussianDynamics, mean_outcomes
 from ...engine.nets.networks import Ensemble, one_seed
-from ..memory import Memory
+from ..memory import ReplayMemory
 from ..settings import BudgetConfig
-from .base import Seed, VectorSelector
+from .base import SeedContext, VectorSelector
 from .neighbours import search_over
 
 _MOST_ROUNDS = 8
 _ROWS_FOR_MEAN_UNCERTAINTY = 2048
 
 
-class ModelConfig(BudgetConfig):
+class DynamicsConfig(BudgetConfig):
     dynamics_steps: PositiveInt = 2000
     dynamics_hidden: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)
     dynamics_members: int = Field(5, ge=2)
 
 
-class ModelSelector(VectorSelector):
+class DynamicsSelector(VectorSelector):
     """One that fits an ensemble of dynamics models, which is dropped afterwards."""
 
-    Config = ModelConfig
+    Config = DynamicsConfig
 
     @cached_property
-    def dynamics(self) -> Dynamics:
-        config, lesson = self.config, self.lesson
-        dynamics = Dynamics(
-            lesson.pack, self.data, config.dynamics_hidden, config.dynamics_members, config.dynamics_steps
+    def dynamics(self) -> GaussianDynamics:
+        config, context = self.config, self.context
+        dynamics = GaussianDynamics(
+            context.pack, self.data, config.dynamics_hidden, config.dynamics_members, config.dynamics_steps
         )
-        lesson.fit(dynamics, lesson.sampler(lesson.steps_with_successor()), config.dynamics_steps, "dynamics")
+        context.fit(
+            dynamics, context.sampler(context.steps_with_successor()), config.dynamics_steps, "dynamics"
+        )
         return dynamics
 
 
-class Likeliest(ModelSelector):
-    def merit(self, seed: Seed, budget: int) -> np.ndarray:
-        likelihood, known = self._likelihoods[seed.index], self.lesson.steps_with_successor()
+class MostLikely(DynamicsSelector):
+    def priority(self, seed: SeedContext, budget: int) -> np.ndarray:
+        likelihood, known = self._likelihoods[seed.index], self.context.steps_with_successor()
         return np.where(known, likelihood, likelihood[known].min())
 
     @cached_property
     def _likelihoods(self) -> np.ndarray:
-        sampler, dynamics = self.lesson.sampler(), self.dynamics
+        sampler, dynamics = self.context.sampler(), self.dynamics
 
         def likelihood(rows: Tensor) -> Tensor:
-            batch = sampler.gather({"rows": rows.expand(len(self.lesson.pack), -1)})
-            mean, log_deviation = outcome(dynamics.models(batch.observations, batch.actions))
-            return -gaussian_nll(mean.mean(1), log_deviation.mean(1), dynamics.seen(batch))
+            batch = sampler.gather({"rows": rows.expand(len(self.context.pack), -1)})
+            mean, log_std = dynamics.gaussians(batch)
+            return -gaussian_nll(mean.mean(1), log_std.mean(1), dynamics.outcomes(batch))
 
         return self.for_each_step(likelihood)
 
 
 @dataclass(frozen=True)
-class Prediction:
+class ChainStep:
     """For each chain: the next observation's vector part, and whether the model can be trusted on it."""
 
     vectors: Tensor
@@ -85,7 +87,7 @@ class Chains:
         self._longest = int(transitions.lengths.max())
         self._search = search_over(data.vectors(data.tensor(self._candidates)))
 
-    def walk(self, starts: np.ndarray, predict: Callable[[np.ndarray], Prediction]) -> Walk:
+    def walk(self, starts: np.ndarray, predict: Callable[[np.ndarray], ChainStep]) -> Walk:
         """Run one chain from each start, until it reaches an episode's end or has run as long as one."""
         visits, distances, fallbacks = [starts], [np.empty(0)], 0
         for _ in range(self._longest):
@@ -103,7 +105,7 @@ class Chains:
         return Walk(np.concatenate(visits), fallbacks, np.concatenate(distances))
 
 
-class MBESConfig(ModelConfig):
+class MBESConfig(DynamicsConfig):
     chains: PositiveInt = 60
     chain_noise: NonNegativeFloat = 0.1  # on the actions; it grows with each round of chains
     # The model is trusted up to a factor of its uncertainty on the logged action there, or on all the data.
@@ -111,18 +113,18 @@ class MBESConfig(ModelConfig):
     uncertainty_factor: PositiveFloat = 2.0
 
 
-class MBES(ModelSelector):
+class MBES(DynamicsSelector):
     Config = MBESConfig
 
-    def update(self, earlier: Sequence[Memory], with_logged_actions: bool) -> list[Memory]:
+    def update(self, earlier: Sequence[ReplayMemory], with_logged_actions: bool) -> list[ReplayMemory]:
         self._figures: list[dict[str, float]] = []
         memories = super().update(earlier, with_logged_actions)
         by_name = {name: [seed[name] for seed in self._figures] for name in self._figures[0]}
-        self.lesson.trainer.note("selection", by_name)
+        self.context.trainer.note("selection", by_name)
         return memories
 
-    def merit(self, seed: Seed, budget: int) -> np.ndarray:
-        models = one_seed(self.dynamics.ensemble, seed.index, len(self.lesson.pack))
+    def priority(self, seed: SeedContext, budget: int) -> np.ndarray:
+        models = one_seed(self.dynamics.ensemble, seed.index, len(self.context.pack))
         typical = self._typical_uncertainty(models, seed)
         walks: list[Walk] = []
         visited = np.empty(0, np.int64)
@@ -138,24 +140,24 @@ class MBES(ModelSelector):
             "snap_distance": float(distances.sum()) / max(1, len(distances)),
             "padded_share": max(0.0, 1 - len(visited) / budget),
         })  # fmt: skip
-        merit = np.zeros(self.data.transitions.steps + len(self.data.transitions.lengths))
+        priority = np.zeros(self.data.transitions.steps + len(self.data.transitions.lengths))
         # The highest of these are a sample weighted by visits.
-        merit[visited] = seed.stream.random(len(visited)) ** (1 / visits)
-        return merit
+        priority[visited] = seed.stream.random(len(visited)) ** (1 / visits)
+        return priority
 
     @cached_property
     def _chains(self) -> Chains:
         return Chains(self.data)
 
-    def _typical_uncertainty(self, models: Ensemble, seed: Seed) -> Tensor:
+    def _typical_uncertainty(self, models: Ensemble, seed: SeedContext) -> Tensor:
         rows = self.data.tensor(
             seed.stream.integers(self.data.transitions.steps, size=_ROWS_FOR_MEAN_UNCERTAINTY)
         )
         return _uncertainty(_changes(models, self.data.observations(rows), self.data.actions(rows))).mean()
 
     def _predict(
-        self, models: Ensemble, seed: Seed, typical: Tensor, noise: float, at: np.ndarray
-    ) -> Prediction:
+        self, models: Ensemble, seed: SeedContext, typical: Tensor, noise: float, at: np.ndarray
+    ) -> ChainStep:
         rows = self.data.tensor(at)
         observations = self.data.observations(rows)
         actions = seed.act(observations)
@@ -169,12 +171,12 @@ class MBES(ModelSelector):
         members = self.data.tensor(seed.stream.integers(len(changes), size=len(at)))
         change = changes[members, torch.arange(len(at), device=members.device)]
         trusted = _uncertainty(changes) <= self.config.uncertainty_factor * typical
-        return Prediction(observations[:, : change.shape[1]] + change, trusted)
+        return ChainStep(observations[:, : change.shape[1]] + change, trusted)
 
 
 def _changes(models: Ensemble, observations: Tensor, actions: Tensor) -> Tensor:
     """Each member's mean change in observation, `[K, B, D]`."""
-    return outcome(models(observations[None], actions[None])[0])[0][..., :-1]
+    return mean_outcomes(models, observations[None], actions[None])[0][0]
 
 
 def _uncertainty(changes: Tensor) -> Tensor:

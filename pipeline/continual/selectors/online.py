@@ -6,33 +6,32 @@ import torch
 from ...core.errors import ConfigError
 from ...core.schema import Schema
 from ...policy.actors import mlp_spec
-from ..config import ContinualConfig
-from ..memory import NO_SOURCE, Memory
-from ..settings import BudgetConfig
-from .base import Seed, Selector
+from ..memory import NO_SOURCE, ReplayMemory
+from ..settings import BudgetConfig, ContinualSettings
+from .base import SeedContext, Selector
 
 
 class Online(Selector):
     needs_simulator = True
 
     @classmethod
-    def check(cls, schema: Schema, name: str, config: ContinualConfig) -> None:
+    def check(cls, schema: Schema, name: str, config: ContinualSettings) -> None:
         if config.part(BudgetConfig).replay_unit != "rows" or config.strategy == "derpp":
             raise ConfigError("online stores single observations, with neither episodes nor logged actions.")
 
-    def new_rows(self, seed: Seed, budget: int, with_logged_actions: bool) -> Memory:
-        if self.lesson.explore is None:
+    def new_rows(self, seed: SeedContext, budget: int, with_logged_actions: bool) -> ReplayMemory:
+        if self.context.explore is None:
             raise ConfigError(f"online needs a simulator, and {self.data.transitions.name!r} has none.")
         weights = {name: tensor.cpu() for name, tensor in seed.actor.state_dict().items()}
-        policy = self.lesson.policy(mlp_spec(seed.actor), weights)
-        visited = self.lesson.explore(policy, budget, int(seed.stream.integers(2**31)))
+        policy = self.context.policy(mlp_spec(seed.actor), weights)
+        visited = self.context.explore(policy, budget, int(seed.stream.integers(2**31)))
         rows = seed.stream.permutation(len(next(iter(visited.values()))))[:budget]
         chosen = {path: values[rows] for path, values in visited.items()}
         observations = self.data.tensor(self.data.scalers.observations.features(chosen, budget))
-        tasks = torch.full((budget,), self.lesson.index, dtype=torch.int32, device=self.data.device)
+        tasks = torch.full((budget,), self.context.index, dtype=torch.int32, device=self.data.device)
         episodes, steps = (torch.full_like(tasks, NO_SOURCE) for _ in range(2))
-        return Memory(observations, seed.act(observations), tasks, episodes, steps)
+        return ReplayMemory(observations, seed.act(observations), tasks, episodes, steps)
 
-    def merit(self, seed: Seed, budget: int) -> np.ndarray:
+    def priority(self, seed: SeedContext, budget: int) -> np.ndarray:
         """No logged step is stored."""
         return np.zeros(self.data.transitions.steps)

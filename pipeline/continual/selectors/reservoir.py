@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from ..memory import Memory
+from ..memory import ReplayMemory
 from ..settings import BudgetConfig
-from .base import Seed, Selector
+from .base import SeedContext, Selector
 
 
 class ReservoirConfig(BudgetConfig):
@@ -17,7 +17,7 @@ class ReservoirConfig(BudgetConfig):
     replay_unit: Literal["rows"] = "rows"
 
 
-def lottery(*identity: np.ndarray | int) -> np.ndarray:
+def hashed_uniform(*identity: np.ndarray | int) -> np.ndarray:
     """A number in [0, 1) that a row's identity fixes, so the sample needs no stored keys (SplitMix64)."""
     state = np.zeros(1, np.uint64)
     for part in identity:
@@ -31,22 +31,22 @@ def lottery(*identity: np.ndarray | int) -> np.ndarray:
 class Reservoir(Selector):
     Config = ReservoirConfig
 
-    def merit(self, seed: Seed, budget: int) -> np.ndarray:
+    def priority(self, seed: SeedContext, budget: int) -> np.ndarray:
         transitions = self.data.transitions
-        tickets = lottery(
-            self.lesson.pack.seeds[seed.index],
-            self.lesson.index,
+        keys = hashed_uniform(
+            self.context.pack.seeds[seed.index],
+            self.context.index,
             transitions.episode_of_row(),
             transitions.step_of_row(),
         )
         newest = np.arange(transitions.steps) >= transitions.steps - budget // 2
-        return np.where(newest, 1 + np.arange(transitions.steps), tickets)
+        return np.where(newest, 1 + np.arange(transitions.steps), keys)
 
-    def retain(self, memory: Memory, seed: Seed, budget: int) -> Memory:
+    def retain(self, memory: ReplayMemory, seed: SeedContext, budget: int) -> ReplayMemory:
         tasks, episodes, steps = (
             values.cpu().numpy() for values in (memory.tasks, memory.episodes, memory.steps)
         )
         task_order = np.cumsum(np.diff(tasks, prepend=tasks[0]) != 0)
-        priority = lottery(self.lesson.pack.seeds[seed.index], tasks, episodes, steps)
+        priority = hashed_uniform(self.context.pack.seeds[seed.index], tasks, episodes, steps)
         priority[np.lexsort((steps, episodes, task_order))[::-1][: budget // 2]] = 1
         return memory[self.data.tensor(np.sort(np.argsort(-priority, kind="stable")[:budget]))]

@@ -12,10 +12,11 @@ from ...learners.base import Learner, MLPConfig
 from ...policy import Policy
 from ...policy.actors import mlp_spec, weights_of_seed
 from ...policy.folder import ActorSpec, PolicySpec, Tensors
-from ..config import ContinualConfig
-from ..context import Lesson
-from ..memory import Memory
-from ..state import State, placed
+from ..context import TaskContext
+from ..memory import ReplayMemory
+from ..selectors.base import selector_named
+from ..settings import ContinualSettings
+from ..state import ContinualState, placed
 
 
 class Strategy(ABC):
@@ -36,7 +37,7 @@ class Strategy(ABC):
         self.config = config
 
     @classmethod
-    def check(cls, config: ContinualConfig, tasks: Mapping[str, Schema]) -> None:
+    def check(cls, config: ContinualSettings, tasks: Mapping[str, Schema]) -> None:
         """Raise, before any training, if this strategy cannot work with such a learner or tasks."""
         if not issubclass(config.learner_class.Config, MLPConfig):
             raise ConfigError(
@@ -44,78 +45,86 @@ class Strategy(ABC):
                 f"iql or td3bc, not {config.learner}. For dt, mamba and modt, use mhdt or loradt."
             )
 
-    @abstractmethod
-    def learn_task(self, state: State, lesson: Lesson) -> State: ...
+    @classmethod
+    def memory_fields(cls) -> set[str]:
+        """Return which of the settings `selector` and `replay_rows` this strategy reads."""
+        used = {"selector": cls.keeps_rows and cls.uses_selector, "replay_rows": cls.keeps_rows}
+        return {field for field, is_used in used.items() if is_used}
 
-    def actor_spec(self, network: Any, lesson: Lesson) -> ActorSpec:
+    @abstractmethod
+    def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState: ...
+
+    def actor_spec(self, network: Any, context: TaskContext) -> ActorSpec:
         """Describe the actor that runs the state's `network`. Any but a plain MLP describes itself."""
         if isinstance(network, Network):
-            return mlp_spec(network, network.outputs // lesson.action_size)
-        return network.actor_spec(lesson.action_size)
+            return mlp_spec(network, network.outputs // context.action_size)
+        return network.actor_spec(context.action_size)
 
-    def learner_policy(self, lesson: Lesson, position: int) -> Policy | None:
+    def learner_policy(self, context: TaskContext, position: int) -> Policy | None:
         """One seed's learner as a policy for this task alone, or with a `learner_class` for all tasks."""
-        assert lesson.learner
-        if isinstance(network := lesson.learner.actor.network, Network):
-            teacher = lesson.teacher()
-            return lesson.policy(mlp_spec(teacher), weights_of_seed(teacher, position))
-        return lesson.policy(lesson.learner.actor_spec(), weights_of_seed(network, position))
+        assert context.learner
+        if isinstance(network := context.learner.actor.network, Network):
+            teacher = context.teacher()
+            return context.policy(mlp_spec(teacher), weights_of_seed(teacher, position))
+        return context.policy(context.learner.actor_spec(), weights_of_seed(network, position))
 
 
-def trained_network(lesson: Lesson, heads: int | None = None) -> Network:
+def trained_network(context: TaskContext, heads: int | None = None) -> Network:
     """The actor of a continuing learner, as the network that acts."""
-    assert lesson.learner
-    return lesson.network((), heads or lesson.task_count, lesson.learner.mlp_actor)
+    assert context.learner
+    return context.network((), heads or context.task_count, context.learner.mlp_actor)
 
 
-def own_learner(state: State, lesson: Lesson) -> Learner:
+def own_learner(state: ContinualState, context: TaskContext) -> Learner:
     """A learner for this task alone. For a known task it starts from what was learned, if the sizes agree."""
-    learner, network = lesson.new_learner(), state.network
+    learner, network = context.new_learner(), state.network
     if (
         isinstance(network, Network)
-        and lesson.index * lesson.action_size < network.outputs
+        and context.index * context.action_size < network.outputs
         and network.hidden == learner.mlp_actor.hidden
     ):
-        learner.mlp_actor.copy_weights(network, lesson.columns(lesson.index))
+        learner.mlp_actor.copy_weights(network, context.columns(context.index))
         learner.reset_targets()
     return learner
 
 
-def other_tasks(state: State, lesson: Lesson) -> list[Memory]:
+def other_tasks(state: ContinualState, context: TaskContext) -> list[ReplayMemory]:
     """The memories, less any rows of this task: its new data supersedes them."""
-    return [memory[memory.tasks != lesson.index] for memory in state.memories]
+    return [memory[memory.tasks != context.index] for memory in state.memories]
 
 
-def remember(state: State, lesson: Lesson, with_logged_actions: bool = False) -> list[Memory]:
+def remember(
+    state: ContinualState, context: TaskContext, with_logged_actions: bool = False
+) -> list[ReplayMemory]:
     """The memories with this task's rows, as the selector and the budget say."""
-    selector = lesson.config.selector_class
-    return selector(lesson.config.part(selector.Config), lesson).update(
-        other_tasks(state, lesson), with_logged_actions
+    selector = selector_named(context.config.selector)
+    return selector(context.config.part(selector.Config), context).update(
+        other_tasks(state, context), with_logged_actions
     )
 
 
 def policy_of(
     strategy: Strategy,
-    state: State,
-    lesson: Lesson,
+    state: ContinualState,
+    context: TaskContext,
     position: int,
     earlier: Policy | None,
     divergence: str | None,
     task_model: Tensors | None,
 ) -> Policy:
-    data, config, network = lesson.data.transitions, lesson.config, state.network
-    models = placed(earlier.task_models if earlier else (), lesson.index, task_model) if task_model else []
-    memory: dict[str, Any] = config.model_dump(include=config.memory_fields)
+    data, config, network = context.data.transitions, context.config, state.network
+    models = placed(earlier.task_models if earlier else (), context.index, task_model) if task_model else []
+    memory: dict[str, Any] = config.model_dump(include=strategy.memory_fields())
     spec = PolicySpec(
-        tasks=tuple(lesson.tasks),
-        network=strategy.actor_spec(network, lesson),
+        tasks=tuple(context.tasks),
+        network=strategy.actor_spec(network, context),
         learner=config.learner,
         strategy=config.strategy,
-        seed=lesson.pack.seeds[position],
+        seed=context.pack.seeds[position],
         steps=config.steps,
         settings=config.recorded_settings(),
         trained_on=(*(earlier.spec.trained_on if earlier else ()), f"{data.name}@{data.version}"),
         divergence=(earlier.spec.divergence if earlier else None) or divergence,
         **memory,
     )
-    return Policy(spec, weights_of_seed(network, position), lesson.scalers, state.carried(position), models)
+    return Policy(spec, weights_of_seed(network, position), context.scalers, state.carried(position), models)

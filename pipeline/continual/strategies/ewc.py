@@ -9,9 +9,9 @@ from ...core.settings import Settings
 from ...engine.objective import Noise
 from ...learners.base import Learner
 from ...policy.folder import Tensors
-from ..context import Lesson
-from ..hooks import Guard
-from ..state import State
+from ..context import TaskContext
+from ..hooks import Hooks
+from ..state import ContinualState
 from .base import Strategy, trained_network
 
 
@@ -20,7 +20,7 @@ class EWCConfig(Settings):
     fisher_samples: PositiveInt = 256
 
 
-class Springs(Guard):
+class EWCPenalty(Hooks):
     """Adds the gradient of penalty / 2 * sum(importance * (weight - its value before this task)^2)."""
 
     def __init__(self, learner: Learner, importance: Tensors, penalty: float) -> None:
@@ -39,18 +39,18 @@ class EWC(Strategy):
     Config = EWCConfig
     needs_state = True
 
-    def learn_task(self, state: State, lesson: Lesson) -> State:
-        springs = Springs(lesson.continuing_learner(state.network), state.extras, self.config.penalty)
-        lesson.train(springs.learner, springs)
-        importance = springs.importance + fisher_information(lesson, self.config.fisher_samples)
-        return State(trained_network(lesson), extras=springs.of_trunk(importance))
+    def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
+        penalty = EWCPenalty(context.continuing_learner(state.network), state.extras, self.config.penalty)
+        context.train(penalty.learner, penalty)
+        importance = penalty.importance + fisher_information(context, self.config.fisher_samples)
+        return ContinualState(trained_network(context), extras=penalty.of_trunk(importance))
 
 
-def fisher_information(lesson: Lesson, samples: int) -> Tensor:
+def fisher_information(context: TaskContext, samples: int) -> Tensor:
     """Its diagonal, for a unit Gaussian around the actor's outputs. Each gradient is of one observation."""
-    assert lesson.learner
-    actor, data, size = lesson.learner.actor, lesson.data, lesson.action_size
-    streams = lesson.pack.streams("fisher")
+    assert context.learner
+    actor, data, size = context.learner.actor, context.data, context.action_size
+    streams = context.pack.streams("fisher")
     rows = data.tensor(
         np.stack([stream.integers(data.transitions.steps, size=(samples, 1)) for stream in streams], 1)
     )

@@ -3,8 +3,8 @@
 from typing import Literal
 
 from ...core.settings import Settings
-from ..context import Lesson
-from ..state import State
+from ..context import TaskContext
+from ..state import ContinualState
 from .base import Strategy, trained_network
 
 
@@ -16,7 +16,7 @@ class Finetune(Strategy):
     Config = FinetuneConfig
     fixed_settings = ("heads",)
 
-    def learn_task(self, state: State, lesson: Lesson) -> State:
+    def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
         shared = self.config.heads == "shared"
-        lesson.train(lesson.continuing_learner(state.network, shared))
-        return State(trained_network(lesson, 1 if shared else None))
+        context.train(context.continuing_learner(state.network, shared))
+        return ContinualState(trained_network(context, 1 if shared else None))

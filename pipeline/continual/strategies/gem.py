@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ...core.settings import Settings
 from ...engine.objective import Noise
-from ..memory import Recalled, recall_errors
-from .replay import RecallingGuard, Replay
+from ..memory import ReplayBatch, replay_errors
+from .replay import Replay, ReplayHooks
 
 _SWEEPS = 10
 
@@ -31,18 +31,18 @@ def project(gradient: Tensor, references: Tensor) -> Tensor:
     return gradient + (multipliers[:, None] @ references).squeeze(1)
 
 
-class ProjectOnAverage(RecallingGuard):
+class ProjectOnAverage(ReplayHooks):
     def edit_gradient(self, noise: Noise) -> None:
         gradient = self.actor.gradient.clone()
-        references = torch.stack([self._gradient_on(rows) for rows in self.batches(noise["recalled"])], dim=1)
+        references = torch.stack([self._gradient_on(rows) for rows in self.batches(noise["replayed"])], dim=1)
         self.actor.gradient.copy_(project(gradient, references))
 
-    def batches(self, noise: Tensor) -> list[Recalled]:
-        return [self.recall.draw(noise)]
+    def batches(self, noise: Tensor) -> list[ReplayBatch]:
+        return [self.replay.draw(noise)]
 
-    def _gradient_on(self, rows: Recalled) -> Tensor:
+    def _gradient_on(self, rows: ReplayBatch) -> Tensor:
         self.actor.gradient.zero_()
-        recall_errors(self.network, rows, self.actions).mean(1).sum().backward()
+        replay_errors(self.network, rows, self.actions).mean(1).sum().backward()
         return self.actor.gradient * self._in_trunk
 
     @cached_property
@@ -51,14 +51,14 @@ class ProjectOnAverage(RecallingGuard):
 
 
 class ProjectOnEachTask(ProjectOnAverage):
-    def batches(self, noise: Tensor) -> list[Recalled]:
-        return [self.recall.draw(noise, task) for task in self.recall.spans]
+    def batches(self, noise: Tensor) -> list[ReplayBatch]:
+        return [self.replay.draw(noise, task) for task in self.replay.spans]
 
 
 class AGEM(Replay):
     Config = Settings
-    guard = ProjectOnAverage
+    hooks = ProjectOnAverage
 
 
 class GEM(AGEM):
-    guard = ProjectOnEachTask
+    hooks = ProjectOnEachTask

@@ -17,34 +17,40 @@ from ...engine.groups import Group, cosine_decay
 from ...engine.nets.diffusion import Denoiser
 from ...engine.objective import Noise, Objective, Phase
 from ...engine.transition_sampler import Batch
-from ..config import ContinualConfig
-from ..context import Lesson
-from ..memory import Memory, Recall, outputs_of_heads
-from ..state import State
+from ..context import TaskContext
+from ..memory import ReplayMemory, ReplaySampler, own_head_outputs
+from ..settings import ContinualSettings
+from ..state import ContinualState
 from .base import Strategy, own_learner
-from .student import Keeper, KeeperConfig
+from .student import ReplayStudent, StudentConfig
 
 _CODE_SIZE = 16
 
 
-class GenerativeConfig(KeeperConfig):
+class GenerativeConfig(StudentConfig):
     generator_steps: PositiveInt | None = None  # per task; by default the learner's
     generator_hidden: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)
     generated_rows: PositiveInt = 10_000  # over all earlier tasks; made for each new task, then dropped
 
 
-class Generator(Objective):
+class ObservationGenerator(Objective):
     """Learns the new task's observations and its own samples of the others, with equal weight per task."""
 
-    def __init__(self, denoiser: Denoiser, dreams: Sequence[Memory], lesson: Lesson, steps: int) -> None:
-        self.denoiser, self.lesson, self.recall = denoiser, lesson, Recall(dreams) if dreams else None
-        self.generator = Group(denoiser, lesson.pack, 2e-3, schedule=cosine_decay(steps))
-        self.codes = task_codes(lesson)
+    def __init__(
+        self, denoiser: Denoiser, generated: Sequence[ReplayMemory], context: TaskContext, steps: int
+    ) -> None:
+        self.denoiser, self.context, self.replay = (
+            denoiser,
+            context,
+            ReplaySampler(generated) if generated else None,
+        )
+        self.generator = Group(denoiser, context.pack, 2e-3, schedule=cosine_decay(steps))
+        self.codes = task_codes(context)
 
     def noise(self) -> dict[str, tuple[int, ...]]:
-        rows = self.lesson.batch_size
+        rows = self.context.batch_size
         return {
-            "recalled": (rows,),
+            "replayed": (rows,),
             "source": (rows,),
             "level": (rows, 1),
             "corruption": (rows, self.denoiser.size),
@@ -54,10 +60,10 @@ class Generator(Objective):
         return [Phase("generator", [self.generator], self.generator_loss)]
 
     def generator_loss(self, batch: Batch, noise: Noise) -> Tensor:
-        observations, tasks = batch.observations, torch.full_like(batch.rows, self.lesson.index)
-        if self.recall:
+        observations, tasks = batch.observations, torch.full_like(batch.rows, self.context.index)
+        if self.replay:
             old, is_new = (
-                self.recall.draw(noise["recalled"]),
+                self.replay.draw(noise["replayed"]),
                 torch.special.ndtr(noise["source"]) * len(self.codes) < 1,
             )
             observations, tasks = (
@@ -74,50 +80,55 @@ class Generative(Strategy):
     needs_state = True
 
     @classmethod
-    def check(cls, config: ContinualConfig, tasks: Mapping[str, Schema]) -> None:
+    def check(cls, config: ContinualSettings, tasks: Mapping[str, Schema]) -> None:
         super().check(config, tasks)
         if any(Layout.of(schema.observation_space).images for schema in tasks.values()):
             raise ConfigError(
                 "generative cannot make up images. Use a strategy that stores rows, such as oer."
             )
 
-    def learn_task(self, state: State, lesson: Lesson) -> State:
-        config, layout = self.config, lesson.data.layout
+    def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
+        config, layout = self.config, context.data.layout
         denoiser = Denoiser(
-            lesson.pack.streams("denoiser"), layout.vector_size, _CODE_SIZE, config.generator_hidden
+            context.pack.streams("denoiser"), layout.vector_size, _CODE_SIZE, config.generator_hidden
         )
-        denoiser.to(lesson.pack.device).requires_grad_(False)
+        denoiser.to(context.pack.device).requires_grad_(False)
         if state.extras:
             denoiser.load_state_dict(state.extras)
-        dreams = self._dreams(denoiser, state, lesson) if lesson.task_count > 1 else []
+        generated = self._generate(denoiser, state, context) if context.task_count > 1 else []
 
-        lesson.train(own_learner(state, lesson))
-        teacher = lesson.teacher()
-        network = lesson.network(config.keeper_hidden or teacher.hidden, lesson.task_count, state.network)
-        Keeper(network, teacher, dreams, lesson, config).fit()
-        steps = config.generator_steps or lesson.config.steps
-        lesson.trainer.fit(Generator(denoiser, dreams, lesson, steps), lesson.sampler(), steps, "generator")
-        return State(network, extras=denoiser.state_dict())
+        context.train(own_learner(state, context))
+        teacher = context.teacher()
+        network = context.network(config.keeper_hidden or teacher.hidden, context.task_count, state.network)
+        ReplayStudent(network, teacher, generated, context, config).fit()
+        steps = config.generator_steps or context.config.steps
+        context.trainer.fit(
+            ObservationGenerator(denoiser, generated, context, steps), context.sampler(), steps, "generator"
+        )
+        return ContinualState(network, extras=denoiser.state_dict())
 
-    def _dreams(self, denoiser: Denoiser, state: State, lesson: Lesson) -> list[Memory]:
-        earlier = np.delete(np.arange(lesson.task_count), lesson.index)
-        tasks = lesson.data.tensor(np.repeat(earlier, max(1, self.config.generated_rows // len(earlier))))
+    def _generate(
+        self, denoiser: Denoiser, state: ContinualState, context: TaskContext
+    ) -> list[ReplayMemory]:
+        earlier = np.delete(np.arange(context.task_count), context.index)
+        tasks = context.data.tensor(np.repeat(earlier, max(1, self.config.generated_rows // len(earlier))))
         noise = [
             stream.standard_normal((len(tasks), denoiser.size), np.float32)
-            for stream in lesson.pack.streams("dreams")
+            for stream in context.pack.streams("dreams")
         ]
         by_seed = tasks.expand(len(noise), -1)
-        observations = denoiser.sample(task_codes(lesson)[by_seed], lesson.data.tensor(np.stack(noise)))
-        actions = lesson.data.scalers.actions.choose(
-            outputs_of_heads(state.network(observations), by_seed, lesson.action_size)
+        observations = denoiser.sample(task_codes(context)[by_seed], context.data.tensor(np.stack(noise)))
+        actions = context.data.scalers.actions.choose(
+            own_head_outputs(state.network(observations), by_seed, context.action_size)
         )
         no_source = torch.zeros_like(tasks)
         return [
-            Memory(*rows, tasks, no_source, no_source) for rows in zip(observations, actions, strict=True)
+            ReplayMemory(*rows, tasks, no_source, no_source)
+            for rows in zip(observations, actions, strict=True)
         ]
 
 
-def task_codes(lesson: Lesson) -> Tensor:
+def task_codes(context: TaskContext) -> Tensor:
     """Fixed, nearly orthogonal codes, so that the generator does not grow with the number of tasks."""
-    angles = np.outer(np.arange(1, lesson.task_count + 1), np.sqrt(np.arange(2, _CODE_SIZE + 2)) * 997)
-    return lesson.data.tensor(np.sin(angles).astype(np.float32))
+    angles = np.outer(np.arange(1, context.task_count + 1), np.sqrt(np.arange(2, _CODE_SIZE + 2)) * 997)
+    return context.data.tensor(np.sin(angles).astype(np.float32))

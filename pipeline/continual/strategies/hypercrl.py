@@ -10,19 +10,19 @@ from torch import Tensor
 from ...engine.nets.world_models import HyperModel, HyperShape
 from ...engine.objective import Noise
 from ...engine.transition_sampler import Batch
-from ..context import Lesson
-from ..state import State
-from .world_models import ModelLearner, WorldModelStrategy
+from ..context import TaskContext
+from ..state import ContinualState
+from .world_models import WorldModelLearner, WorldModelStrategy
 
 
 class HyperCRLConfig(HyperShape):
     penalty: NonNegativeFloat = 0.5
 
 
-class HyperLearner(ModelLearner):
-    def __init__(self, model: HyperModel, lesson: Lesson, penalty: float) -> None:
-        super().__init__(model, lesson)
-        others = [task for task in range(lesson.task_count) if task != self.task]
+class HyperLearner(WorldModelLearner):
+    def __init__(self, model: HyperModel, context: TaskContext, penalty: float) -> None:
+        super().__init__(model, context)
+        others = [task for task in range(context.task_count) if task != self.task]
         self._others = model.embeddings[others].detach()  # no gradient reaches them, so they never move
         self._before = model.generate(self._others)
         self._penalty = penalty / max(1, len(others))
@@ -37,7 +37,7 @@ class HyperCRL(WorldModelStrategy):
     Config, Model = HyperCRLConfig, HyperModel
     fixed_settings = tuple(HyperShape.model_fields)
 
-    def learn_task(self, state: State, lesson: Lesson) -> State:
-        model = self.grown_model(state, lesson)
-        lesson.train(HyperLearner(model, lesson, self.config.penalty))
-        return State(model)
+    def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
+        model = self.grown_model(state, context)
+        context.train(HyperLearner(model, context, self.config.penalty))
+        return ContinualState(model)

@@ -21,14 +21,14 @@ from ...engine.objective import Noise
 from ...engine.transition_sampler import Batch
 from ...policy.actors import Actor, MLPSettings, refuse_target
 from ...policy.folder import ActorSpec
-from ..context import Lesson
-from ..memory import Memory, Recalled
-from ..state import State
+from ..context import TaskContext
+from ..memory import ReplayBatch, ReplayMemory
+from ..state import ContinualState
 from .base import Strategy, other_tasks, remember
-from .student import Keeper, KeeperConfig
+from .student import ReplayStudent, StudentConfig
 
 
-class IDERConfig(KeeperConfig):
+class IDERConfig(StudentConfig):
     memory_distillation: NonNegativeFloat = 0.5
     new_distillation: NonNegativeFloat = 0.4
 
@@ -67,25 +67,25 @@ class IdempotentNetwork(nn.Module):
         return ActorSpec(kind="idempotent", settings=self.shape.model_dump(mode="json"))
 
 
-class IdempotentKeeper(Keeper):
+class IdempotentStudent(ReplayStudent):
     config: IDERConfig
 
     def __init__(
         self, network: IdempotentNetwork, before: IdempotentNetwork | None, teacher: Network,
-        memories: Sequence[Memory], lesson: Lesson, config: IDERConfig,
+        memories: Sequence[ReplayMemory], context: TaskContext, config: IDERConfig,
     ) -> None:  # fmt: skip
-        self.now, self.before, self.actions = network, before, lesson.data.scalers.actions
+        self.now, self.before, self.actions = network, before, context.data.scalers.actions
         # Only `errors` runs the network there, and it is replaced here.
-        super().__init__(cast(Network, network), teacher, memories, lesson, config)
+        super().__init__(cast(Network, network), teacher, memories, context, config)
 
-    def keeper_loss(self, batch: Batch, noise: Noise) -> Tensor:
-        new, config = self.taught(batch), self.config
-        if self.recall is None or self.before is None:
+    def student_loss(self, batch: Batch, noise: Noise) -> Tensor:
+        new, config = self.labelled(batch), self.config
+        if self.replay is None or self.before is None:
             return self._cloning(new, *self.answers(new)).mean(1)
-        old = self.retrieve(new, noise["recalled"])
+        old = self.retrieve(new, noise["replayed"])
         # The earlier keeper has no head for this task, so new observations take the recalled rows' heads.
         crossed = old._replace(observations=new.observations)
-        rows = Recalled(*(torch.cat(parts, 1) for parts in zip(new, old, crossed, strict=True)))
+        rows = ReplayBatch(*(torch.cat(parts, 1) for parts in zip(new, old, crossed, strict=True)))
         first, second = self.answers(rows)
         on_new, on_old, _ = self._cloning(rows, first, second).unflatten(1, (3, -1)).mean(2).unbind(1)
 
@@ -97,20 +97,20 @@ class IdempotentKeeper(Keeper):
         distillation = config.memory_distillation * at_old + config.new_distillation * at_new
         return on_new + config.replay_weight * on_old + distillation
 
-    def answers(self, rows: Recalled) -> tuple[Tensor, Tensor]:
+    def answers(self, rows: ReplayBatch) -> tuple[Tensor, Tensor]:
         """The outputs for a blank guess, and then for that answer as the guess."""
         features = self.now.features(rows.observations)
         first = self.now.first_answer(features, rows.tasks, self.actions.continuous)
         return first, self.now.answer(features, soft_actions(self.actions, first), rows.tasks)
 
-    def errors(self, rows: Recalled) -> Tensor:
+    def errors(self, rows: ReplayBatch) -> Tensor:
         return self._cloning(rows, *self.answers(rows))
 
     def diagnostics(self, batch: Batch) -> dict[str, Tensor]:
-        first, second = (soft_actions(self.actions, each) for each in self.answers(self.taught(batch)))
+        first, second = (soft_actions(self.actions, each) for each in self.answers(self.labelled(batch)))
         return super().diagnostics(batch) | {"idempotence_gap": (first - second).abs().mean((1, 2))}
 
-    def _cloning(self, rows: Recalled, first: Tensor, second: Tensor) -> Tensor:
+    def _cloning(self, rows: ReplayBatch, first: Tensor, second: Tensor) -> Tensor:
         return (
             self.actions.cloning_loss(first, rows.actions) + self.actions.cloning_loss(second, rows.actions)
         ) / 2
@@ -120,17 +120,17 @@ class IDER(Strategy):
     Config = IDERConfig
     keeps_rows = needs_state = True
 
-    def learn_task(self, state: State, lesson: Lesson) -> State:
-        lesson.train(lesson.new_learner())
-        teacher, before = lesson.teacher(), state.network
+    def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
+        context.train(context.new_learner())
+        teacher, before = context.teacher(), state.network
         hidden = before.shape.hidden if before else self.config.keeper_hidden or teacher.hidden
-        shape = MLPSettings(hidden=hidden, outputs=lesson.action_size, heads=lesson.task_count)
-        network = IdempotentNetwork(lesson.pack.streams("keeper"), lesson.data.layout, shape)
-        network.to(lesson.pack.device).requires_grad_(False)
+        shape = MLPSettings(hidden=hidden, outputs=context.action_size, heads=context.task_count)
+        network = IdempotentNetwork(context.pack.streams("keeper"), context.data.layout, shape)
+        network.to(context.pack.device).requires_grad_(False)
         if before:
             network.copy_weights(before)
-        IdempotentKeeper(network, before, teacher, other_tasks(state, lesson), lesson, self.config).fit()
-        return State(network, remember(state, lesson))
+        IdempotentStudent(network, before, teacher, other_tasks(state, context), context, self.config).fit()
+        return ContinualState(network, remember(state, context))
 
 
 class IdempotentActor(Actor):

@@ -24,8 +24,8 @@ from ...learners.dt.actor import blank_network
 from ...learners.dt.learner import DecisionTransformer
 from ...learners.dt.network import DecisionNetwork, TransformerSettings
 from ...policy.folder import ActorSpec
-from ..context import Lesson
-from ..state import State, placed
+from ..context import TaskContext
+from ..state import ContinualState, placed
 from .transformers import (
     HeadedSettings,
     TaskTransformers,
@@ -120,32 +120,36 @@ class Adaptation(Objective):
 class LoRADT(TransformerStrategy):
     Config = LoRADTConfig
 
-    def learn_task(self, state: State, lesson: Lesson) -> State:
+    def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
         earlier: AdaptedTransformers | None = state.network
-        learner = transformer_learner(earlier, lesson)
+        learner = transformer_learner(earlier, context)
         layers = learner.model.transformer.feed_forward_layers()
-        adapters = Adapters(lesson.pack.streams("adapters")[0], layers, self.config.rank)
+        adapters = Adapters(context.pack.streams("adapters")[0], layers, self.config.rank)
         if earlier is None:
-            lesson.train(learner)
-            return State(AdaptedTransformers([learner.settings], learner.model, [adapters]))
+            context.train(learner)
+            return ContinualState(AdaptedTransformers([learner.settings], learner.model, [adapters]))
 
-        if lesson.index == len(earlier.tasks):
+        if context.index == len(earlier.tasks):
             learner.model.take_weights(earlier.shared.state_dict())
             learner.reset_targets()
-        elif earlier.adapters[lesson.index].rank == adapters.rank:
-            adapters = earlier.adapters[lesson.index]
-        lesson.train(learner)
+        elif earlier.adapters[context.index].rank == adapters.rank:
+            adapters = earlier.adapters[context.index]
+        context.train(learner)
 
-        tasks = placed(earlier.tasks, lesson.index, learner.settings)
-        shared = blank_network(longest_of(tasks), lesson.data.scalers)
+        tasks = placed(earlier.tasks, context.index, learner.settings)
+        shared = blank_network(longest_of(tasks), context.data.scalers)
         self._merge(shared, earlier.shared, learner.model)
 
         network = copy.deepcopy(learner.model)  # for its dropout and the task's return scale
         network.take_weights(shared.state_dict())
-        steps = self.config.adapter_steps or lesson.config.steps
+        steps = self.config.adapter_steps or context.config.steps
         adaptation = Adaptation(network, adapters, learner, steps, self.config.adapter_learning_rate)
-        lesson.trainer.fit(adaptation, learner.sampler(lesson.data, lesson.config.engine), steps, "adapter")
-        return State(AdaptedTransformers(tasks, shared, placed(earlier.adapters, lesson.index, adapters)))
+        context.trainer.fit(
+            adaptation, learner.sampler(context.data, context.config.engine), steps, "adapter"
+        )
+        return ContinualState(
+            AdaptedTransformers(tasks, shared, placed(earlier.adapters, context.index, adapters))
+        )
 
     def _merge(self, shared: DecisionNetwork, old: DecisionNetwork, new: DecisionNetwork) -> None:
         shared.take_weights(new.state_dict())  # stays only for steps past every earlier task's episodes

@@ -7,9 +7,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ...engine.nets.world_models import Grids, SparseModel, SparseShape
-from ..context import Lesson
-from ..state import State, missing_state
+from ...engine.nets.world_models import SparseGrids, SparseModel, SparseShape
+from ..context import TaskContext
+from ..state import ContinualState, missing_state
 from .world_models import LoggedOutcomes, WorldModelStrategy
 
 
@@ -22,14 +22,14 @@ class Losse(WorldModelStrategy):
     takes_differing_spaces = True
     fixed_settings = tuple(SparseShape.model_fields)
 
-    def learn_task(self, state: State, lesson: Lesson) -> State:
-        model, logged = self.grown_model(state, lesson), LoggedOutcomes(lesson)
-        grids, units = model.tasks[lesson.index], model.units[lesson.index]
-        names = f"{lesson.index}.feature_products", f"{lesson.index}.outcome_products"
-        is_known = state.network is not None and lesson.index < len(state.network.tasks)
+    def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
+        model, logged = self.grown_model(state, context), LoggedOutcomes(context)
+        grids, units = model.tasks[context.index], model.units[context.index]
+        names = f"{context.index}.feature_products", f"{context.index}.outcome_products"
+        is_known = state.network is not None and context.index < len(state.network.tasks)
         if is_known and names[0] not in state.extras:
-            raise missing_state(lesson.tasks[lesson.index].name)
-        with lesson.trainer.runtime.active():
+            raise missing_state(context.tasks[context.index].name)
+        with context.trainer.runtime.active():
             products, outcomes = _sums(grids, logged)
             upper = torch.ones_like(products, dtype=torch.bool).triu_()  # the rest mirrors it
             if is_known:
@@ -39,8 +39,8 @@ class Losse(WorldModelStrategy):
             kept = dict(zip(names, (products[upper].float()[None], outcomes[None]), strict=True))
             units.mean, grids.weights.data = self._solve(products, outcomes)
             logged.widen_limits(units)
-            lesson.trainer.note("learner", {"model_error": [_error(grids, units.mean, logged)]})
-        return State(model, extras=state.extras | kept)
+            context.trainer.note("learner", {"model_error": [_error(grids, units.mean, logged)]})
+        return ContinualState(model, extras=state.extras | kept)
 
     def _solve(self, products: Tensor, outcomes: Tensor) -> tuple[Tensor, Tensor]:
         """The mean outcome and the weights. Where no step has been, the model falls back on that mean."""
@@ -50,7 +50,7 @@ class Losse(WorldModelStrategy):
         return mean.float(), torch.linalg.solve(products, outcomes - totals[:, None] * mean).float()
 
 
-def _sums(grids: Grids, logged: LoggedOutcomes) -> tuple[Tensor, Tensor]:
+def _sums(grids: SparseGrids, logged: LoggedOutcomes) -> tuple[Tensor, Tensor]:
     """Of each feature times each feature, and times each outcome."""
     with_outcomes = torch.zeros_like(grids.weights, dtype=torch.float64)
     with_features = with_outcomes.new_zeros(len(with_outcomes), len(with_outcomes))
@@ -61,7 +61,7 @@ def _sums(grids: Grids, logged: LoggedOutcomes) -> tuple[Tensor, Tensor]:
     return with_features, with_outcomes
 
 
-def _error(grids: Grids, mean: Tensor, logged: LoggedOutcomes) -> float:
+def _error(grids: SparseGrids, mean: Tensor, logged: LoggedOutcomes) -> float:
     """As the neural models log it: the mean square, with each outcome in units of its spread."""
     predict, (_, deviation) = grids.predictor(), logged.moments()
     misses = ((predict(inputs) + mean - outcomes).square().sum(0) for inputs, outcomes in logged.chunks())

@@ -21,46 +21,46 @@ from ...engine.nets.networks import Network
 from ...engine.transition_sampler import Batch
 from ...policy.actors import NetworkPerTask
 from ...policy.folder import ActorSpec
-from ..context import Lesson
-from ..memory import Memory, Recalled, widened
+from ..context import TaskContext
+from ..memory import ReplayBatch, ReplayMemory, pad_to_width
 from ..selectors.base import seeds_of
-from ..state import State
+from ..state import ContinualState
 from .base import Strategy, other_tasks, own_learner, remember
-from .student import Keeper, KeeperConfig
+from .student import ReplayStudent, StudentConfig
 
 _NEVER = -1e9  # the logit of an action that a task does not have
 
 
 class OER(Strategy):
-    Config = KeeperConfig
+    Config = StudentConfig
     keeps_rows = needs_state = True
     takes_differing_spaces = True
 
-    def learn_task(self, state: State, lesson: Lesson) -> State:
-        lesson.train(own_learner(state, lesson))
-        if lesson.spaces_differ:
-            keeper = SlottedKeeper(state, other_tasks(state, lesson), lesson, self.config)
-            keeper.fit()
-            return State(keeper.network, self.memories(state, lesson))
-        teacher = lesson.teacher()
-        network = lesson.network(
-            self.config.keeper_hidden or teacher.hidden, lesson.task_count, state.network
+    def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
+        context.train(own_learner(state, context))
+        if context.spaces_differ:
+            student = SlottedStudent(state, other_tasks(state, context), context, self.config)
+            student.fit()
+            return ContinualState(student.network, self.memories(state, context))
+        teacher = context.teacher()
+        network = context.network(
+            self.config.keeper_hidden or teacher.hidden, context.task_count, state.network
         )
-        Keeper(network, teacher, other_tasks(state, lesson), lesson, self.config).fit()
-        return State(network, self.memories(state, lesson))
+        ReplayStudent(network, teacher, other_tasks(state, context), context, self.config).fit()
+        return ContinualState(network, self.memories(state, context))
 
-    def memories(self, state: State, lesson: Lesson) -> list[Memory]:
-        return remember(state, lesson)
+    def memories(self, state: ContinualState, context: TaskContext) -> list[ReplayMemory]:
+        return remember(state, context)
 
 
 class Joint(OER):
     keeps_rows = False
 
-    def memories(self, state: State, lesson: Lesson) -> list[Memory]:
-        rows = np.arange(lesson.data.transitions.steps)
-        new = [seed.memory_of(rows) for seed in seeds_of(lesson)]
+    def memories(self, state: ContinualState, context: TaskContext) -> list[ReplayMemory]:
+        rows = np.arange(context.data.transitions.steps)
+        new = [seed.memory_of(rows) for seed in seeds_of(context)]
         return (
-            [old + own for old, own in zip(other_tasks(state, lesson), new, strict=True)]
+            [old + own for old, own in zip(other_tasks(state, context), new, strict=True)]
             if state.memories
             else new
         )
@@ -130,42 +130,46 @@ def _input_slots(layouts: Sequence[Layout]) -> list[range]:
     return slots
 
 
-class SlottedKeeper(Keeper):
+class SlottedStudent(ReplayStudent):
     """All rows are filled up with zeros to the widest task's size."""
 
     network: Any
 
     def __init__(
-        self, state: State, memories: Sequence[Memory], lesson: Lesson, config: KeeperConfig
+        self,
+        state: ContinualState,
+        memories: Sequence[ReplayMemory],
+        context: TaskContext,
+        config: StudentConfig,
     ) -> None:
-        teacher, actions = lesson.teacher(), [each.actions for each in lesson.scalers]
-        network: Any = SlottedNetwork(lesson.pack.streams("keeper"), lesson.scalers, state.network.hidden)
-        network.to(lesson.pack.device).grow_from(state.network)
+        teacher, actions = context.teacher(), [each.actions for each in context.scalers]
+        network: Any = SlottedNetwork(context.pack.streams("keeper"), context.scalers, state.network.hidden)
+        network.to(context.pack.device).grow_from(state.network)
         self._width, size = max(map(len, network.inputs)), max(map(len, network.outputs))
         self._has_action, self._is_continuous = (
-            torch.tensor(values, device=lesson.pack.device)
+            torch.tensor(values, device=context.pack.device)
             for values in (
                 [[column < each.size for column in range(size)] for each in actions],
                 [each.continuous for each in actions],
             )
         )
-        super().__init__(network, teacher, memories, lesson, config)
+        super().__init__(network, teacher, memories, context, config)
 
-    def taught(self, batch: Batch) -> Recalled:
-        return self._widened(super().taught(batch))
+    def labelled(self, batch: Batch) -> ReplayBatch:
+        return self._padded(super().labelled(batch))
 
-    def retrieve(self, new: Recalled, noise: Tensor) -> Recalled:
-        return self._widened(super().retrieve(new, noise))
+    def retrieve(self, new: ReplayBatch, noise: Tensor) -> ReplayBatch:
+        return self._padded(super().retrieve(new, noise))
 
-    def errors(self, rows: Recalled) -> Tensor:
-        rows, has_action = self._widened(rows), self._has_action[rows.tasks]
+    def errors(self, rows: ReplayBatch) -> Tensor:
+        rows, has_action = self._padded(rows), self._has_action[rows.tasks]
         outputs = self.network.forward(rows.observations, rows.tasks, has_action.shape[-1])
         squared = ((outputs.tanh() - rows.actions).square() * has_action).sum(-1) / has_action.sum(-1)
-        surprise = -(outputs.masked_fill(~has_action, _NEVER).log_softmax(-1) * rows.actions).sum(-1)
-        return squared.where(self._is_continuous[rows.tasks], surprise)
+        nll = -(outputs.masked_fill(~has_action, _NEVER).log_softmax(-1) * rows.actions).sum(-1)
+        return squared.where(self._is_continuous[rows.tasks], nll)
 
-    def _widened(self, rows: Recalled) -> Recalled:
+    def _padded(self, rows: ReplayBatch) -> ReplayBatch:
         return rows._replace(
-            observations=widened(rows.observations, self._width),
-            actions=widened(rows.actions, self._has_action.shape[1]),
+            observations=pad_to_width(rows.observations, self._width),
+            actions=pad_to_width(rows.actions, self._has_action.shape[1]),
         )

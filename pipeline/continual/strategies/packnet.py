@@ -14,9 +14,9 @@ from ...engine.nets.networks import Network
 from ...learners.base import Learner
 from ...policy.actors import MLPSettings, NetworkPerTask, mlp_spec
 from ...policy.folder import ActorSpec, Tensors
-from ..context import Lesson
-from ..hooks import Guard
-from ..state import State
+from ..context import TaskContext
+from ..hooks import Hooks
+from ..state import ContinualState
 from .base import Strategy, trained_network
 
 FREE = 255  # the owner of a weight that no task has taken
@@ -45,7 +45,7 @@ class OwnedNetwork(nn.Module):
         )
 
 
-class Frozen(Guard):
+class FreezeWeights(Hooks):
     """Puts the `held` weights back after every step, so not even the optimiser's momentum moves them."""
 
     def __init__(self, learner: Learner, held: Tensors) -> None:
@@ -59,28 +59,32 @@ class Frozen(Guard):
 class PackNet(Strategy):
     Config = PackNetConfig
 
-    def learn_task(self, state: State, lesson: Lesson) -> State:
+    def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
         earlier: OwnedNetwork | None = state.network
-        if lesson.index >= FREE or (earlier and lesson.index < earlier.network.outputs // lesson.action_size):
+        if context.index >= FREE or (
+            earlier and context.index < earlier.network.outputs // context.action_size
+        ):
             raise ConfigError(f"packnet takes up to {FREE} tasks, and cannot learn a known one again.")
-        learner = lesson.continuing_learner(earlier.network if earlier else None)
+        learner = context.continuing_learner(earlier.network if earlier else None)
         weights = learner.mlp_actor.trunk()
         owners = (
             earlier.owners()
             if earlier
             else {name: torch.full_like(w, FREE, dtype=torch.uint8) for name, w in weights.items()}
         )
-        retraining = max(1, round(self.config.retraining_share * lesson.config.steps))
-        guard = Frozen(learner, {name: owner != FREE for name, owner in owners.items()})
-        lesson.train(learner, guard, max(1, lesson.config.steps - retraining))
+        retraining = max(1, round(self.config.retraining_share * context.config.steps))
+        hooks = FreezeWeights(learner, {name: owner != FREE for name, owner in owners.items()})
+        context.train(learner, hooks, max(1, context.config.steps - retraining))
 
         for name, owner in owners.items():
             share = 0.0 if "biases" in name else self.config.released_share
-            owners[name] = owner.masked_fill(_largest_free(weights[name], owner == FREE, share), lesson.index)
+            owners[name] = owner.masked_fill(
+                _largest_free(weights[name], owner == FREE, share), context.index
+            )
             weights[name].data.masked_fill_(owners[name] == FREE, 0)
-        guard = Frozen(learner, {name: owner != lesson.index for name, owner in owners.items()})
-        lesson.train(learner, guard, retraining, "retraining")
-        return State(OwnedNetwork(trained_network(lesson), owners))
+        hooks = FreezeWeights(learner, {name: owner != context.index for name, owner in owners.items()})
+        context.train(learner, hooks, retraining, "retraining")
+        return ContinualState(OwnedNetwork(trained_network(context), owners))
 
 
 def _largest_free(weights: Tensor, free: Tensor, released_share: float) -> Tensor:

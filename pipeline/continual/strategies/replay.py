@@ -10,10 +10,10 @@ from torch import Tensor
 from ...core.settings import Settings
 from ...engine.objective import Noise
 from ...learners.base import Learner
-from ..context import Lesson
-from ..hooks import Guard
-from ..memory import Memory, Recall, recall_errors
-from ..state import State
+from ..context import TaskContext
+from ..hooks import Hooks
+from ..memory import ReplayMemory, ReplaySampler, replay_errors
+from ..state import ContinualState
 from .base import Strategy, other_tasks, remember, trained_network
 
 
@@ -25,20 +25,20 @@ class DERConfig(ReplayConfig):
     logged_weight: NonNegativeFloat = 0.1  # it clones the logging policy, so keep it small on poor data
 
 
-class RecallingGuard(Guard):
-    def __init__(self, learner: Learner, memories: Sequence[Memory], config: Settings) -> None:
+class ReplayHooks(Hooks):
+    def __init__(self, learner: Learner, memories: Sequence[ReplayMemory], config: Settings) -> None:
         super().__init__(learner)
-        self.recall, self.config, self.actions = Recall(memories), config, learner.problem.actions
+        self.replay, self.config, self.actions = ReplaySampler(memories), config, learner.problem.actions
 
     def noise(self) -> dict[str, tuple[int, ...]]:
-        return {"recalled": (self.learner.config.batch_size,)}
+        return {"replayed": (self.learner.config.batch_size,)}
 
 
-class CloneStored(RecallingGuard):
+class CloneStored(ReplayHooks):
     config: ReplayConfig
 
     def extra_loss(self, noise: Noise) -> Tensor:
-        errors = recall_errors(self.network, self.recall.draw(noise["recalled"]), self.actions)
+        errors = replay_errors(self.network, self.replay.draw(noise["replayed"]), self.actions)
         return self.config.replay_weight * errors.mean(1)
 
 
@@ -49,28 +49,28 @@ class CloneStoredAndLogged(CloneStored):
         return super().noise() | {"logged": (self.learner.config.batch_size,)}
 
     def extra_loss(self, noise: Noise) -> Tensor:
-        assert self.recall.table.logged_actions is not None
-        rows = self.recall.draw(noise["logged"])
-        logged = rows._replace(actions=torch.embedding(self.recall.table.logged_actions, rows.rows))
-        errors = recall_errors(self.network, logged, self.actions)
+        assert self.replay.table.logged_actions is not None
+        rows = self.replay.draw(noise["logged"])
+        logged = rows._replace(actions=torch.embedding(self.replay.table.logged_actions, rows.rows))
+        errors = replay_errors(self.network, logged, self.actions)
         return super().extra_loss(noise) + self.config.logged_weight * errors.mean(1)
 
 
 class Replay(Strategy):
     Config: ClassVar[type[Settings]] = ReplayConfig
     keeps_rows = needs_state = True
-    guard: type[RecallingGuard] = CloneStored
+    hooks: type[ReplayHooks] = CloneStored
     keeps_logged_actions = False
 
-    def learn_task(self, state: State, lesson: Lesson) -> State:
-        learner, memories = lesson.continuing_learner(state.network), other_tasks(state, lesson)
-        lesson.train(
-            learner, self.guard(learner, memories, self.config) if memories and all(memories) else None
+    def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
+        learner, memories = context.continuing_learner(state.network), other_tasks(state, context)
+        context.train(
+            learner, self.hooks(learner, memories, self.config) if memories and all(memories) else None
         )
-        return State(trained_network(lesson), remember(state, lesson, self.keeps_logged_actions))
+        return ContinualState(trained_network(context), remember(state, context, self.keeps_logged_actions))
 
 
 class DER(Replay):
     Config = DERConfig
-    guard = CloneStoredAndLogged
+    hooks = CloneStoredAndLogged
     keeps_logged_actions = True

@@ -11,8 +11,8 @@ from ...engine.data import Scalers
 from ...engine.nets.networks import Network
 from ...policy.actors import NetworkPerTask
 from ...policy.folder import ActorSpec
-from ..context import Lesson
-from ..state import State, placed
+from ..context import TaskContext
+from ..state import ContinualState, placed
 from .base import Strategy
 from .student import Distillation, DistillationConfig
 
@@ -37,14 +37,14 @@ class Separate(Strategy):
     Config = DistillationConfig
     takes_differing_spaces = takes_differing_images = True
 
-    def learn_task(self, state: State, lesson: Lesson) -> State:
-        lesson.train(lesson.new_learner())
-        network = lesson.teacher()
+    def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
+        context.train(context.new_learner())
+        network = context.teacher()
         if self.config.keeper_hidden:
-            network = lesson.network(self.config.keeper_hidden, 1)
-            Distillation(network.forward, [network], lesson, self.config).fit()
+            network = context.network(self.config.keeper_hidden, 1)
+            Distillation(network.forward, [network], context, self.config).fit()
         earlier = state.network.networks if state.network else []
-        return State(SeparateNetworks(placed(earlier, lesson.index, network)))
+        return ContinualState(SeparateNetworks(placed(earlier, context.index, network)))
 
 
 class SeparateActor(NetworkPerTask):

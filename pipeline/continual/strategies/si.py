@@ -7,10 +7,10 @@ from ...core.settings import Settings
 from ...engine.objective import Noise
 from ...learners.base import Learner
 from ...policy.folder import Tensors
-from ..context import Lesson
-from ..state import State
+from ..context import TaskContext
+from ..state import ContinualState
 from .base import Strategy, trained_network
-from .ewc import Springs
+from .ewc import EWCPenalty
 
 
 class SIConfig(Settings):
@@ -18,7 +18,7 @@ class SIConfig(Settings):
     damping: PositiveFloat = 0.1
 
 
-class PathIntegral(Springs):
+class PathIntegral(EWCPenalty):
     def __init__(self, learner: Learner, importance: Tensors, penalty: float) -> None:
         super().__init__(learner, importance, penalty)
         self.credit, self._gradient, self._before = (torch.zeros_like(self.anchor) for _ in range(3))
@@ -39,8 +39,8 @@ class SI(Strategy):
     Config = SIConfig
     needs_state = True
 
-    def learn_task(self, state: State, lesson: Lesson) -> State:
-        path = PathIntegral(lesson.continuing_learner(state.network), state.extras, self.config.penalty)
-        lesson.train(path.learner, path)
+    def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
+        path = PathIntegral(context.continuing_learner(state.network), state.extras, self.config.penalty)
+        context.train(path.learner, path)
         earned = path.credit.relu() / ((path.actor.weights - path.anchor).square() + self.config.damping)
-        return State(trained_network(lesson), extras=path.of_trunk(path.importance + earned))
+        return ContinualState(trained_network(context), extras=path.of_trunk(path.importance + earned))

@@ -15,13 +15,13 @@ from ...engine.groups import Group, cosine_decay
 from ...engine.nets.networks import Network
 from ...engine.objective import Noise, Objective, Phase
 from ...engine.transition_sampler import Batch
-from ..context import Lesson
-from ..memory import Memory, Recall, Recalled, recall_errors
+from ..context import TaskContext
+from ..memory import ReplayBatch, ReplayMemory, ReplaySampler, replay_errors
 
 _CANDIDATES_PER_ROW = 4  # for retrieval other than uniform
 
 
-class KeeperConfig(Settings):
+class StudentConfig(Settings):
     keeper_steps: PositiveInt | None = None  # per task; by default half the learner's
     keeper_hidden: tuple[PositiveInt, ...] | None = Field(None, min_length=1)  # by default the learner's
     keeper_learning_rate: PositiveFloat = 2e-3
@@ -29,83 +29,83 @@ class KeeperConfig(Settings):
     retrieval: Literal["uniform", "interfered", "forgotten"] = "uniform"
 
 
-class Keeper(Objective):
+class ReplayStudent(Objective):
     """Each update takes a batch of the new task and as many memory rows, however many tasks there are."""
 
     def __init__(
         self,
         network: Network,
         teacher: Network,
-        memories: Sequence[Memory],
-        lesson: Lesson,
-        config: KeeperConfig,
+        memories: Sequence[ReplayMemory],
+        context: TaskContext,
+        config: StudentConfig,
     ) -> None:
-        self.network, self.teacher, self.lesson, self.config = network, teacher, lesson, config
-        self.steps = config.keeper_steps or max(1, lesson.config.steps // 2)
-        self.keeper = Group(
-            network, lesson.pack, config.keeper_learning_rate, schedule=cosine_decay(self.steps)
+        self.network, self.teacher, self.context, self.config = network, teacher, context, config
+        self.steps = config.keeper_steps or max(1, context.config.steps // 2)
+        self.group = Group(
+            network, context.pack, config.keeper_learning_rate, schedule=cosine_decay(self.steps)
         )
-        self.recall = Recall(memories) if memories and all(memories) else None
-        if self.recall and config.retrieval == "forgotten":
-            self._errors_at_start = self.errors(self.recall.everything())
+        self.replay = ReplaySampler(memories) if memories and all(memories) else None
+        if self.replay and config.retrieval == "forgotten":
+            self._errors_at_start = self.errors(self.replay.everything())
 
     def fit(self) -> None:
-        self.lesson.trainer.fit(self, self.lesson.sampler(), self.steps, "keeper")
+        self.context.trainer.fit(self, self.context.sampler(), self.steps, "keeper")
 
     def noise(self) -> dict[str, tuple[int, ...]]:
         per_row = 1 if self.config.retrieval == "uniform" else _CANDIDATES_PER_ROW
-        return {"recalled": (per_row * self.lesson.batch_size,)}
+        return {"replayed": (per_row * self.context.batch_size,)}
 
     def phases(self) -> list[Phase]:
-        return [Phase("keeper", [self.keeper], self.keeper_loss)]
+        return [Phase("keeper", [self.group], self.student_loss)]
 
-    def keeper_loss(self, batch: Batch, noise: Noise) -> Tensor:
-        new = self.taught(batch)
-        if self.recall is None:
+    def student_loss(self, batch: Batch, noise: Noise) -> Tensor:
+        new = self.labelled(batch)
+        if self.replay is None:
             return self.loss(new).mean(1)
-        both = Recalled(
-            *(torch.cat(pair, 1) for pair in zip(new, self.retrieve(new, noise["recalled"]), strict=True))
+        both = ReplayBatch(
+            *(torch.cat(pair, 1) for pair in zip(new, self.retrieve(new, noise["replayed"]), strict=True))
         )
         on_new, on_old = self.loss(both).unflatten(1, (2, -1)).mean(2).unbind(1)
         return on_new + self.config.replay_weight * on_old
 
     def diagnostics(self, batch: Batch) -> dict[str, Tensor]:
-        return {"new_task_error": self.errors(self.taught(batch)).mean(1)}
+        return {"new_task_error": self.errors(self.labelled(batch)).mean(1)}
 
-    def taught(self, batch: Batch) -> Recalled:
-        actions = self.lesson.actions_of(self.teacher, batch.observations)
-        return Recalled(
-            batch.observations, actions, torch.full_like(batch.rows, self.lesson.index), batch.rows
+    def labelled(self, batch: Batch) -> ReplayBatch:
+        actions = self.context.actions_of(self.teacher, batch.observations)
+        return ReplayBatch(
+            batch.observations, actions, torch.full_like(batch.rows, self.context.index), batch.rows
         )
 
-    def errors(self, rows: Recalled) -> Tensor:
-        return recall_errors(self.network, rows, self.lesson.data.scalers.actions)
+    def errors(self, rows: ReplayBatch) -> Tensor:
+        return replay_errors(self.network, rows, self.context.data.scalers.actions)
 
-    def loss(self, rows: Recalled) -> Tensor:
+    def loss(self, rows: ReplayBatch) -> Tensor:
         return self.errors(rows)
 
-    def retrieve(self, new: Recalled, noise: Tensor) -> Recalled:
-        assert self.recall
-        candidates, count = self.recall.draw(noise), new.rows.shape[1]
+    def retrieve(self, new: ReplayBatch, noise: Tensor) -> ReplayBatch:
+        assert self.replay
+        candidates, count = self.replay.draw(noise), new.rows.shape[1]
         if self.config.retrieval == "uniform":
             return candidates
         if self.config.retrieval == "interfered":
-            urgency = self._interference(new, candidates)
+            priority = self._interference(new, candidates)
         else:
             with torch.no_grad():
-                urgency = self.errors(candidates) - self._errors_at_start.take(candidates.rows)
-            urgency[:, : count // 2] = torch.inf  # half stay uniform, so that no row starves
-        return self.recall.at(candidates.rows.gather(1, urgency.topk(count).indices))
+                priority = self.errors(candidates) - self._errors_at_start.take(candidates.rows)
+            priority[:, : count // 2] = torch.inf  # half stay uniform, so that no row starves
+        return self.replay.at(candidates.rows.gather(1, priority.topk(count).indices))
 
-    def _interference(self, new: Recalled, candidates: Recalled) -> Tensor:
+    def _interference(self, new: ReplayBatch, candidates: ReplayBatch) -> Tensor:
         """MIR (Aljundi et al. 2019): how much a trial step on the new batch would raise each error."""
         self.errors(new).mean(1).sum().backward()
         with torch.no_grad():
-            before, weights = self.errors(candidates), self.keeper.weights.clone()
-            self.keeper.weights.sub_(self.keeper.gradient, alpha=self.config.keeper_learning_rate)
+            before, weights = self.errors(candidates), self.group.weights.clone()
+            self.group.weights.sub_(self.group.gradient, alpha=self.config.keeper_learning_rate)
             after = self.errors(candidates)
-        self.keeper.weights.copy_(weights)
-        self.keeper.gradient.zero_()
+        self.group.weights.copy_(weights)
+        self.group.gradient.zero_()
         return after - before
 
 
@@ -123,27 +123,27 @@ class Distillation(Objective):
         self,
         student: Callable[[Tensor], Tensor],
         trained: Sequence[nn.Module],
-        lesson: Lesson,
+        context: TaskContext,
         config: DistillationConfig,
     ) -> None:
-        self.student, self.teacher, self.lesson, self.config = student, lesson.teacher(), lesson, config
-        self.steps = config.keeper_steps or max(1, lesson.config.steps // 2)
+        self.student, self.teacher, self.context, self.config = student, context.teacher(), context, config
+        self.steps = config.keeper_steps or max(1, context.config.steps // 2)
         parts = nn.ModuleList(trained)
-        parts.members = len(lesson.pack)  # type: ignore[assignment]
-        self.keeper = Group(
-            parts, lesson.pack, config.keeper_learning_rate, schedule=cosine_decay(self.steps)
+        parts.members = len(context.pack)  # type: ignore[assignment]
+        self.group = Group(
+            parts, context.pack, config.keeper_learning_rate, schedule=cosine_decay(self.steps)
         )
 
     def fit(self) -> None:
-        self.lesson.trainer.fit(self, self.lesson.sampler(), self.steps, "keeper")
+        self.context.trainer.fit(self, self.context.sampler(), self.steps, "keeper")
 
     def noise(self) -> dict[str, tuple[int, ...]]:
-        return {"perturbation": (self.lesson.batch_size, self.lesson.data.layout.vector_size)}
+        return {"perturbation": (self.context.batch_size, self.context.data.layout.vector_size)}
 
     def phases(self) -> list[Phase]:
-        return [Phase("keeper", [self.keeper], self.keeper_loss)]
+        return [Phase("keeper", [self.group], self.student_loss)]
 
-    def keeper_loss(self, batch: Batch, noise: Noise) -> Tensor:
+    def student_loss(self, batch: Batch, noise: Noise) -> Tensor:
         observations, offsets = batch.observations.clone(), noise["perturbation"]
         observations[..., : offsets.shape[-1]].add_(offsets, alpha=self.config.perturbation)
         return self.error(observations)
@@ -153,5 +153,5 @@ class Distillation(Objective):
 
     def error(self, observations: Tensor) -> Tensor:
         with torch.no_grad():
-            actions = self.lesson.actions_of(self.teacher, observations)
-        return self.lesson.data.scalers.actions.cloning_loss(self.student(observations), actions).mean(1)
+            actions = self.context.actions_of(self.teacher, observations)
+        return self.context.data.scalers.actions.cloning_loss(self.student(observations), actions).mean(1)

@@ -16,8 +16,8 @@ from ...learners.dt.learner import DecisionTransformer, DTConfig
 from ...learners.dt.network import DecisionNetwork, TransformerSettings
 from ...learners.training import build_learner
 from ...policy.folder import ActorSpec
-from ..config import ContinualConfig
-from ..context import Lesson
+from ..context import TaskContext
+from ..settings import ContinualSettings
 from .base import Strategy
 
 _SHARED = ("backbone", "width", "layers", "attention_heads", "state_size", "forecasts")
@@ -44,7 +44,7 @@ class TransformerStrategy(Strategy):
     reads_history = True
 
     @classmethod
-    def check(cls, config: ContinualConfig, tasks: Mapping[str, Schema]) -> None:
+    def check(cls, config: ContinualSettings, tasks: Mapping[str, Schema]) -> None:
         learner, settings = config.learner_class, config.learner_config
         if not issubclass(learner, DecisionTransformer) or learner.actor_kind != "transformer":
             raise ConfigError(
@@ -58,27 +58,29 @@ class TransformerStrategy(Strategy):
             )
 
 
-def transformer_learner(earlier: TaskTransformers | None, lesson: Lesson) -> DecisionTransformer:
+def transformer_learner(earlier: TaskTransformers | None, context: TaskContext) -> DecisionTransformer:
     """For a new task a fresh one. For a known task it starts from what was learned, with the same scale."""
     if earlier is None:
-        return _build(lesson, None)
-    is_known = lesson.index < len(earlier.tasks)
+        return _build(context, None)
+    is_known = context.index < len(earlier.tasks)
     start = (
-        ActorSpec(kind="transformer", settings=earlier.tasks[lesson.index].model_dump()) if is_known else None
+        ActorSpec(kind="transformer", settings=earlier.tasks[context.index].model_dump())
+        if is_known
+        else None
     )
-    learner = _build(lesson, start)
+    learner = _build(context, start)
     for size in _SHARED:
         old, new = getattr(earlier.tasks[0], size), getattr(learner.settings, size)
         if old != new:
             raise ConfigError(f"This policy's transformer has {size}={old}, which cannot change to {new}.")
     if is_known:
-        learner.model.take_weights(earlier.network_of(lesson.index).state_dict())
+        learner.model.take_weights(earlier.network_of(context.index).state_dict())
         learner.reset_targets()
     return learner
 
 
-def _build(lesson: Lesson, start: ActorSpec | None) -> DecisionTransformer:
-    learner = build_learner(lesson.config, lesson.data, lesson.pack, start)
+def _build(context: TaskContext, start: ActorSpec | None) -> DecisionTransformer:
+    learner = build_learner(context.config, context.data, context.pack, start)
     assert isinstance(learner, DecisionTransformer)
     return learner
 

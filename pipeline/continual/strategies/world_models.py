@@ -13,17 +13,17 @@ from ...core.schema import Schema
 from ...engine.data import TrainingData
 from ...engine.features import Layout
 from ...engine.groups import Group, cosine_decay
-from ...engine.nets.world_models import HeadedModel, HeadedShape, OutcomeUnits, Predictor, WorldModel
+from ...engine.nets.world_models import HeadedModel, HeadedShape, OutcomeUnits, PredictOutcomes, WorldModel
 from ...engine.objective import Noise, Phase
 from ...engine.transition_sampler import Batch
-from ...learners.base import Learner, LearnerConfig, Needs
+from ...learners.base import Learner, LearnerConfig, LearnerNeeds
 from ...learners.training import problem_of
 from ...policy import Policy
 from ...policy.folder import ActorSpec
 from ...policy.planner import PlannerSettings, planning_spec
-from ..config import ContinualConfig
-from ..context import Lesson
-from ..state import State
+from ..context import TaskContext
+from ..settings import ContinualSettings
+from ..state import ContinualState
 from .base import Strategy, policy_of
 
 _ROWS_PER_CHUNK = 1024
@@ -32,9 +32,9 @@ _ROWS_PER_CHUNK = 1024
 class LoggedOutcomes:
     """A task's steps as a model's inputs and outcomes. Rewards stay raw, so that an end is worth 0."""
 
-    def __init__(self, lesson: Lesson) -> None:
-        transitions = lesson.data.transitions
-        self.data: TrainingData = lesson.data
+    def __init__(self, context: TaskContext) -> None:
+        transitions = context.data.transitions
+        self.data: TrainingData = context.data
         self.usable = transitions.complete_rows()
         if not self.usable.any():
             raise DataError(f"No step of {transitions.name!r} terminated or has its next observation.")
@@ -70,24 +70,26 @@ class LoggedOutcomes:
         return mean.float(), (squares.sum(0) / count).sqrt().float()
 
 
-class ModelConfig(LearnerConfig, PlannerSettings):
+class WorldModelConfig(LearnerConfig, PlannerSettings):
     batch_size: PositiveInt = 128
     learning_rate: PositiveFloat = 3e-3
 
 
-class ModelLearner(Learner):
+class WorldModelLearner(Learner):
     """Regression of one task's outcomes, each in units of its own spread."""
 
-    Config = ModelConfig
-    needs = Needs(
+    Config = WorldModelConfig
+    needs = LearnerNeeds(
         rewards=True, discrete_actions_allowed=True, seeds_can_share_a_pack=False, isolated_steps_allowed=True
     )
 
-    def __init__(self, model: Any, lesson: Lesson) -> None:
-        super().__init__(lesson.config.learner_config, problem_of(lesson.config, lesson.data, lesson.pack))
-        self.model, self.task, self.logged = model, lesson.index, LoggedOutcomes(lesson)
+    def __init__(self, model: Any, context: TaskContext) -> None:
+        super().__init__(
+            context.config.learner_config, problem_of(context.config, context.data, context.pack)
+        )
+        self.model, self.task, self.logged = model, context.index, LoggedOutcomes(context)
         self.actor = Group(
-            model, lesson.pack, self.config.learning_rate, schedule=cosine_decay(lesson.config.steps)
+            model, context.pack, self.config.learning_rate, schedule=cosine_decay(context.config.steps)
         )
         self._units = units = model.units[self.task]
         units.mean, units.deviation = self.logged.moments()
@@ -102,7 +104,7 @@ class ModelLearner(Learner):
     def model_loss(self, batch: Batch, noise: Noise) -> Tensor:
         return self.error(self.model.predictor(self.task), batch)
 
-    def error(self, predict: Predictor, batch: Batch) -> Tensor:
+    def error(self, predict: PredictOutcomes, batch: Batch) -> Tensor:
         inputs, outcomes = self.logged.at(batch.rows[0])
         wanted = (outcomes - self._units.mean) / self._units.deviation.clamp(min=1e-12)
         return (predict(inputs) - wanted).square().mean()[None]
@@ -113,40 +115,40 @@ class ModelLearner(Learner):
 
 class WorldModelStrategy(Strategy):
     Model: ClassVar[type[WorldModel]]
-    learner_class = ModelLearner
+    learner_class = WorldModelLearner
     default_learner = "world-model"
     reads_history = True
 
     @classmethod
-    def check(cls, config: ContinualConfig, tasks: Mapping[str, Schema]) -> None:
+    def check(cls, config: ContinualSettings, tasks: Mapping[str, Schema]) -> None:
         for name, schema in tasks.items():
             if Layout.of(schema.observation_space).images:
                 raise DataError(f"{config.strategy} cannot predict images, which {name!r} holds. Use graft.")
             if schema.reward_dtype is None:
                 raise DataError(f"{name!r} has no rewards, which {config.strategy} plans for.")
 
-    def grown_model(self, state: State, lesson: Lesson) -> Any:
+    def grown_model(self, state: ContinualState, context: TaskContext) -> Any:
         """The model so far, with room for this task."""
-        config, stream = lesson.config, lesson.pack.streams("world model")[0]
-        model = self.Model(config.part(self.Model.Shape), lesson.scalers, stream)
-        model.to(lesson.pack.device).requires_grad_(False)
+        config, stream = context.config, context.pack.streams("world model")[0]
+        model = self.Model(config.part(self.Model.Shape), context.scalers, stream)
+        model.to(context.pack.device).requires_grad_(False)
         if state.network:
             model.take_over(state.network)
         return model
 
-    def actor_spec(self, network: Any, lesson: Lesson) -> ActorSpec:
-        return planning_spec(network, lesson.config.part(PlannerSettings))
+    def actor_spec(self, network: Any, context: TaskContext) -> ActorSpec:
+        return planning_spec(network, context.config.part(PlannerSettings))
 
-    def learner_policy(self, lesson: Lesson, position: int) -> Policy | None:
-        assert isinstance(lesson.learner, ModelLearner)
-        return policy_of(self, State(lesson.learner.model), lesson, position, None, None, None)
+    def learner_policy(self, context: TaskContext, position: int) -> Policy | None:
+        assert isinstance(context.learner, WorldModelLearner)
+        return policy_of(self, ContinualState(context.learner.model), context, position, None, None, None)
 
 
 class FinetuneModel(WorldModelStrategy):
     Config, Model = HeadedShape, HeadedModel
     fixed_settings = tuple(HeadedShape.model_fields)
 
-    def learn_task(self, state: State, lesson: Lesson) -> State:
-        model = self.grown_model(state, lesson)
-        lesson.train(ModelLearner(model, lesson))
-        return State(model)
+    def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
+        model = self.grown_model(state, context)
+        context.train(WorldModelLearner(model, context))
+        return ContinualState(model)

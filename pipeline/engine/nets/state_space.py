@@ -12,7 +12,7 @@ _TAPS = 4  # of the convolution across steps
 _STEP_SIZES = (-2.0, -0.5)  # at first, as powers of ten: some channels remember long and some briefly
 
 
-class Scanned(NamedTuple):
+class ScanCache(NamedTuple):
     """All that a layer keeps of earlier tokens, however many they were."""
 
     tokens: int
@@ -40,7 +40,7 @@ def selective_scan(
     return torch.stack(outputs, 1), state
 
 
-class Branch(nn.Module):
+class ScanBranch(nn.Module):
     """A causal convolution, then a scan whose step size, input and output all depend on the token."""
 
     def __init__(self, width: int, state_size: int, taps: int) -> None:
@@ -71,9 +71,9 @@ class StateSpaceBlock(nn.Module):
         super().__init__()
         self.norm, self.dropout, self._group = nn.LayerNorm(width), Dropout(dropout), tokens_per_step
         self.expand, self.contract = nn.Linear(width, 2 * width), nn.Linear(width, width)
-        self.across, self.within = (Branch(width, state_size, taps) for taps in (_TAPS, tokens_per_step))
+        self.across, self.within = (ScanBranch(width, state_size, taps) for taps in (_TAPS, tokens_per_step))
 
-    def forward(self, x: Tensor, past: Scanned | None, wanted: slice) -> tuple[Tensor, Scanned]:
+    def forward(self, x: Tensor, past: ScanCache | None, wanted: slice) -> tuple[Tensor, ScanCache]:
         inner, gate = self.expand(self.norm(x)).float().chunk(2, -1)
         inputs = torch.cat([past.tail, inner], 1) if past else pad(inner, (0, 0, _TAPS - 1, 0))
         seen = past.tokens if past else 0
@@ -81,7 +81,7 @@ class StateSpaceBlock(nn.Module):
         begun = seen % self._group  # tokens of the present step that came in earlier calls
         within = self._within_steps(inputs[:, _TAPS - 1 - begun :])[:, begun:]
         mixed = (across + within)[:, wanted] * silu(gate[:, wanted])
-        scanned = Scanned(seen + x.shape[1], inputs[:, 1 - _TAPS :], state)
+        scanned = ScanCache(seen + x.shape[1], inputs[:, 1 - _TAPS :], state)
         return x[:, wanted] + self.dropout(self.contract(mixed)), scanned
 
     def _within_steps(self, inputs: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ def seeded(stream: np.random.Generator) -> Iterator[None]:
         yield
 
 
-def start_small(*parts: nn.Module) -> None:
+def init_gpt_weights(*parts: nn.Module) -> None:
     """GPT's first weights, for every linear layer and embedding in `parts`."""
     for module in (each for part in parts for each in part.modules()):
         if isinstance(module, nn.Linear | nn.Embedding):
@@ -71,7 +71,7 @@ class Dropout(nn.Module):
         return x * keep.mul_(1 / (1 - self.rate))
 
 
-class Block(nn.Module):
+class TransformerBlock(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads = heads
@@ -110,7 +110,7 @@ class _Blocks(nn.Module):
         super().__init__()
         self.input_norm, self.output_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.dropout = Dropout(dropout)
-        self.blocks = nn.ModuleList(Block(width, heads, dropout) for _ in range(layers))
+        self.blocks = nn.ModuleList(TransformerBlock(width, heads, dropout) for _ in range(layers))
 
     def _run(
         self, tokens: Tensor, wanted: slice, cache: Cache | None, visible: Tensor | None

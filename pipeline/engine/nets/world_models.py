@@ -16,7 +16,7 @@ from ..data import Scalers
 from .mlp import StackedMLP, initial_weights
 
 # From observations and actions side by side, `[N, D + A]`, to outcomes `[N, D + 2]` in standard units.
-Predictor = Callable[[Tensor], Tensor]
+PredictOutcomes = Callable[[Tensor], Tensor]
 _MOST_FEATURES = 6000  # fitting holds a few square matrices of this side, in double precision
 
 
@@ -54,7 +54,7 @@ class WorldModel(nn.Module, ABC):
     def add_weights(self, stream: np.random.Generator) -> None: ...
 
     @abstractmethod
-    def predictor(self, task: int) -> Predictor: ...
+    def predictor(self, task: int) -> PredictOutcomes: ...
 
     def take_over(self, earlier: "WorldModel") -> None:
         """Take the weights of a model of fewer tasks. What a new task adds comes after them."""
@@ -95,7 +95,7 @@ class HeadedModel(WorldModel):
         self._heads = len(self.outputs) if self.shape.heads == "per-task" else 1
         self.mlp = StackedMLP([stream], (self.inputs[0], *self.shape.hidden, self._heads * self.outputs[0]))
 
-    def predictor(self, task: int) -> Predictor:
+    def predictor(self, task: int) -> PredictOutcomes:
         first = task % self._heads * self.outputs[0]
         head = range(first, first + self.outputs[0])
         return lambda inputs: self.mlp.forward(inputs[None], outputs=head)[0]
@@ -124,10 +124,10 @@ class HyperModel(WorldModel):
         """All weights of a model for each embedding, `[T, P]`."""
         return self.hypernetwork.forward(embeddings[None])[0] * self._gain
 
-    def predictor(self, task: int) -> Predictor:
+    def predictor(self, task: int) -> PredictOutcomes:
         return self.predictor_from(self.generate(self.embeddings[task, None])[0])
 
-    def predictor_from(self, weights: Tensor) -> Predictor:
+    def predictor_from(self, weights: Tensor) -> PredictOutcomes:
         parts = zip(weights.contiguous().split(self._sizes), self._layers, strict=True)
         *hidden, last = (part.view(-1, outputs).split(inputs) for part, (inputs, outputs) in parts)
 
@@ -159,7 +159,7 @@ def node_weights(positions: Tensor, bins: int) -> Tensor:
     return (1 - (positions[..., None] - torch.arange(bins + 1, device=positions.device)).abs()).relu()
 
 
-class Grids(nn.Module):
+class SparseGrids(nn.Module):
     projection: Tensor
     weights: Tensor  # [features, outputs]
 
@@ -177,7 +177,7 @@ class Grids(nn.Module):
         across, down = node_weights((self._places(inputs) + 1) * (bins / 2), bins).unbind(2)
         return (down[..., None] * across[..., None, :]).transpose(0, 1).flatten(1)
 
-    def predictor(self) -> Predictor:
+    def predictor(self) -> PredictOutcomes:
         """`features(inputs) @ weights`, reading only the corners that count."""
         side = self.shape.bins + 1
         tables = self.weights.view(self.shape.grids, side, side, -1).permute(0, 3, 1, 2).contiguous()
@@ -199,9 +199,9 @@ class SparseModel(WorldModel):
 
     def add_weights(self, stream: np.random.Generator) -> None:
         sizes = zip(self.inputs, self.outputs, strict=True)
-        self.tasks: Any = nn.ModuleList(Grids(self.shape, *each, stream) for each in sizes)
+        self.tasks: Any = nn.ModuleList(SparseGrids(self.shape, *each, stream) for each in sizes)
 
-    def predictor(self, task: int) -> Predictor:
+    def predictor(self, task: int) -> PredictOutcomes:
         return self.tasks[task].predictor()
 
 

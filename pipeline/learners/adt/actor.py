@@ -11,7 +11,7 @@ from ...engine.data import Scalers
 from ...engine.goals import GoalSpace
 from ...engine.nets.networks import Network, SubgoalNetwork
 from ...policy.actors import refuse_target
-from ...policy.recurrence import Carried, WindowedActor, moved_on, present_slot
+from ...policy.recurrence import WindowedActor, WindowState, present_slot, slide_window
 from .network import PromptedNetwork, PromptedShape
 
 
@@ -37,11 +37,11 @@ class PromptedActor(WindowedActor):
             self.network.prompter = Network([stream], layout, shape.hidden, 1)
         self.state_size = 1 + shape.context * 2 * shape.width
 
-    def initial_memory(self, batch: int, task: int, target: float | None) -> Carried:
+    def initial_memory(self, batch: int, task: int, target: float | None) -> WindowState:
         refuse_target(target)
-        return Carried(torch.zeros(batch, self.state_size))
+        return WindowState(torch.zeros(batch, self.state_size))
 
-    def advance(self, features: Tensor, rewards: Tensor, memory: Carried) -> tuple[Tensor, Tensor]:
+    def advance(self, features: Tensor, rewards: Tensor, memory: WindowState) -> tuple[Tensor, Tensor]:
         network, state, context = self.network, memory.state, self.settings.context
         steps, window = state[:, 0].long(), state[:, 1:].reshape(-1, context, 2, self.settings.width)
         aims = [] if memory.goals is None else [memory.goals[None]]
@@ -50,5 +50,5 @@ class PromptedActor(WindowedActor):
         outputs = network.outputs(torch.where(now, situation[:, None, None], window))
         actions = self._actions.choose((outputs * now[..., 0]).sum(1))
         finished = torch.stack([situation, network.action_embedding(actions)], 1)
-        window = moved_on(torch.where(now, finished[:, None], window), steps)
+        window = slide_window(torch.where(now, finished[:, None], window), steps)
         return actions, torch.cat([state[:, :1] + 1, window.flatten(1)], 1)

@@ -27,7 +27,7 @@ from ...engine.objective import Noise, Phase, Sampler
 from ...engine.paired_sampler import Paired, PairedSampler
 from ...engine.transition_sampler import TransitionSampler, scaled_rewards
 from ...engine.weighting import RowDistribution
-from ..base import Fraction, Learner, Needs, Problem
+from ..base import Fraction, Learner, LearnerNeeds, Problem
 from ..goal_base import GoalValue, check_subgoals, subgoal_loss
 from ..iql import IQL, IQLConfig
 from ..sequence_base import SequenceLearner, SequenceModelConfig
@@ -58,7 +58,7 @@ class ADTConfig(SequenceModelConfig):
 
 class ADT(SequenceLearner):
     Config = ADTConfig
-    needs = Needs(discrete_actions_allowed=True, seeds_can_share_a_pack=False)
+    needs = LearnerNeeds(discrete_actions_allowed=True, seeds_can_share_a_pack=False)
     actor_kind = "prompted"
 
     def __init__(self, config: ADTConfig, problem: Problem, goals: GoalSpace | None = None) -> None:

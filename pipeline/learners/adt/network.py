@@ -9,7 +9,7 @@ from ...core.settings import Settings
 from ...engine.features import Layout
 from ...engine.goals import GoalSpace
 from ...engine.nets.cnn import Encoder
-from ...engine.nets.transformer import CausalTransformer, in_fp32, seeded, start_small
+from ...engine.nets.transformer import CausalTransformer, in_fp32, init_gpt_weights, seeded
 
 
 class PromptedShape(Settings):
@@ -39,7 +39,7 @@ class PromptedNetwork(nn.Module):
             self.places = nn.Parameter(0.02 * torch.randn(shape.context, 1, width))
             self.transformer = CausalTransformer(width, shape.layers, shape.attention_heads, dropout)
             self.head = nn.Linear(width, action_size)
-            start_small(self.transformer, self.head)
+            init_gpt_weights(self.transformer, self.head)
 
     def forward(self, prompts: Tensor, observations: Tensor, actions: Tensor) -> Tensor:
         """Outputs `[B, K, A]` for windows `[B, K, ...]`. Each sees neither its own action nor later steps."""

@@ -14,11 +14,11 @@ from ...engine.data import Scalers
 from ...engine.nets.transformer import LAST, Cache
 from ...policy.actors import Actor, checked_target
 from ...policy.predictions import Predictor, trailing_windows
-from ...policy.recurrence import OwnGraph, Recurrence, moved_on, present_slot
+from ...policy.recurrence import OwnGraph, Recurrence, present_slot, slide_window
 from .network import TOKENS_PER_STEP, DecisionNetwork, TransformerSettings
 
 
-class History(NamedTuple):
+class TransformerMemory(NamedTuple):
     task: int
     network: DecisionNetwork
     step: int
@@ -46,12 +46,16 @@ class TransformerActor(Actor, OwnGraph, Predictor):
     def actions_of(self, task: int) -> Actions:
         return self._actions
 
-    def initial_memory(self, batch: int, task: int, target: float | None) -> History:
+    def initial_memory(self, batch: int, task: int, target: float | None) -> TransformerMemory:
         settings = self.settings_of(task)
         to_go = torch.full((batch,), checked_target(target, settings.target_return))
-        return History(task, self.network_of(task), 0, to_go, torch.empty(batch, 0, settings.width), None)
+        return TransformerMemory(
+            task, self.network_of(task), 0, to_go, torch.empty(batch, 0, settings.width), None
+        )
 
-    def step(self, features: Tensor, rewards: Tensor, memory: History) -> tuple[Tensor, History]:
+    def step(
+        self, features: Tensor, rewards: Tensor, memory: TransformerMemory
+    ) -> tuple[Tensor, TransformerMemory]:
         settings, network = self.settings_of(memory.task), memory.network
         to_go = memory.returns_to_go - rewards if memory.step else memory.returns_to_go
         steps = torch.full((len(features),), memory.step)
@@ -68,9 +72,9 @@ class TransformerActor(Actor, OwnGraph, Predictor):
         tokens = torch.cat([tokens, network.action_token(actions, steps)], dim=1)
         if memory.step + 1 >= settings.context:  # dropping a step changes every key after the first layer
             tokens, cache = tokens[:, settings.tokens_per_step :], None
-        return actions, History(memory.task, network, memory.step + 1, to_go, tokens, cache)
+        return actions, TransformerMemory(memory.task, network, memory.step + 1, to_go, tokens, cache)
 
-    def recurrence(self, memory: History) -> Recurrence | None:
+    def recurrence(self, memory: TransformerMemory) -> Recurrence | None:
         return _Window(self, memory)
 
     def next_steps(
@@ -101,7 +105,7 @@ class _Window:
     The window fills from the left. The backbone is causal, so the slots that are still empty change nothing.
     """
 
-    def __init__(self, actor: TransformerActor, start: History) -> None:
+    def __init__(self, actor: TransformerActor, start: TransformerMemory) -> None:
         self.network, self.target = start.network, float(start.returns_to_go[0])
         self.settings, self.actions = actor.settings_of(start.task), actor.actions_of(start.task)
         self.shape = self.settings.context, self.settings.tokens_per_step, self.settings.width
@@ -126,7 +130,7 @@ class _Window:
             tokens.append(network.region_token(network.regions.chosen(hidden_after(*tokens)), steps))
         actions = self.actions.choose(network.read_out(hidden_after(*tokens)))
         finished = torch.cat([*tokens, network.action_token(actions, steps)], 1)
-        window = moved_on(torch.where(now, finished[:, None], window), steps)
+        window = slide_window(torch.where(now, finished[:, None], window), steps)
         return actions, torch.cat([state[:, :1] + 1, to_go[:, None], window.flatten(1)], 1)
 
 

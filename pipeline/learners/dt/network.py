@@ -12,9 +12,9 @@ from ...core.settings import Settings
 from ...engine.data import TrainingData
 from ...engine.features import Layout
 from ...engine.nets.cnn import Encoder
-from ...engine.nets.dynamics import _LEAST_SPREAD, typical_change
+from ...engine.nets.dynamics import LEAST_STD, typical_change
 from ...engine.nets.state_space import StateSpace
-from ...engine.nets.transformer import Backbone, CausalTransformer, in_fp32, seeded, start_small
+from ...engine.nets.transformer import Backbone, CausalTransformer, in_fp32, init_gpt_weights, seeded
 from ...engine.window_sampler import Windows
 
 TOKENS_PER_STEP = 3  # and one more with regions
@@ -65,12 +65,12 @@ class DecisionNetwork(nn.Module):
             self.action_embedding = nn.Linear(action_size, width)
             self.transformer = _backbone(shape, dropout)
             self.head = nn.Linear(width, action_size)
-            start_small(self.step_embedding, self.head)
+            init_gpt_weights(self.step_embedding, self.head)
             if shape.backbone == "attention":
-                start_small(self.transformer)
+                init_gpt_weights(self.transformer)
             if shape.forecasts:
                 self.forecast = Forecast(width, layout.vector_size)
-                start_small(self.forecast)
+                init_gpt_weights(self.forecast)
             if shape.regions:
                 self.regions = Regions(width, action_size, shape.regions)
 
@@ -157,7 +157,7 @@ class Forecast(nn.Module):
 
     def measure(self, data: TrainingData) -> None:
         rewards = data.transitions.logged_rewards()
-        spread = max(float(rewards.std()), _LEAST_SPREAD * float(np.abs(rewards).max())) or 1.0
+        spread = max(float(rewards.std()), LEAST_STD * float(np.abs(rewards).max())) or 1.0
         self.spread.copy_(torch.cat([typical_change(data), torch.tensor([spread])]))
         self.centre[-1] = float(rewards.mean())
 

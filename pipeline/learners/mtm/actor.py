@@ -10,7 +10,7 @@ from ...core.errors import ConfigError
 from ...engine.data import Scalers
 from ...policy.actors import checked_target
 from ...policy.predictions import Predictor, trailing_windows
-from ...policy.recurrence import Carried, WindowedActor, moved_on, present_slot
+from ...policy.recurrence import WindowedActor, WindowState, present_slot, slide_window
 from .network import MaskedNetwork, MaskedShape
 
 
@@ -29,12 +29,12 @@ class MaskedActor(WindowedActor, Predictor):
         self.network = MaskedNetwork(np.random.default_rng(0), self._sizes[1], self._sizes[2], self.settings)
         self.state_size = 2 + self.settings.context * sum(self._sizes)
 
-    def initial_memory(self, batch: int, task: int, target: float | None) -> Carried:
-        return Carried(
+    def initial_memory(self, batch: int, task: int, target: float | None) -> WindowState:
+        return WindowState(
             torch.zeros(batch, self.state_size), checked_target(target, self.settings.target_return)
         )
 
-    def advance(self, features: Tensor, rewards: Tensor, memory: Carried) -> tuple[Tensor, Tensor]:
+    def advance(self, features: Tensor, rewards: Tensor, memory: WindowState) -> tuple[Tensor, Tensor]:
         assert memory.target is not None
         state, context = memory.state, self.settings.context
         steps, window = state[:, 0].long(), state[:, 2:].reshape(-1, context, sum(self._sizes))
@@ -46,7 +46,7 @@ class MaskedActor(WindowedActor, Predictor):
         shown = self._up_to(place, place, place - 1)
         rebuilt = self.network(situations[..., 0], situations[..., 1:], earlier, shown)
         actions = self._actions.choose((rebuilt.actions * now).sum(1))
-        window = moved_on(torch.cat([situations, torch.where(now, actions[:, None], earlier)], -1), steps)
+        window = slide_window(torch.cat([situations, torch.where(now, actions[:, None], earlier)], -1), steps)
         return actions, torch.cat([state[:, :1] + 1, to_go[:, None], window.flatten(1)], 1)
 
     def next_steps(

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from ...engine.data import TrainingData
 from ...engine.objective import Noise, Phase
 from ...engine.window_sampler import Windows
-from ..base import Needs, Problem
+from ..base import LearnerNeeds, Problem
 from ..dt.learner import DTConfig
 from ..sequence_base import SequenceLearner
 from .actor import MaskedSettings
@@ -33,7 +33,7 @@ class MTMConfig(DTConfig):
 
 class MTM(SequenceLearner):
     Config = MTMConfig
-    needs = Needs(
+    needs = LearnerNeeds(
         rewards=True, discrete_actions_allowed=True, seeds_can_share_a_pack=False, images_allowed=False
     )
     actor_kind = "masked"
@@ -73,7 +73,7 @@ class MTM(SequenceLearner):
         )
         spared = hidden >= self._shares.take((shares * len(self._shares)).long())
         first_cut = (cut[0] * self.settings.context / _CUT_SHARE).long() * len(KINDS) + sum(
-            cut[1] > odds for odds in _CUTS
+            cut[1] > probabilities for probabilities in _CUTS
         )
         order = torch.arange(spared[0].numel(), device=spared.device).view(spared.shape[1:])
         return spared & (order < first_cut)

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from ...core.settings import Settings
 from ...engine.data import TrainingData
 from ...engine.nets.dynamics import typical_change
-from ...engine.nets.transformer import BidirectionalTransformer, in_fp32, seeded, start_small
+from ...engine.nets.transformer import BidirectionalTransformer, in_fp32, init_gpt_weights, seeded
 
 RETURN, OBSERVATION, ACTION = KINDS = range(3)  # the order of a step's tokens
 
@@ -25,7 +25,7 @@ class MaskedShape(Settings):
     longest_episode: PositiveInt
 
 
-class Rebuilt(NamedTuple):
+class Reconstruction(NamedTuple):
     """`[B, K, ...]`, in the network's units."""
 
     returns: Tensor
@@ -55,9 +55,11 @@ class MaskedNetwork(nn.Module):
             self.blank = nn.Parameter(torch.zeros(width))
             self.encoder = BidirectionalTransformer(width, shape.layers, heads, dropout)
             self.decoder = BidirectionalTransformer(width, shape.decoder_layers, heads, dropout)
-            start_small(self.heads, self.encoder, self.decoder)
+            init_gpt_weights(self.heads, self.encoder, self.decoder)
 
-    def forward(self, returns: Tensor, observations: Tensor, actions: Tensor, shown: Tensor) -> Rebuilt:
+    def forward(
+        self, returns: Tensor, observations: Tensor, actions: Tensor, shown: Tensor
+    ) -> Reconstruction:
         """From windows `[B, K, ...]`, of which only the tokens `shown` `[B, K, 3]` are read."""
         seen = shown[..., OBSERVATION, None]
         both_seen = torch.cat([seen[:, 1:] & seen[:, :-1], torch.zeros_like(seen[:, :1])], 1)
@@ -74,7 +76,7 @@ class MaskedNetwork(nn.Module):
             in_fp32(head, hidden) for head, hidden in zip(self.heads, decoded.unbind(2), strict=True)
         )
         state, changes = observations.chunk(2, -1)
-        return Rebuilt(returns[..., 0], state, changes, actions)
+        return Reconstruction(returns[..., 0], state, changes, actions)
 
     def changes(self, observations: Tensor) -> Tensor:
         """A step moves a state little, so dynamics would drown in the error of rebuilding the state."""

@@ -22,7 +22,7 @@ from .network import TokenNetwork, TokenShape
 _TOKENS_PER_PASS = 2**16  # bounds the cache, however large the batch
 
 
-class SearchSettings(Settings):
+class BeamSearchSettings(Settings):
     beam_width: PositiveInt = 32
     horizon: PositiveInt = 3
     expansions: PositiveInt = 2  # actions tried per beam and step
@@ -42,7 +42,7 @@ class Beams(NamedTuple):
 
 
 class BeamSearch:
-    def __init__(self, network: TokenNetwork, settings: SearchSettings) -> None:
+    def __init__(self, network: TokenNetwork, settings: BeamSearchSettings) -> None:
         self.network, self.settings = network, settings
         self._embeddings, self._heads = network.tables()
         # One step at a time never shows the model what follows a step.
@@ -55,8 +55,8 @@ class BeamSearch:
     def __call__(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """For tokens `[B, T]` that end with an observation: the best plan's first action's, and its worth."""
         at_once = max(1, _TOKENS_PER_PASS // (self._tries * len(self.network.places)))
-        actions, worth = zip(*map(self._search, tokens.split(at_once)), strict=True)
-        return torch.cat(actions), torch.cat(worth)
+        actions, score = zip(*map(self._search, tokens.split(at_once)), strict=True)
+        return torch.cat(actions), torch.cat(score)
 
     def _search(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         network, discount, batch = self.network, self.settings.discount, len(tokens)
@@ -65,23 +65,27 @@ class BeamSearch:
         for depth in range(self.horizon):
             beams = beams.at(parents)
             for column, quantiles in zip(network.action_columns, self._quantiles[depth], strict=True):
-                beams = self.extend(beams, self._try(self._odds(beams, column), quantiles.repeat(batch)))
+                beams = self.extend(
+                    beams, self._try(self._probabilities(beams, column), quantiles.repeat(batch))
+                )
             if not depth:
                 firsts = beams.tokens[:, -len(network.action_columns) :]
-            odds = self._odds(beams, network.reward_column)
-            earned = earned + discount**depth * odds @ network.bins.centres[network.reward_column]
-            beams = self.extend(beams, odds.argmax(1))
-            value = self._odds(beams, network.value_column) @ network.bins.centres[network.value_column]
-            worth = earned + discount ** (depth + 1) * value
+            probabilities = self._probabilities(beams, network.reward_column)
+            earned = earned + discount**depth * probabilities @ network.bins.centres[network.reward_column]
+            beams = self.extend(beams, probabilities.argmax(1))
+            value = (
+                self._probabilities(beams, network.value_column) @ network.bins.centres[network.value_column]
+            )
+            score = earned + discount ** (depth + 1) * value
             ranked = (
-                worth.view(batch, -1).argsort(dim=1, descending=True, stable=True) + episodes * self._tries
+                score.view(batch, -1).argsort(dim=1, descending=True, stable=True) + episodes * self._tries
             )
             if depth < self.horizon - 1:
                 kept = ranked[:, : self.settings.beam_width].flatten()
                 beams = self._with_next_observation(beams.at(kept))
                 parents = torch.arange(len(kept)).repeat_interleave(self.settings.expansions)
                 earned, firsts = earned[kept[parents]], firsts[kept[parents]]
-        return firsts[ranked[:, 0]], worth[ranked[:, 0]]
+        return firsts[ranked[:, 0]], score[ranked[:, 0]]
 
     def read(self, tokens: Tensor) -> Beams:
         hidden, cache = self.network.hidden_states(tokens, self._embeddings, wanted=LAST)
@@ -96,23 +100,23 @@ class BeamSearch:
         if beams.tokens.shape[1] == len(self.network.places):  # dropping a step voids the cache
             beams = self.read(beams.tokens[:, self.network.per_step :])
         for column in range(self.network.action_columns.start):
-            beams = self.extend(beams, self._odds(beams, column).argmax(1))
+            beams = self.extend(beams, self._probabilities(beams, column).argmax(1))
         return beams
 
-    def _odds(self, beams: Beams, column: int) -> Tensor:
+    def _probabilities(self, beams: Beams, column: int) -> Tensor:
         return torch.addmm(self.network.biases[column], beams.hidden, self._heads[column]).softmax(1)
 
-    def _try(self, odds: Tensor, quantiles: Tensor) -> Tensor:
-        rising, order = odds.sort(dim=1, stable=True)
-        likely = odds.scatter(1, order, rising * (rising.cumsum(1) > self.settings.cutoff)).cumsum(1)
+    def _try(self, probabilities: Tensor, quantiles: Tensor) -> Tensor:
+        rising, order = probabilities.sort(dim=1, stable=True)
+        likely = probabilities.scatter(1, order, rising * (rising.cumsum(1) > self.settings.cutoff)).cumsum(1)
         return (likely < quantiles[:, None] * likely[:, -1:]).sum(1)
 
 
-class BeamSettings(TokenShape, SearchSettings):
+class BeamSettings(TokenShape, BeamSearchSettings):
     pass
 
 
-class Played(NamedTuple):
+class BeamMemory(NamedTuple):
     search: BeamSearch
     tokens: Tensor  # [B, T]: the latest steps, the last still without its reward
 
@@ -127,11 +131,11 @@ class BeamActor(Actor, OwnGraph):
         size = scalers.observations.layout.vector_size
         self.network = TokenNetwork(np.random.default_rng(0), size, scalers.actions, self.settings)
 
-    def initial_memory(self, batch: int, task: int, target: float | None) -> Played:
+    def initial_memory(self, batch: int, task: int, target: float | None) -> BeamMemory:
         refuse_target(target)
-        return Played(BeamSearch(self.network, self.settings), torch.empty(batch, 0, dtype=torch.long))
+        return BeamMemory(BeamSearch(self.network, self.settings), torch.empty(batch, 0, dtype=torch.long))
 
-    def step(self, features: Tensor, rewards: Tensor, memory: Played) -> tuple[Tensor, Played]:
+    def step(self, features: Tensor, rewards: Tensor, memory: BeamMemory) -> tuple[Tensor, BeamMemory]:
         network, columns, tokens = self.network, self.network.action_columns, memory.tokens
         if tokens.shape[1]:
             paid = network.bins(rewards[:, None], slice(network.reward_column, network.value_column))
@@ -139,13 +143,13 @@ class BeamActor(Actor, OwnGraph):
             room = max(0, self.settings.context - memory.search.horizon) * network.per_step
             tokens = torch.cat([tokens, paid], 1)[:, max(0, tokens.shape[1] + 1 - room) :]
         tokens = torch.cat([tokens, network.bins(features, slice(columns.start))], 1)
-        chosen, worth = memory.search(tokens)
+        chosen, score = memory.search(tokens)
         if self._actions.continuous:
             actions = network.bins.centres[list(columns), chosen]
         else:
             actions = torch.eye(self._actions.size)[chosen[:, 0].clamp(max=self._actions.size - 1)]
-        actions = actions.where(worth.isfinite()[:, None], torch.nan)  # a token would hide broken weights
-        return actions, Played(memory.search, torch.cat([tokens, chosen], 1))
+        actions = actions.where(score.isfinite()[:, None], torch.nan)  # a token would hide broken weights
+        return actions, BeamMemory(memory.search, torch.cat([tokens, chosen], 1))
 
-    def recurrence(self, memory: Played) -> None:
+    def recurrence(self, memory: BeamMemory) -> None:
         raise no_graph("tt acts by a beam search")

@@ -12,18 +12,18 @@ from ...core.transitions import Transitions
 from ...engine.data import TrainingData
 from ...engine.features import Layout
 from ...engine.mapped import take
-from ...engine.nets.dynamics import spread_rows
+from ...engine.nets.dynamics import sample_rows
 from ...engine.objective import Noise, Phase
 from ...engine.window_sampler import Windows
-from ..base import Needs, Problem
+from ..base import LearnerNeeds, Problem
 from ..sequence_base import SequenceLearner, SequenceModelConfig
-from .actor import BeamSettings, SearchSettings
+from .actor import BeamSearchSettings, BeamSettings
 from .network import TokenNetwork
 
 _MOST_TOKENS = 1024  # in a window: attention's memory grows with the square
 
 
-class TTConfig(SequenceModelConfig, SearchSettings):
+class TTConfig(SequenceModelConfig, BeamSearchSettings):
     attention_heads: PositiveInt = 4
     context: int = Field(5, ge=2)
     max_gradient_norm: PositiveFloat = 1.0
@@ -34,7 +34,7 @@ class TTConfig(SequenceModelConfig, SearchSettings):
 
 class TT(SequenceLearner):
     Config = TTConfig
-    needs = Needs(
+    needs = LearnerNeeds(
         rewards=True, discrete_actions_allowed=True, seeds_can_share_a_pack=False, images_allowed=False
     )
     actor_kind = "beam-search"
@@ -70,7 +70,7 @@ class TT(SequenceLearner):
         outcomes = np.stack([rewards, values_after(steps, rewards, self.config.discount)], 1).astype(
             np.float32
         )
-        self._outcomes, rows = data.tensor(outcomes), spread_rows(np.ones(steps.steps, bool))
+        self._outcomes, rows = data.tensor(outcomes), sample_rows(np.ones(steps.steps, bool))
         assert steps.actions
         if scalers.actions.continuous:
             actions = list(scalers.actions.encode(take(steps.actions[""], rows)).T)
@@ -87,8 +87,8 @@ class TT(SequenceLearner):
         rewards, values = torch.embedding(self._outcomes, batch.rows).unbind(-1)
         numbers = self.model.numbers(batch.observations, batch.actions, rewards)
         tokens = self.model.bins(torch.cat([numbers, values[..., None]], -1))[0]
-        surprise = -self.model(tokens[..., :-1]).log_softmax(-1).gather(-1, tokens[..., None])[..., 0]
-        return batch.mean((surprise * self._weights).mean(-1)[None])
+        nll = -self.model(tokens[..., :-1]).log_softmax(-1).gather(-1, tokens[..., None])[..., 0]
+        return batch.mean((nll * self._weights).mean(-1)[None])
 
 
 def values_after(data: Transitions, rewards: np.ndarray, discount: float) -> np.ndarray:

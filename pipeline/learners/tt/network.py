@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from ...core.settings import Settings
 from ...engine.actions import Actions
-from ...engine.nets.transformer import ALL, Cache, CausalTransformer, seeded, start_small
+from ...engine.nets.transformer import ALL, Cache, CausalTransformer, init_gpt_weights, seeded
 
 _WAVES = 6
 
@@ -75,7 +75,7 @@ class TokenNetwork(nn.Module):
             self.heads = nn.Parameter(0.02 * torch.randn(self.per_step + 1, width, shape.bins))
             self.head_ramps = nn.Parameter(0.02 * torch.randn(self.per_step + 1, width, _WAVES))
             self.biases = nn.Parameter(torch.zeros(self.per_step + 1, shape.bins))
-            start_small(self.embedding)
+            init_gpt_weights(self.embedding)
 
     def numbers(self, observations: Tensor, actions: Tensor, rewards: Tensor) -> Tensor:
         """`[..., per_step]`. A discrete action is one number."""

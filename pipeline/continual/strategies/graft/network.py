@@ -1,7 +1,7 @@
-"""Tasks as grafts on one stock, all in half precision.
+"""One frozen backbone and a graft for each task, all in half precision.
 
-The stock is the matrices between the hidden layers, as the first task left them. A graft is all else that a
-task needs: its first and last layers, its biases, and a low-rank change to each matrix of the stock.
+The backbone is the matrices between the hidden layers, as the first task left them. A graft is all else that
+a task needs: its first and last layers, its biases, and a low-rank change to each matrix of the backbone.
 """
 
 import math
@@ -30,7 +30,7 @@ class GraftedSettings(Settings):
     ranks: tuple[NonNegativeInt, ...]  # of each task
 
 
-class Stock(nn.Module):
+class FrozenBackbone(nn.Module):
     def __init__(self, streams: Streams, hidden: Sequence[int]) -> None:
         super().__init__()
         self.members, self.hidden = len(streams), tuple(hidden)
@@ -54,27 +54,31 @@ class GraftedLayers(nn.Module):
         self.downs = nn.ParameterList(initial_weights(streams, (size, rank), size) for size, _ in between)
         self.ups = nn.ParameterList(torch.zeros(len(streams), rank, size) for _, size in between)
 
-    def layers(self, stock: Stock) -> list[tuple[Tensor, Tensor]]:
+    def layers(self, backbone: FrozenBackbone) -> list[tuple[Tensor, Tensor]]:
         """The weights and biases of the task's plain network."""
-        middle = [matrix.float() for matrix in stock.matrices]
+        middle = [matrix.float() for matrix in backbone.matrices]
         for depth, (down, up) in enumerate(zip(self.downs, self.ups, strict=True)):
             gain = 4 / math.sqrt(self.rank)  # so that any rank learns at about the pace of a full matrix
             middle[depth] = torch.baddbmm(middle[depth], down.float(), up.float(), alpha=gain)
         weights = [self.first.float(), *middle, self.last.float()]
         return list(zip(weights, (bias.float() for bias in self.biases), strict=True))
 
-    def forward(self, observations: Tensor, stock: Stock) -> Tensor:
+    def forward(self, observations: Tensor, backbone: FrozenBackbone) -> Tensor:
         values = self.encoder.forward(observations)
-        for depth, (weight, bias) in enumerate(self.layers(stock)):
+        for depth, (weight, bias) in enumerate(self.layers(backbone)):
             values = torch.baddbmm(bias, values.relu() if depth else values, weight)
         return values.float()
 
 
 class GraftedNetworks(nn.Module):
-    def __init__(self, stock: Stock, grafts: Sequence[GraftedLayers]) -> None:
+    def __init__(self, backbone: FrozenBackbone, grafts: Sequence[GraftedLayers]) -> None:
         super().__init__()
-        self.members, self.stock, self.grafts = stock.members, stock, nn.ModuleList(grafts)
+        self.members, self.stock, self.grafts = backbone.members, backbone, nn.ModuleList(grafts)
         self.half()
+
+    @property
+    def backbone(self) -> FrozenBackbone:
+        return self.stock  # the name of its stored weights
 
     def graft(self, task: int) -> GraftedLayers:
         graft = self.grafts[task]
@@ -83,7 +87,7 @@ class GraftedNetworks(nn.Module):
 
     def actor_spec(self, action_size: int) -> ActorSpec:
         ranks = tuple(self.graft(task).rank for task in range(len(self.grafts)))
-        settings = GraftedSettings(hidden=self.stock.hidden, ranks=ranks)
+        settings = GraftedSettings(hidden=self.backbone.hidden, ranks=ranks)
         return ActorSpec(kind="grafted", settings=settings.model_dump(mode="json"))
 
 
@@ -96,11 +100,11 @@ class GraftedActor(NetworkPerTask):
         grafts = [
             GraftedLayers(streams, each, shape.hidden, shape.ranks[task]) for task, each in enumerate(scalers)
         ]
-        self.network = GraftedNetworks(Stock(streams, shape.hidden), grafts)
+        self.network = GraftedNetworks(FrozenBackbone(streams, shape.hidden), grafts)
 
     def network_of(self, task: int) -> Network:
-        stock, graft = self.network.stock, self.network.graft(task)
-        own = self.blank(task, stock.hidden)
+        backbone, graft = self.network.backbone, self.network.graft(task)
+        own = self.blank(task, backbone.hidden)
         own.encoder.load_state_dict(graft.encoder.state_dict())
-        own.mlp.set_layers(graft.layers(stock))
+        own.mlp.set_layers(graft.layers(backbone))
         return own

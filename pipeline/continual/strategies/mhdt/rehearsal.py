@@ -19,8 +19,8 @@ from ....engine.data import Scalers, TrainingData
 from ....engine.weighting import RowDistribution
 from ....engine.window_sampler import Windows
 from ....learners.dt.network import DecisionNetwork
-from ...memory import Memory, episodes_that_fit
-from ...state import State
+from ...memory import ReplayMemory, episodes_that_fit
+from ...state import ContinualState
 
 _EXTRAS = ("returns_to_go", "window_lengths")
 _IMPOSSIBLE = -1e4  # the logit of a discrete action that a task does not have
@@ -30,7 +30,7 @@ _IMPOSSIBLE = -1e4  # the logit of a discrete action that a task does not have
 class WindowMemory:
     """One task's N windows, one after another. A model reads their logged actions, and answers `actions`."""
 
-    rows: Memory  # M
+    rows: ReplayMemory  # M
     returns_to_go: Tensor  # [M]
     lengths: Tensor  # [N]
 
@@ -40,13 +40,13 @@ class WindowMemory:
         rows = np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
         logged = data.actions(data.tensor(rows))
         return cls(
-            replace(Memory.of_rows(data, task, rows, logged), logged_actions=logged),
+            replace(ReplayMemory.of_rows(data, task, rows, logged), logged_actions=logged),
             data.tensor(data.transitions.returns_to_go()[rows]).float(),
             data.tensor(lengths).int(),
         )
 
     @classmethod
-    def of_state(cls, state: State, task: int, scalers: Scalers) -> Self:
+    def of_state(cls, state: ContinualState, task: int, scalers: Scalers) -> Self:
         rows, layout = state.memories[0][state.memories[0].tasks == task], scalers.observations.layout
         assert rows.logged_actions is not None
         own_widths = replace(
@@ -59,7 +59,7 @@ class WindowMemory:
         )
         return cls(own_widths, *(state.extras[f"{name}.{task}"][0] for name in _EXTRAS))
 
-    def added_to(self, state: State, task: int) -> State:
+    def added_to(self, state: ContinualState, task: int) -> ContinualState:
         """In place of any earlier windows of that task."""
         others = [memory[memory.tasks != task] for memory in state.memories]
         own = zip(_EXTRAS, (self.returns_to_go, self.lengths), strict=True)
@@ -93,8 +93,8 @@ def choose_windows(
     """
     transitions, steps = data.transitions, data.transitions.step_of_row()
     pieces = RowDistribution.over(data, steps % context == 0, engine)
-    odds = 1.0 if pieces.cumulative is None else np.diff(pieces.cumulative, prepend=0) + 1e-30
-    starts = pieces.rows[np.argsort(stream.exponential(size=len(pieces.rows)) / odds)]
+    probabilities = 1.0 if pieces.cumulative is None else np.diff(pieces.cumulative, prepend=0) + 1e-30
+    starts = pieces.rows[np.argsort(stream.exponential(size=len(pieces.rows)) / probabilities)]
     lengths = np.minimum(context, transitions.lengths[transitions.episode_of_row()[starts]] - steps[starts])
     kept = episodes_that_fit(lengths, budget)
     return starts[kept], lengths[kept]

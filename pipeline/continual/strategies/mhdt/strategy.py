@@ -19,8 +19,8 @@ from ....engine.objective import Noise, Objective, Phase
 from ....engine.window_sampler import Windows
 from ....learners.dt.learner import DecisionTransformer
 from ....learners.dt.network import DecisionNetwork
-from ...context import Lesson
-from ...state import State, placed
+from ...context import TaskContext
+from ...state import ContinualState, placed
 from ..transformers import TransformerStrategy, transformer_learner
 from .network import HeadedTransformers, head_of
 from .rehearsal import EarlierTask, Rehearsal, WindowMemory, choose_windows
@@ -38,7 +38,7 @@ class MHDTConfig(Settings):
     selective_share: float = Field(0.25, ge=0, le=1)  # of the rehearsed windows; the rest come from all tasks
 
 
-class Student(Objective):
+class TransformerStudent(Objective):
     def __init__(
         self, network: DecisionNetwork, teacher: DecisionTransformer, rehearsal: Rehearsal | None,
         config: MHDTConfig, steps: int,
@@ -60,26 +60,26 @@ class Student(Objective):
         config, tokens = self.config, self.network.tokens(*batch.inputs())
         if self.rehearsal is None:
             return self._new_task_loss(self.network.hidden_states(tokens), batch)
-        focused, context = round(config.selective_share * self.batch_size), tokens.shape[1]
+        focused, length = round(config.selective_share * self.batch_size), tokens.shape[1]
         tasks, windows = self.rehearsal.draw(noise["rehearsed"][0], focused, config.least_similar)
-        tokens = pad(tokens, (0, 0, 0, 0, 0, self.rehearsal.length - context))
+        tokens = pad(tokens, (0, 0, 0, 0, 0, self.rehearsal.length - length))
         new, old = self.network.hidden_states(torch.cat([tokens, self.rehearsal.tokens[windows]])).chunk(2)
         rehearsed = self.rehearsal.error(old, tasks, windows)
-        return self._new_task_loss(new[:, :context], batch) + config.replay_weight * rehearsed
+        return self._new_task_loss(new[:, :length], batch) + config.replay_weight * rehearsed
 
     def diagnostics(self, batch: Windows) -> dict[str, Tensor]:
-        ours, taught = (
+        ours, labelled = (
             soft_actions(self.actions, each(*batch.inputs())) for each in (self.network, self.teacher)
         )
-        return {"teacher_gap": batch.mean((ours - taught).abs().mean(-1))}
+        return {"teacher_gap": batch.mean((ours - labelled).abs().mean(-1))}
 
     def _new_task_loss(self, hidden: Tensor, batch: Windows) -> Tensor:
         outputs = self.network.read_out(hidden)
         teachers = self.teacher.hidden_states(self.teacher.tokens(*batch.inputs()))
-        taught = soft_actions(self.actions, self.teacher.read_out(teachers))
+        labelled = soft_actions(self.actions, self.teacher.read_out(teachers))
         return batch.mean(
             self.actions.cloning_loss(outputs, batch.actions)
-            + self.config.distillation_weight * self.actions.cloning_loss(outputs, taught)
+            + self.config.distillation_weight * self.actions.cloning_loss(outputs, labelled)
             + self.config.hidden_weight * (hidden @ self.projection - teachers).float().square().mean(-1)
         )
 
@@ -90,51 +90,53 @@ class MHDT(TransformerStrategy):
     uses_selector = False
     takes_differing_spaces = takes_differing_images = True
 
-    def learn_task(self, state: State, lesson: Lesson) -> State:
+    def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
         earlier: HeadedTransformers | None = state.network
-        teacher, budget = transformer_learner(earlier, lesson), lesson.config.replay_rows
+        teacher, budget = transformer_learner(earlier, context), context.config.replay_rows
         if budget < teacher.settings.context:
             raise ConfigError(
-                f"mhdt stores whole windows, and one of {lesson.data.transitions.name!r} has "
+                f"mhdt stores whole windows, and one of {context.data.transitions.name!r} has "
                 f"{teacher.settings.context} steps. Raise replay_rows from {budget}, or lower context."
             )
-        others = _other_tasks(state, lesson)
-        lesson.train(teacher)
+        others = _other_tasks(state, context)
+        context.train(teacher)
         student = teacher.model.eval()
         if earlier:
-            student = _best_start(earlier, teacher, lesson).train()
-            rehearsal = Rehearsal(others, student, lesson.pack.device) if others else None
-            steps = self.config.student_steps or lesson.config.steps
-            sampler = teacher.sampler(lesson.data, lesson.config.engine)
-            lesson.trainer.fit(
-                Student(student, teacher, rehearsal, self.config, steps), sampler, steps, "student"
+            student = _best_start(earlier, teacher, context).train()
+            rehearsal = Rehearsal(others, student, context.pack.device) if others else None
+            steps = self.config.student_steps or context.config.steps
+            sampler = teacher.sampler(context.data, context.config.engine)
+            context.trainer.fit(
+                TransformerStudent(student, teacher, rehearsal, self.config, steps), sampler, steps, "student"
             )
         network = HeadedTransformers(
-            placed(earlier.tasks if earlier else (), lesson.index, teacher.settings),
-            placed(earlier.heads if earlier else (), lesson.index, head_of(student)),
+            placed(earlier.tasks if earlier else (), context.index, teacher.settings),
+            placed(earlier.heads if earlier else (), context.index, head_of(student)),
             student.transformer,
         )
-        return _remember(teacher, lesson).added_to(replace(state, network=network), lesson.index)
+        return _remember(teacher, context).added_to(replace(state, network=network), context.index)
 
 
-def _other_tasks(state: State, lesson: Lesson) -> list[EarlierTask]:
+def _other_tasks(state: ContinualState, context: TaskContext) -> list[EarlierTask]:
     """A known task's own windows are left out: its new data supersedes them."""
     return [
         EarlierTask(
             state.network.heads[task], WindowMemory.of_state(state, task, scalers), scalers.actions.continuous
         )
-        for task, scalers in enumerate(lesson.scalers)
-        if task != lesson.index
+        for task, scalers in enumerate(context.scalers)
+        if task != context.index
     ]
 
 
-def _best_start(earlier: HeadedTransformers, teacher: DecisionTransformer, lesson: Lesson) -> DecisionNetwork:
+def _best_start(
+    earlier: HeadedTransformers, teacher: DecisionTransformer, context: TaskContext
+) -> DecisionNetwork:
     """The shared backbone under the earlier head that fits the new data best, or else the teacher's head."""
-    sampler, student = teacher.sampler(lesson.data, lesson.config.engine), copy.deepcopy(teacher.model)
+    sampler, student = teacher.sampler(context.data, context.config.engine), copy.deepcopy(teacher.model)
     student.transformer.load_state_dict(earlier.backbone.state_dict())
-    draws = sampler.draw(lesson.pack.streams("heads")[0], _TRIAL_BATCHES)
+    draws = sampler.draw(context.pack.streams("heads")[0], _TRIAL_BATCHES)
     batch = sampler.gather(
-        {name: lesson.data.tensor(each).flatten(0, 1)[None] for name, each in draws.items()}
+        {name: context.data.tensor(each).flatten(0, 1)[None] for name, each in draws.items()}
     )
 
     def with_head(task: int) -> DecisionNetwork:
@@ -146,18 +148,18 @@ def _best_start(earlier: HeadedTransformers, teacher: DecisionTransformer, lesso
         outputs = with_head(task)(*batch.inputs())
         return batch.mean(teacher.problem.actions.cloning_loss(outputs, batch.actions)).item()
 
-    if lesson.index < len(earlier.tasks):
-        return with_head(lesson.index)
+    if context.index < len(earlier.tasks):
+        return with_head(context.index)
     errors = {
         task: error(task)
         for task, head in enumerate(earlier.heads)
-        if lesson.scalers[task].actions.continuous == teacher.problem.actions.continuous
+        if context.scalers[task].actions.continuous == teacher.problem.actions.continuous
         and _fits(head, student)
     }
     if not errors:
         return student
     best = min(errors, key=errors.__getitem__)
-    lesson.trainer.note("head", {"copied_from": [float(best)], "error": [errors[best]]})
+    context.trainer.note("head", {"copied_from": [float(best)], "error": [errors[best]]})
     return with_head(best)
 
 
@@ -169,13 +171,13 @@ def _fits(head: nn.Module, network: DecisionNetwork) -> bool:
     return ours == theirs
 
 
-def _remember(teacher: DecisionTransformer, lesson: Lesson) -> WindowMemory:
+def _remember(teacher: DecisionTransformer, context: TaskContext) -> WindowMemory:
     """Random windows, labelled by the teacher."""
-    data, context = lesson.data, teacher.settings.context
-    stream = lesson.pack.streams("selection")[0]
-    starts, lengths = choose_windows(data, context, lesson.config.replay_rows, lesson.config.engine, stream)
-    memory = WindowMemory.of_windows(data, lesson.index, starts, lengths)
-    windows = memory.padded(context)
+    data, length = context.data, teacher.settings.context
+    stream = context.pack.streams("selection")[0]
+    starts, lengths = choose_windows(data, length, context.config.replay_rows, context.config.engine, stream)
+    memory = WindowMemory.of_windows(data, context.index, starts, lengths)
+    windows = memory.padded(length)
     batches = zip(*(each.split(teacher.config.batch_size) for each in windows.inputs()), strict=True)
     outputs = torch.cat([teacher.model(*batch) for batch in batches])
     actions = soft_actions(data.scalers.actions, outputs[windows.real[0]])
