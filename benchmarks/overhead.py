@@ -75,7 +75,7 @@ def main_job(full: bool) -> dict[str, Any]:
 
 def timed(root: Path, command: list[str], params: dict[str, Any], model: str) -> dict[str, float]:
     """Only the two tools' databases are left from earlier runs. A new model name makes registering real."""
-    for folder in ("outputs", "datasets", ".replaylake/stages", ".replaylake/cache"):
+    for folder in ("outputs", "datasets", ".replaylake/results", ".replaylake/cache"):
         shutil.rmtree(root / folder, ignore_errors=True)
     YAML().dump(params | {"registry": {"model": model}}, root / "params.yaml")
     started, cpu = time.perf_counter(), _children_cpu()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from .core.cache import ResultCache
 from .core.errors import ConfigError
 from .core.secrets import redact
 
@@ -46,6 +47,11 @@ class Project:
     def cache(self) -> Path:
         """Whatever can be made again: downloads, decoded datasets, trained behaviours."""
         return self.state / "cache"
+
+    @property
+    def results(self) -> ResultCache:
+        """The cache of finished results: trained seeds, shared fits, scores and stage records."""
+        return ResultCache(self.state / "results")
 
     def tracking(self) -> "TrackingStore":
         from .tracking.store import TrackingStore

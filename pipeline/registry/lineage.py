@@ -1,19 +1,17 @@
 """Where a policy came from. It is stored with each version, so reading it needs only the registry."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import JsonValue
 
 from ..core.errors import ReplaylakeError
-from ..core.files import folder_digest
 from ..core.settings import Settings
 from ..evaluation.results import Training
 from ..project import Project
+from ..runner.run import run_that_wrote
 
 if TYPE_CHECKING:
     from ..lake import Lake
@@ -60,7 +58,8 @@ def trace(
     """`folder` is where training left the policy, and `run_id` is the run that registers it."""
     from ..tracking.registry import run_params_and_tags
 
-    training_run = _training_run(project, folder.parent) if folder else None
+    is_trained = folder and (folder.parent / Training.FILE).is_file()
+    training_run = run_that_wrote(project, folder.parent) if folder and is_trained else None
     trained = run_params_and_tags(store, training_run)
     return Lineage(
         fingerprint=policy.fingerprint,
@@ -98,18 +97,6 @@ def ancestors(
     child: RegisteredVersion | None = version
     while child and (fingerprint := child.tags.get("parent")):
         yield fingerprint, (child := registered.pop(fingerprint, None))
-
-
-def _training_run(project: Project, trained: Path) -> str | None:
-    """The run of the earliest stage whose output was this very folder."""
-    if not (trained / Training.FILE).is_file():
-        return None
-    digest = folder_digest(trained)
-    for path in sorted((project.state / "stages").glob("*.json"), key=lambda path: path.stat().st_mtime):
-        with suppress(OSError, ValueError):
-            if (record := json.loads(path.read_bytes())).get("output_digest") == digest:
-                return record["run_id"]
-    return None
 
 
 def _datasets(lake: "Lake", refs: tuple[str, ...]) -> Iterator[DatasetLineage]:

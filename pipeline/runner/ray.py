@@ -23,7 +23,8 @@ from pydantic import NonNegativeFloat, PositiveInt, field_validator
 
 from ..core.code import package_digest
 from ..core.errors import ConfigError, ReplaylakeError
-from ..core.parallel import Listener, as_worker, cores, spreading
+from ..core.events import emit
+from ..core.parallel import cores, on_cluster, run_as_worker
 from ..core.secrets import redact
 from ..core.settings import Settings
 from ..project import Project
@@ -37,7 +38,7 @@ _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False
 
 
 class RayResources(Settings):
-    """What one job reserves."""
+    """Says what one job reserves."""
 
     cpus: PositiveInt = 1
     gpus: NonNegativeFloat | None = None  # for training alone; by default 1 if the cluster has any
@@ -52,28 +53,31 @@ class RayResources(Settings):
 
 
 class Placement(Settings):
+    """Says where parallel work runs. Several configs share these keys."""
+
     runner: Literal["processes", "ray"] = "processes"
     ray: RayResources = RayResources()
 
     def check_runner(self) -> None:
+        """Refuse `runner: ray` if its extra is not installed."""
         if self.runner == "ray" and not (find_spec("ray") and find_spec("prefect_ray")):
             raise ConfigError("`runner: ray` needs prefect-ray: pip install 'replaylake[ray]'.")
 
     @contextmanager
     def running(self, project: Project, cluster: "type[RayCluster] | None" = None) -> Iterator[None]:
-        """Parallel work inside goes where this config says. A cluster is joined only once there is some."""
+        """Send the parallel work inside where this config says. A cluster is joined once there is some."""
         self.check_runner()
         if self.runner == "processes":
             yield
             return
 
-        with (cluster or RayCluster)(project, self.ray) as joined, spreading(joined):
+        with (cluster or RayCluster)(project, self.ray) as joined, on_cluster(joined):
             yield
 
 
 @dataclass(frozen=True)
 class Site:
-    """What a worker needs in order to stand in for a process of the caller."""
+    """Holds what a worker needs in order to stand in for a process of the caller."""
 
     root: Path
     folder: Path  # the caller's working directory
@@ -83,7 +87,7 @@ class Site:
     environment: dict[str, str]
 
     def run(self, work: bytes, mailbox: Any) -> Any:
-        """`work` is unpickled only here, once the project's own modules can be imported."""
+        """Run pickled `work`. It is unpickled only here, once the project's own modules can be imported."""
         import cloudpickle
         import ray
 
@@ -96,11 +100,14 @@ class Site:
         os.chdir(self.folder if self.folder.is_dir() else self.root)
         if str(self.root) not in sys.path:
             sys.path.append(str(self.root))
-        with as_worker(self.cpus, lambda message: ray.get(mailbox.put.remote(message))):
-            return cloudpickle.loads(work)()
+        return run_as_worker(
+            cloudpickle.loads(work), self.cpus, lambda event: ray.get(mailbox.put.remote(event))
+        )
 
 
 class Mailbox:
+    """Holds the workers' events until the caller takes them. It runs as a Ray actor."""
+
     def __init__(self) -> None:
         self.messages: list[Any] = []
 
@@ -113,6 +120,8 @@ class Mailbox:
 
 
 class RayCluster:
+    """Runs the jobs of `parallel_map` as Ray tasks."""
+
     def __init__(self, project: Project, resources: RayResources) -> None:
         self.project, self.resources = project, resources
         self.scope = ExitStack()
@@ -125,7 +134,7 @@ class RayCluster:
 
     @cached_property
     def ray(self) -> Any:
-        """The module, connected."""
+        """Connect on first use, and return the module."""
         self.environment = self.scope.enter_context(connected(self.project.state))
         import ray
 
@@ -135,13 +144,9 @@ class RayCluster:
         return max(1, int(self.ray.cluster_resources().get("CPU", 0)) // self.resources.cpus)
 
     def map(
-        self,
-        function: Callable[[Any], Any],
-        items: list[Any],
-        workers: int,
-        listener: Listener | None,
-        training: bool,
+        self, function: Callable[[Any], Any], items: list[Any], workers: int, training: bool
     ) -> Iterator[Any]:
+        """Yield the results in order, with at most `workers` jobs running, and emit their events here."""
         import cloudpickle
 
         ray, options = self.ray, self._options(training)
@@ -155,8 +160,7 @@ class RayCluster:
                     running.add(sent[-1][0])
                 running -= set(ray.wait(list(running), timeout=_POLL_SECONDS)[0])
                 for message in ray.get(self._mailbox.take.remote()):
-                    if listener:
-                        listener(message)
+                    emit(message)
                 while sent and sent[0][0] not in running:
                     yield sent.popleft()[1]()
         except ray.exceptions.RayTaskError as error:
@@ -172,7 +176,7 @@ class RayCluster:
                 ray.kill(self.__dict__.pop("_mailbox"))
 
     def submit(self, job: Callable[[], Any], options: dict[str, Any]) -> tuple[Any, Callable[[], Any]]:
-        """Ray's reference to the job, and a function that gives its result."""
+        """Start a job. Return Ray's reference to it, and a function that gives its result."""
         reference = self.ray.remote(**options)(call).remote(job)
         return reference, partial(self.ray.get, reference)
 
@@ -212,6 +216,7 @@ def call(job: Callable[[], Any]) -> Any:
 
 
 def is_loopback(address: str) -> bool:
+    """Tell whether a host, address or URL means this machine alone."""
     host = urlsplit(address if "//" in address else f"//{address}").hostname or ""
     try:
         return ip_address(host).is_loopback
@@ -220,12 +225,13 @@ def is_loopback(address: str) -> bool:
 
 
 def cluster_address() -> str | None:
+    """Return the address of the cluster that the user named, if any."""
     address = os.environ.get("RAY_ADDRESS")
     return None if address in (None, "", "local") else address
 
 
 def private_head_environment(home: Path) -> dict[str, str]:
-    """For starting a cluster that contacts no other machine.
+    """Return the variables for starting a cluster that contacts no other machine.
 
     Even with usage statistics and the dashboard off, a head node asks the clouds' metadata services where it
     is, unless its home folder holds a cluster config. So it gets a home of its own, with an empty one.
@@ -244,7 +250,7 @@ def private_head_environment(home: Path) -> dict[str, str]:
 
 @contextmanager
 def connected(state: Path) -> Iterator[dict[str, str]]:
-    """Yields the environment variables that jobs must set."""
+    """Join the cluster at `RAY_ADDRESS`, or start a temporary one. Yield the variables that jobs must set."""
     address = cluster_address()
     own = ONE_MACHINE if address is None or is_loopback(address) else {}
     with _environment({"RAY_USAGE_STATS_ENABLED": "0"} | own):

@@ -1,38 +1,31 @@
 """Runs stages: skips what is finished, resumes what is not, records each in MLflow, publishes atomically."""
 
+import json
 import shutil
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from filelock import FileLock, Timeout
-from pydantic import JsonValue, ValidationError
 
+from ..core.code import only_in_memory
 from ..core.errors import ConfigError, ReplaylakeError
-from ..core.events import Event, Metrics, listener, listening, note
+from ..core.events import Ended, Metrics, Progress, Started, emit, listening, note
 from ..core.files import folder_digest, publishing, remove
-from ..core.parallel import parallel_map, send, slots
-from ..core.settings import Settings
+from ..core.parallel import parallel_map, slots
 from ..project import Project
-from .stage import Job, Outcome, Result, Stage, stage_key
+from .stage import Job, Outcome, Result, Stage
 
-
-class Record(Settings):
-    """A finished stage. Its time and run id stay out of the output, whose bytes must repeat."""
-
-    format: Literal[1] = 1
-    run_id: str
-    seconds: float
-    output_digest: str
-    result: dict[str, JsonValue]
+_RECORD = "stage"  # the kind of a finished stage's entry in the cache
 
 
 def worker_count(workers: int | None) -> int:
-    """The number that a user asked for, or else one per core of this machine or of the cluster."""
+    """Return the number that a user asked for, or else one per core of this machine or of the cluster."""
     if workers is not None and workers < 1:
         raise ConfigError(f"The number of workers must be 1 or more, got {workers}.")
     return workers or slots()
@@ -41,6 +34,7 @@ def worker_count(workers: int | None) -> int:
 def run_stage(
     project: Project, stage: Stage[Result], workers: int = 1, force: bool = False
 ) -> Outcome[Result]:
+    """Run one stage, unless its output is up to date."""
     return run_stages(project, [stage], workers, force)[0]
 
 
@@ -50,55 +44,90 @@ def run_stages(
     """Run stages that do not depend on each other. Their jobs share one pool of `workers` processes."""
     calls = [_Call(project, stage) for stage in stages]
     outcomes = {} if force else {call: outcome for call in calls if (outcome := call.earlier_outcome())}
-    for outcome in outcomes.values():
-        note(f"{outcome.stage}: up to date")
+    for call in outcomes:
+        with _announced(call.stage):
+            note(f"{call.stage}: up to date")
     due = [call for call in calls if call not in outcomes]
+    training = any(call.stage.kind == "train" for call in due)
+    if any(only_in_memory(call.stage.config.model_dump(mode="json"), call.stage.code()) for call in due):
+        if workers > 1:
+            note("Other processes cannot import a class of this notebook or script, so all runs in this one.")
+        workers, training = 1, False
     with ExitStack() as unfinished:
-        for call in due:
+        jobs = []
+        for index, call in enumerate(due):
             unfinished.enter_context(call.scope)
-            call.begin(force)
-        jobs = [(index, job) for index, call in enumerate(due) for job in call.jobs]
-        training = any(call.stage.kind == "train" for call in due)
-        results = parallel_map(
-            _work, jobs, workers, lambda sent: due[sent[0]].hear(sent[1]), training=training
-        )
-        with closing(results):
+            jobs += [(index, call.stage.name, job) for job in call.begin(force)]
+        with (
+            listening(lambda sent: due[sent.call].run.log_metrics(sent.values, sent.step), _CallMetrics),
+            closing(parallel_map(_work, jobs, workers, training=training)) as results,
+        ):
             for call in due:
                 outcomes[call] = call.finish(list(islice(results, len(call.jobs))))
     return [outcomes[call] for call in calls]
 
 
-def _work(numbered_job: tuple[int, Job]) -> Any:
-    index, job = numbered_job
-    with listening(lambda event: send((index, event))):
+def run_that_wrote(project: Project, folder: Path) -> str | None:
+    """Return the MLflow run of the earliest stage whose output was this very folder."""
+    records = list(project.results.values(_RECORD))
+    for path in project.state.glob("stages/*.json"):  # where the first release kept them
+        with suppress(OSError, ValueError, TypeError):
+            records.append(json.loads(path.read_bytes()) | {"ended": path.stat().st_mtime})
+    digest = folder_digest(folder)
+    writers = [
+        (record["ended"], record["run_id"]) for record in records if record.get("output_digest") == digest
+    ]
+    return min(writers)[1] if writers else None
+
+
+@dataclass(frozen=True)
+class _CallMetrics(Metrics):
+    call: int = 0  # the stage whose run they belong to
+
+
+def _work(numbered_job: tuple[int, str, Job]) -> Any:
+    index, name, job = numbered_job
+    with (
+        listening(lambda event: emit(_CallMetrics(event.values, event.step, index)), Metrics),
+        listening(lambda event: emit(replace(event, subject=event.subject or name)), Progress),
+    ):
         return job()
+
+
+@contextmanager
+def _announced(stage: Stage[Any]) -> Iterator[None]:
+    emit(Started(str(stage)))
+    try:
+        yield
+    except BaseException as error:
+        emit(Ended(str(stage), error))
+        raise
+    emit(Ended(str(stage)))
 
 
 class _Call:
     """One stage on its way through the runner."""
 
     def __init__(self, project: Project, stage: Stage[Any]) -> None:
-        self.project, self.stage, self.key = project, stage, stage_key(stage)
+        self.project, self.stage, self.key = project, stage, stage.key()
         self.pending = pending_folder(project) / self.key
         self.draft = self.pending / "output"
-        self.record = project.state / "stages" / f"{self.key}.json"
         self.output = stage.output(self.key)
         self.scope = ExitStack()  # holds the lock and the MLflow run until this stage ends
-        self.listener = listener()
 
     def earlier_outcome(self) -> Outcome[Any] | None:
-        """What a finished call with this key left, if its output is still as it was published."""
-        if self.stage.skippable and self.output and self.output.is_dir():
-            with suppress(FileNotFoundError, ValidationError):
-                record = Record.model_validate_json(self.record.read_bytes())
-                if record.output_digest == folder_digest(self.output):
-                    return self._outcome(record, skipped=True)
-        return None
+        """Return what a finished call with this key left, if its output is still as it was published."""
+        if not (self.stage.skippable and self.output and self.output.is_dir()):
+            return None
+        record = self.project.results.slot(_RECORD, self.key, self.key).read()
+        is_intact = record and record["output_digest"] == folder_digest(self.output)
+        return self._outcome(record, skipped=True) if record and is_intact else None
 
-    def begin(self, afresh: bool) -> None:
+    def begin(self, afresh: bool) -> Sequence[Job]:
         from ..tracking.runs import start_run
 
         self.started = time.monotonic()
+        self.scope.enter_context(_announced(self.stage))
         self.scope.enter_context(working_on(self.project, self.key, str(self.stage)))
         attempt = self.pending / "run-id"
         earlier_run = attempt.read_text() if attempt.exists() else None
@@ -114,31 +143,31 @@ class _Call:
         self.run.log_params(self.stage.config.model_dump(mode="json"))
         self.run.log_datasets(self.stage.datasets(), context=self.stage.kind)
         self.jobs = self.stage.jobs(self.pending, self.draft)
-
-    def hear(self, event: Event) -> None:
-        if isinstance(event, Metrics):
-            self.run.log_metrics(event.values, event.step)
-        else:
-            self.listener(event)
+        return self.jobs
 
     def finish(self, done: list[Any]) -> Outcome[Any]:
         result = self.stage.finish(done, self.draft, self.run)
-        digest = folder_digest(self.draft)
+        # The time and the run's id stay out of the output, whose bytes must repeat.
+        record = {
+            "run_id": self.run.id,
+            "seconds": time.monotonic() - self.started,
+            "ended": time.time(),
+            "output_digest": folder_digest(self.draft),
+            "result": result.model_dump(mode="json"),
+        }
         if self.output:
             with publishing(self.output) as beside:
                 shutil.move(self.draft, beside)
-        seconds = time.monotonic() - self.started
-        values = result.model_dump(mode="json")
-        record = Record(run_id=self.run.id, seconds=seconds, output_digest=digest, result=values)
-        with publishing(self.record) as beside:
-            beside.write_text(record.model_dump_json(indent=2), "utf-8")
+            # It is pinned, because a policy's lineage finds its training run there.
+            self.project.results.slot(_RECORD, self.key, self.key, pin=True).write(record)
         remove(self.pending)
-        self.scope.close()
+        error = self.stage.failure(result)
+        self.scope.__exit__(error and type(error), error, None)
         return self._outcome(record, skipped=False)
 
-    def _outcome(self, record: Record, skipped: bool) -> Outcome[Any]:
-        result = self.stage.result_type.model_validate(record.result)
-        return Outcome(str(self.stage), self.key, result, record.run_id, record.seconds, skipped)
+    def _outcome(self, record: dict[str, Any], skipped: bool) -> Outcome[Any]:
+        result = self.stage.result_type.model_validate(record["result"])
+        return Outcome(str(self.stage), self.key, result, record["run_id"], record["seconds"], skipped)
 
 
 def _git_tags(project: Project) -> dict[str, str]:
@@ -152,13 +181,15 @@ def _git_tags(project: Project) -> dict[str, str]:
 
 
 def pending_folder(project: Project) -> Path:
+    """Return the folder of unfinished work, which holds a folder and a lock per stage key."""
     return project.state / "pending"
 
 
 @contextmanager
 def working_on(project: Project, key: str, what: str) -> Iterator[None]:
+    """Hold the lock of a key, or refuse at once if another process holds it."""
     lock = FileLock(pending_folder(project) / f"{key}.lock")
-    with _door(project):
+    with _start_lock(project):
         if not _take(lock):
             raise ReplaylakeError(f"Another process is running `{what}` with the same inputs.")
     try:
@@ -169,8 +200,8 @@ def working_on(project: Project, key: str, what: str) -> Iterator[None]:
 
 @contextmanager
 def no_new_work(project: Project) -> Iterator[set[str]]:
-    """No stage begins while this is held. Yields the keys of those that are running."""
-    with _door(project):
+    """Keep any stage from beginning, and yield the keys of those that are running."""
+    with _start_lock(project):
         running = set()
         for path in pending_folder(project).glob("*.lock"):
             if _take(lock := FileLock(path)):
@@ -181,7 +212,7 @@ def no_new_work(project: Project) -> Iterator[set[str]]:
         yield running
 
 
-def _door(project: Project) -> FileLock:
+def _start_lock(project: Project) -> FileLock:
     pending_folder(project).mkdir(parents=True, exist_ok=True)
     return FileLock(project.state / "pending.lock")
 

@@ -1,13 +1,12 @@
 """What the runner needs to know of a stage."""
 
-import hashlib
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+from ..core.cache import recipe_digest
 from ..core.code import code_digest
 from ..core.settings import Settings
 
@@ -19,7 +18,7 @@ Job = Callable[[], Any]
 
 
 class Stage(ABC, Generic[Result]):
-    """One call of a stage. Building it pins and checks its inputs; `runner.run_stages` does the rest."""
+    """One call of a stage. Building it pins and checks its inputs, and `run_stages` does the rest."""
 
     kind: ClassVar[str]
     result_type: type[Result]
@@ -32,26 +31,32 @@ class Stage(ABC, Generic[Result]):
         return f"{self.kind} {self.name}".strip()
 
     def datasets(self) -> Sequence[str]:
-        """The `name@version` of each dataset read."""
+        """Return the `name@version` of each dataset that the stage reads."""
         return ()
 
     def inputs(self) -> dict[str, Any]:
-        """Whatever else decides the result, besides config and code."""
+        """Return whatever else decides the result, besides config and code."""
         return {}
 
     def code(self) -> Sequence[object]:
         """Return the user's code that the stage runs, besides the `module:Name` strings of its config."""
         return ()
 
+    def key(self) -> str:
+        """Hash all that decides the result."""
+        config = self.config.model_dump(mode="json")
+        recipe = [self.kind, self.name, config, list(self.datasets()), self.inputs()]
+        return recipe_digest([*recipe, code_digest(config, self.code())])[:32]
+
     def output(self, key: str) -> Path | None:
-        """The folder that this stage publishes, if any."""
+        """Return the folder that the stage publishes, if any."""
         return None
 
     def forget(self) -> None:
-        """Before a forced call: drop whatever earlier calls kept for reuse."""
+        """Drop whatever earlier calls kept for reuse. The runner asks this before a forced call."""
 
     def jobs(self, pending: Path, draft: Path) -> Sequence[Job]:
-        """The work that may run in other processes.
+        """Return the work that may run in other processes.
 
         What it leaves in `pending` survives an interruption. `draft` starts empty and becomes the output.
         """
@@ -60,6 +65,10 @@ class Stage(ABC, Generic[Result]):
     @abstractmethod
     def finish(self, done: list[Any], draft: Path, run: "Run") -> Result:
         """Turn what the jobs returned into the result, and complete `draft`."""
+
+    def failure(self, result: Result) -> Exception | None:
+        """Return the error, if a result holds one that marks this stage as failed and stops no other."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -72,21 +81,6 @@ class Outcome(Generic[Result]):
     skipped: bool
 
     def record(self) -> dict[str, Any]:
-        return {
-            "stage": self.stage,
-            "skipped": self.skipped,
-            "seconds": round(self.seconds, 1),
-            "run_id": self.run_id,
-        }
-
-
-def stage_key(stage: Stage[Any], ignored_input: str | None = None) -> str:
-    config = stage.config.model_dump(mode="json")
-    parts = {
-        "stage": [stage.kind, stage.name],
-        "config": config,
-        "code": code_digest(config, stage.code()),
-        "datasets": list(stage.datasets()),
-        "inputs": {name: value for name, value in stage.inputs().items() if name != ignored_input},
-    }
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+        """Return the row that a flow shows for this call."""
+        seconds = round(self.seconds, 1)
+        return {"stage": self.stage, "skipped": self.skipped, "seconds": seconds, "run_id": self.run_id}

@@ -25,7 +25,7 @@ from ..learners.training import Trained, plan_packs, train_pack
 from ..policy import Policy
 from ..project import Project
 from ..runner.kept_seeds import KeptSeeds, Pack
-from ..runner.stage import Job, Stage, stage_key
+from ..runner.stage import Job, Stage
 from ..runner.tasks import PinnedTask, SequenceSimulators, earlier_task
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Fit(Stage[Speed]):
         return [task.about.ref for task in self.tasks]
 
     def inputs(self) -> dict[str, Any]:
-        return {"packs": self.packs}
+        return {"seeds": list(self.seeds)}
 
     def output(self, key: str) -> Path:
         return self.folder or self.project.root / "policies" / f"{self.name}-{key[:8]}"
@@ -104,7 +104,7 @@ class Fit(Stage[Speed]):
 
     @cached_property
     def _kept(self) -> KeptSeeds:
-        return KeptSeeds(self.project.cache, stage_key(self, ignored_input="packs"))
+        return KeptSeeds(self.project.cache, self.key())
 
     def _data(self, task: PinnedTask) -> Transitions:
         return task.transitions(self.config.engine.data_budget, self.config.engine.observation_keys)

@@ -85,20 +85,13 @@ class Maintenance:
         yield from (path for path in pending_folder(self.project).iterdir() if path.is_dir())
         for kind in self.project.cache.glob("*"):
             if not kind.is_symlink():  # what a user linked in is not ours to delete
-                yield from _entries_of(kind)
+                yield from kind.iterdir() if kind.is_dir() else [kind]
+        yield from self.project.results.evictable()
 
     def _drop(self, path: Path) -> None:
         """It is renamed first, so that a kill leaves no half of it under a name that is trusted."""
         if not self.dry_run:
             remove(path.rename(path.with_name(f".{uuid.uuid4().hex}.old")))
-
-
-def _entries_of(kind: Path) -> list[Path]:
-    if not kind.is_dir():
-        return [kind]
-    if kind.name == "shelf":  # each of its files stands alone
-        return [path for path in kind.rglob("*") if not path.is_dir()]
-    return list(kind.iterdir())
 
 
 def _measured(path: Path) -> _Entry:

@@ -3,11 +3,12 @@ import os
 import pytest
 
 from replaylake.core.errors import DataError
-from replaylake.core.parallel import cores, parallel_map, send
+from replaylake.core.events import listening, progress
+from replaylake.core.parallel import cores, parallel_map
 
 
 def square(number):
-    send(number)
+    progress("squaring", number)
     if number < 0:
         raise DataError("negative")
     return number * number, os.getpid(), cores()
@@ -16,7 +17,8 @@ def square(number):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_results_keep_their_order_and_every_message_arrives(workers):
     messages = []
-    results = list(parallel_map(square, range(6), workers, messages.append))
+    with listening(lambda event: messages.append(event.done)):
+        results = list(parallel_map(square, range(6), workers))
     assert [value for value, _, _ in results] == [0, 1, 4, 9, 16, 25]
     assert sorted(messages) == list(range(6))
     assert all((pid == os.getpid()) == (workers == 1) for _, pid, _ in results)

@@ -18,7 +18,8 @@ import pytest
 
 from replaylake.config import NightlyConfig
 from replaylake.core.errors import ConfigError, DataError
-from replaylake.core.parallel import parallel_map, send, slots
+from replaylake.core.events import listening, progress
+from replaylake.core.parallel import parallel_map, slots
 from replaylake.lake import Lake
 from replaylake.runner.ray import ONE_MACHINE, Placement, private_head_environment
 from replaylake.stages.import_new import collect_new
@@ -172,14 +173,14 @@ def test_results_messages_and_errors_come_back_as_from_processes(project, cluste
         monkeypatch.setenv(name, value)
 
     def square(number):
-        send(number)
+        progress("squaring", number)
         if number < 0:
             raise DataError("negative")
         return number * number
 
     messages = []
-    with Placement(runner="ray").running(project):
-        assert list(parallel_map(square, range(5), 2, messages.append)) == [0, 1, 4, 9, 16]
+    with Placement(runner="ray").running(project), listening(lambda event: messages.append(event.done)):
+        assert list(parallel_map(square, range(5), 2)) == [0, 1, 4, 9, 16]
         assert sorted(messages) == list(range(5))
         with pytest.raises(DataError, match=r"^negative$"):
             list(parallel_map(square, [-1, 2], 2))

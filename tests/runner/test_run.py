@@ -4,10 +4,10 @@ from functools import partial
 import pytest
 
 from replaylake.core.errors import ReplaylakeError
-from replaylake.core.events import Metrics, Progress, emit, listening
+from replaylake.core.events import Ended, Metrics, Progress, Started, emit, listening, progress
 from replaylake.core.settings import Settings
 from replaylake.runner.run import run_stage, run_stages
-from replaylake.runner.stage import Stage, stage_key
+from replaylake.runner.stage import Stage
 from tests.stages.support import runs_of
 
 
@@ -41,7 +41,7 @@ class Write(Stage):
         with (pending / "attempts").open("a") as file:
             file.write("x")
         (draft / "text").write_text(self.config.text)
-        emit(Progress(self.name, "writing", 1, 1))
+        progress("writing", 1, 1)
         emit(Metrics({"letters [all]": len(self.config.text)}, step=7))
         if self.error:
             raise self.error
@@ -100,7 +100,10 @@ def test_stages_side_by_side_keep_their_own_events_and_end_states(project):
     with listening(heard.append), pytest.raises(RuntimeError):
         run_stages(project, stages, workers=2)
 
-    assert {event.subject for event in heard} == {"first", "second"}
+    assert {event.subject for event in heard if isinstance(event, Progress)} == {"first", "second"}
+    assert heard[:2] == [Started("write first"), Started("write second")]
+    errors = {event.stage: type(event.error) for event in heard if isinstance(event, Ended)}
+    assert errors == {"write first": type(None), "write second": RuntimeError}
     ends = {run.info.run_name: (run.info.status, *run.data.metrics.values()) for run in runs_of(project)}
     assert ends == {"write first": ("FINISHED", 3), "write second": ("FAILED", 4)}
 
@@ -116,5 +119,5 @@ def test_editing_a_plug_in_changes_the_key(project, monkeypatch):
     keys = []
     for source in ("RATE = 1", "RATE = 2", "RATE = 1"):
         (project.root / "my_plug_in.py").write_text(source)
-        keys.append(stage_key(stage))
+        keys.append(stage.key())
     assert keys[0] == keys[2] != keys[1]

@@ -13,12 +13,12 @@ def put(project, name, size, age):
 
 
 def test_the_least_recently_used_go_until_the_budget_holds(project, cli, tmp_path_factory):
-    oldest = put(project, "cache/shelf/fits/old.safetensors", 400, age=5)
+    oldest = put(project, "results/fit-old/seed-0/fit.safetensors", 400, age=5)
     abandoned = put(project, "pending/abandoned/pack-0/0-learner.safetensors", 400, age=4)
     put(project, "cache/decoded-1/version/rewards", 200, age=9)
     kept = [
         put(project, "cache/decoded-1/version/observations", 200, age=2),
-        put(project, "cache/shelf/fits/new.safetensors", 400, age=1),
+        put(project, "results/fit-new/seed-0/fit.safetensors", 400, age=1),
         put(project, "artifacts/model", 5000, age=99),
     ]
     elsewhere = tmp_path_factory.mktemp("elsewhere")
@@ -29,7 +29,7 @@ def test_the_least_recently_used_go_until_the_budget_holds(project, cli, tmp_pat
     assert cli("maintain", "--dry-run")["dropped_bytes"] == 800 and oldest.exists()
     done = cli("maintain")
 
-    assert done["dropped"] == ["cache/shelf/fits/old.safetensors", "pending/abandoned"]
+    assert done["dropped"] == ["results/fit-old", "pending/abandoned"]
     assert done["cache_bytes"] == 800 and all(path.exists() for path in kept)
     assert not oldest.exists() and not abandoned.parents[1].exists()
 

@@ -28,7 +28,7 @@ from ...policy import Policy
 from ...project import Project
 from ...report.ranking import POLICY_FOLDER, Entry, SeedResult
 from ...report.task_charts import States
-from ...runner.stage import Job, Stage, stage_key
+from ...runner.stage import Job, Stage
 from ...runner.tasks import SCORE_SEED, mean_return
 from ...stages.estimate import CannotEstimate, estimate
 from ...stages.train import Continual, Fit, Train
@@ -77,7 +77,7 @@ class CellStage(Stage[Failures]):
         recipe = json.dumps(self.config.model_dump(mode="json"), sort_keys=True)
         digest = hashlib.sha256(recipe.encode()).hexdigest()[:24]
         self.folder = self.project.state / "compare" / "cells" / digest
-        self.code = stage_key(self)
+        self.code = self.key()
 
     def __str__(self) -> str:
         return f"train {self.cell}"

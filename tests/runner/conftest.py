@@ -1,0 +1,3 @@
+from tests.stages.support import cli, project
+
+__all__ = ["cli", "project"]
