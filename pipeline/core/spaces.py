@@ -167,6 +167,16 @@ def nest(space: Space, columns: Mapping[str, Any], path: str = "") -> Any:
     return members if isinstance(space, Dict) else tuple(members.values())
 
 
+def in_range(leaf: Discrete | MultiDiscrete | MultiBinary, values: np.ndarray) -> np.ndarray:
+    """Return True for each element in the space. A Box has no such check: logged values do stray."""
+    if isinstance(leaf, Discrete):
+        return (values >= leaf.start) & (values < leaf.start + leaf.n)
+    if isinstance(leaf, MultiDiscrete):
+        start = np.reshape(leaf.start, leaf.shape)
+        return (values >= start) & (values < start + np.reshape(leaf.nvec, leaf.shape))
+    return (values == 0) | (values == 1)
+
+
 def describe(space: Space | None) -> str:
     """Return a short form of the space for messages and tables."""
     match space:

@@ -1,6 +1,5 @@
 """The lake's public interface."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
@@ -19,16 +18,7 @@ from .query import selection
 from .query.selection import START_TIME
 from .query.views import Difference, difference
 from .recorder import Recorder
-from .storage.records import (
-    HASH_PATTERN,
-    INFO_KEY,
-    Commit,
-    Hold,
-    LakeInfo,
-    canonical,
-    content_hash,
-    lake_info,
-)
+from .storage.records import INFO_KEY, Commit, Hold, LakeInfo, lake_info
 from .storage.store import LocalStore, ObjectStore
 from .versions.commits import Append, Details, Part, commit_derived, commit_transformed
 from .versions.contents import Contents, contents_at
@@ -220,17 +210,10 @@ class Lake:
 
     def tag(self, ref: Ref, tag: str, *, move: bool = False) -> Dataset:
         """Name a version, and keep it from gc. A tag in use goes to another version only with `move`."""
-        if re.fullmatch(HASH_PATTERN, check_name(tag, "tag")):
-            raise ConfigError(f"The tag {tag!r} would be taken for a version id.")
         dataset = self.open(ref)
-        history, hold = self._history(dataset.name), Hold(name=tag, version=dataset.version)
+        history = self._history(dataset.name)
         with self._writing():
-            history.find(dataset.version)
-            key = history.hold_key("tags", tag)
-            if move:
-                self._store.write(key, hold.encode())
-            elif not self._store.create(key, hold.encode()) and (old := Hold.read(self._store, key)) != hold:
-                raise ConfigError(f"{dataset.name}@{tag} is already {old.version}. Use --move to change it.")
+            history.tag(dataset.version, tag, move)
         return dataset
 
     def untag(self, name: str, tag: str) -> None:
@@ -248,16 +231,12 @@ class Lake:
         dataset = self.open(dataset)
         if dataset.name not in self:
             return
-        history, hold = CommitHistory(self._store, dataset.name), Hold(name=holder, version=dataset.version)
         with self._writing():
             try:
-                history.find(dataset.version)
+                self._history(dataset.name).pin(dataset.version, holder)
             except ConfigError:
                 if contents_of(dataset).store.root == self.location:
                     raise
-                return
-            name = content_hash(canonical([holder, dataset.version]))
-            self._store.write(history.hold_key("pins", name), hold.encode())
 
     def compact(self, name: str) -> Compacted:
         """Join the small shards of a dataset's head. `gc` then frees the old ones."""

@@ -14,14 +14,14 @@ import numpy as np
 from ..core.episodes import EpisodeBatch, Tag
 from ..core.errors import DataError, ReplaylakeError
 from ..core.schema import Schema
-from ..core.spaces import Box, Columns, Leaf, Space, describe, flatten, join, label, leaves
+from ..core.spaces import Box, Columns, Leaf, Space, describe, flatten, in_range, join, label, leaves
 from .dataset import Appended, Dataset, contents_of
 from .query.selection import START_TIME
 from .storage.blocks import DTYPES, INFO, Column, Layout, dtype_name, row_bytes, step_layout
 from .storage.members import info_layout
 from .storage.records import now
 from .versions.ingest import plain_tags
-from .versions.validation import MAX_NESTING, appended_schema, check_schema, in_range
+from .versions.validation import MAX_NESTING, appended_schema, check_schema
 
 _MAX_WAITING_BYTES = 256 * 2**20  # past this, ending an episode waits for the disk
 

@@ -54,7 +54,8 @@ def show(ref: str, /, *, html: bool = False, out: Path | None = None) -> Output:
         data["warnings"] = write_dataset_page(dataset, data["html"])
     hidden = {tag for tag in ("model_labelled", "synthetic", "relabelled") if not data[tag]}
     hidden |= {key for key, value in data.items() if value in (None, [])}
-    shown = {key.replace("_", " "): _joined(value) for key, value in data.items() if key not in hidden}
+    shown = {key.replace("_", " "): value for key, value in data.items() if key not in hidden}
+    shown |= {key: some(value) for key, value in shown.items() if isinstance(value, list)}
     return Output(data | {"schema": schema.model_dump(mode="json")}, fields(shown))
 
 
@@ -157,17 +158,9 @@ def verify(ref: str | None = None, /) -> Output:
     return Output(asdict(result) | {"ok": not lines}, *lines, total, exit_code=int(bool(lines)))
 
 
-def _joined(value: object) -> object:
-    return some(value) if isinstance(value, list) else value
-
-
 def brief(dataset: "Dataset") -> dict[str, Any]:
-    return {
-        "name": dataset.name,
-        "version": dataset.version,
-        "episodes": len(dataset),
-        "steps": dataset.steps,
-    }
+    sizes = {"episodes": len(dataset), "steps": dataset.steps}
+    return {"name": dataset.name, "version": dataset.version} | sizes
 
 
 def some(items: list[str]) -> str:

@@ -32,13 +32,9 @@ def select(
         exclude: Episodes to leave out, such as 12,40: numbers or ids, as `dataset episodes` lists them.
         last: Keep those that start within this time of the newest, such as 90d.
     """
-    excluded, span = (
-        exclude.split(",") if exclude else [],
-        None if last is None else parse_duration(last, "--last"),
-    )
-    return _made(
-        Project.current().lake.select(ref, into=into, where=where, top=top, exclude=excluded, last=span)
-    )
+    lake, excluded = Project.current().lake, exclude.split(",") if exclude else []
+    span = None if last is None else parse_duration(last, "--last")
+    return _made(lake.select(ref, into=into, where=where, top=top, exclude=excluded, last=span))
 
 
 def merge(*refs: str, into: str) -> Output:

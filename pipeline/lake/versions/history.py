@@ -8,7 +8,7 @@ from itertools import count
 from typing import Literal
 
 from ...core.errors import ConfigError, suggest
-from ..storage.records import Commit, Expiry, Hold, Pointer, RecordLog, content_hash
+from ..storage.records import HASH_PATTERN, Commit, Expiry, Hold, Pointer, RecordLog, canonical, content_hash
 from ..storage.store import ObjectStore
 
 HoldKind = Literal["tags", "pins"]
@@ -81,6 +81,19 @@ class CommitHistory:
 
     def expiry(self) -> Expiry:
         return Expiry.read(self.store, self.expiry_key) if self.store.exists(self.expiry_key) else Expiry()
+
+    def tag(self, version: str, tag: str, move: bool) -> None:
+        if re.fullmatch(HASH_PATTERN, check_name(tag, "tag")):
+            raise ConfigError(f"The tag {tag!r} would be taken for a version id.")
+        key, hold = self.hold_key("tags", tag), Hold(name=tag, version=self.find(version).version.id)
+        if move:
+            self.store.write(key, hold.encode())
+        elif not self.store.create(key, hold.encode()) and (old := Hold.read(self.store, key)) != hold:
+            raise ConfigError(f"{self.name}@{tag} is already {old.version}. Use --move to change it.")
+
+    def pin(self, version: str, holder: str) -> None:
+        hold = Hold(name=holder, version=self.find(version).version.id)
+        self.store.write(self.hold_key("pins", content_hash(canonical([holder, version]))), hold.encode())
 
     def hold_key(self, kind: HoldKind, name: str) -> str:
         return f"{self.folder}/{kind}/{name}.json"

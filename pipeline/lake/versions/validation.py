@@ -12,13 +12,11 @@ from ...core.spaces import (
     Box,
     Columns,
     Dict,
-    Discrete,
     Leaf,
-    MultiBinary,
-    MultiDiscrete,
     Space,
     Tuple,
     describe,
+    in_range,
     label,
     leaves,
 )
@@ -53,16 +51,6 @@ def _nesting(space: Space) -> int:
         return 0
     members = space.members.values() if isinstance(space, Dict) else space.members
     return 1 + max(map(_nesting, members))
-
-
-def in_range(leaf: Discrete | MultiDiscrete | MultiBinary, values: np.ndarray) -> np.ndarray:
-    """Return True for each element in the space. A Box has no such check: logged values do stray."""
-    if isinstance(leaf, Discrete):
-        return (values >= leaf.start) & (values < leaf.start + leaf.n)
-    if isinstance(leaf, MultiDiscrete):
-        start = np.reshape(leaf.start, leaf.shape)
-        return (values >= start) & (values < start + np.reshape(leaf.nvec, leaf.shape))
-    return (values == 0) | (values == 1)
 
 
 class BatchCheck:
