@@ -40,6 +40,7 @@ def publishing(target: Path) -> Iterator[Path]:
 
 
 def remove(path: Path) -> None:
+    """Delete a file or a folder, if it exists."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:

@@ -31,10 +31,13 @@ class ReferenceScores(Settings):
     source: str = "measured"
 
     def normalise(self, episode_return: float) -> float:
+        """Return 0 for the random return and 1 for the expert's."""
         return (episode_return - self.random) / (self.expert - self.random)
 
 
 class Schema(Settings):
+    """The spaces, env and reference scores that all episodes of a dataset share."""
+
     observation_space: Space
     action_space: Space | None  # None where no actions were logged
     reward_dtype: Literal["float32", "float64"] | None = "float64"  # None where no rewards were logged

@@ -60,7 +60,7 @@ class Box(Settings):
         return self
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """Low and high as float64 arrays of this shape."""
+        """Return low and high as float64 arrays of this shape."""
         size = math.prod(self.shape)
         low, high = (np.full(size, bound, np.float64).reshape(self.shape) for bound in (self.low, self.high))
         return low, high

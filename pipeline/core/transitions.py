@@ -36,6 +36,7 @@ class Transitions:
 
     @classmethod
     def from_episodes(cls, schema: Schema, batch: EpisodeBatch, name: str = "data") -> Self:
+        """Build transitions from a batch that is in no lake."""
         finals = batch.final_observations
         tagged = np.array([tags.get(ISOLATED) is True for tags in batch.tags or [{}] * len(batch)], bool)
         return cls(
@@ -128,11 +129,13 @@ class Transitions:
         return complete
 
     def logged_rewards(self) -> np.ndarray:
+        """Return the reward of each step, or raise if the data has none."""
         if self.rewards is None:
             raise DataError(f"The dataset {self.name!r} has no rewards.")
         return self.rewards
 
     def returns(self) -> np.ndarray:
+        """Return the sum of each episode's rewards."""
         return np.add.reduceat(self.logged_rewards(), self.offsets[:-1], dtype=np.float64)
 
     def returns_to_go(self) -> np.ndarray:

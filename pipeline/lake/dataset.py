@@ -22,6 +22,8 @@ from .versions.contents import Contents, write_snapshot
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetSummary:
+    """The counts and returns of one version."""
+
     name: str
     version: str
     episodes: int
@@ -174,6 +176,8 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Appended:
+    """The result of an append: the new head, and counts of episodes."""
+
     dataset: Dataset
     added: int
     duplicates: int  # offered, but there already, if perhaps with other labels

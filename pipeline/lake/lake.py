@@ -11,9 +11,9 @@ from ..core.errors import ConfigError, suggest
 from ..core.schema import EnvSpec, Schema
 from ..core.spaces import as_space
 from .dataset import Appended, Dataset, contents_of
-from .maintenance.compaction import Compacted, compact
-from .maintenance.garbage import Collected, collect_garbage
-from .maintenance.verification import Verified, Verifier
+from .maintenance.compaction import CompactionResult, compact
+from .maintenance.garbage import GcResult, collect_garbage
+from .maintenance.verification import VerificationResult, Verifier
 from .query import selection
 from .query.selection import START_TIME
 from .query.views import Difference, difference
@@ -93,6 +93,7 @@ class Lake:
         return Appended(Dataset(head), *counts)
 
     def has_key(self, name: str, key: str) -> bool:
+        """Return whether an append with this idempotency key has been committed."""
         history = CommitHistory(self._store, name)
         return history.has_key(key, history.head())
 
@@ -224,6 +225,7 @@ class Lake:
             self._store.delete(self._history(name).hold_key("tags", tag))
 
     def pins(self, name: str) -> list[Hold]:
+        """Return the dataset's pins, each with its holder's name and the version that it keeps."""
         return self._history(name).holds("pins")
 
     def pin(self, dataset: Ref, holder: str) -> None:
@@ -238,22 +240,22 @@ class Lake:
                 if contents_of(dataset).store.root == self.location:
                     raise
 
-    def compact(self, name: str) -> Compacted:
+    def compact(self, name: str) -> CompactionResult:
         """Join the small shards of a dataset's head. `gc` then frees the old ones."""
         history = self._history(name)
         with self._writing():
             return compact(self._contents(history.name))
 
-    def gc(self, *, grace: timedelta = DEFAULT_GRACE, dry_run: bool = False) -> Collected:
+    def gc(self, *, grace: timedelta = DEFAULT_GRACE, dry_run: bool = False) -> GcResult:
         """Delete what no head, tag or pin needs, and no version needed within the last `grace`."""
         if grace < timedelta(0):
             raise ConfigError("The grace period cannot be negative.")
         if lake_info(self._store) is None:
-            return Collected([], 0, [])
+            return GcResult([], 0, [])
         with self._writing(exclusive=True):
             return collect_garbage(self._store, grace, dry_run)
 
-    def verify(self, ref: Ref | None = None) -> Verified:
+    def verify(self, ref: Ref | None = None) -> VerificationResult:
         """Check one version, all versions of a dataset given by its bare name, or the whole lake."""
         if ref is not None and not (isinstance(ref, str) and ref in self):
             contents = self._contents(ref)

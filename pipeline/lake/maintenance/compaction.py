@@ -13,26 +13,26 @@ from ..versions.contents import Contents
 
 
 @dataclass(frozen=True)
-class Compacted:
+class CompactionResult:
     episodes_moved: int
     shards_before: int
     shards_after: int
 
 
-def compact(contents: Contents) -> Compacted:
+def compact(contents: Contents) -> CompactionResult:
     store = contents.store
     members = MoveIndex.current(store).locate(contents.ordered)
     shards = members["shard"].unique().to_list()
     small = [name for name in shards if _rows_in(store, name) * row_bytes(contents.layout) < BLOCK_BYTES / 2]
     if len(small) < 2:
-        return Compacted(0, len(shards), len(shards))
+        return CompactionResult(0, len(shards), len(shards))
     with StagedFiles(store) as staged:
         moved = concat_members(
             write_shards(staged, contents.blocks(members.filter(pl.col("shard").is_in(small))))
         )
         while not _record(staged, moved):
             pass
-    return Compacted(len(moved), len(shards), len(shards) - len(small) + moved["shard"].n_unique())
+    return CompactionResult(len(moved), len(shards), len(shards) - len(small) + moved["shard"].n_unique())
 
 
 def _record(staged: StagedFiles, moved: pl.DataFrame) -> bool:

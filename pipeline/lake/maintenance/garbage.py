@@ -15,7 +15,7 @@ from ..versions.history import CommitHistory, dataset_names
 
 
 @dataclass(frozen=True)
-class Collected:
+class GcResult:
     files: list[str]  # relative to the lake
     bytes: int
     versions: list[str]  # as "name@version": those that can no longer be opened
@@ -29,7 +29,7 @@ class _Retention:
     lost: list[str]
 
 
-def collect_garbage(store: ObjectStore, grace: timedelta, dry_run: bool) -> Collected:
+def collect_garbage(store: ObjectStore, grace: timedelta, dry_run: bool) -> GcResult:
     cutoff = now() - grace
     try:
         retentions = [_retention(CommitHistory(store, name), cutoff) for name in dataset_names(store)]
@@ -43,7 +43,7 @@ def collect_garbage(store: ObjectStore, grace: timedelta, dry_run: bool) -> Coll
     if not dry_run:
         _delete(store, garbage, retentions, index)
     lost = [ref for retention in retentions for ref in retention.lost]
-    return Collected(sorted(file.key for file in garbage), sum(file.size for file in garbage), lost)
+    return GcResult(sorted(file.key for file in garbage), sum(file.size for file in garbage), lost)
 
 
 def _retention(history: CommitHistory, cutoff: datetime) -> _Retention:

@@ -22,7 +22,7 @@ class FileProblem:
 
 
 @dataclass
-class Verified:
+class VerificationResult:
     files: int = 0
     versions: int = 0
     problems: list[FileProblem] = field(default_factory=list)
@@ -64,11 +64,11 @@ class Verifier:
         for file in version.member_files:
             self._blame(self._once(MEMBERS, file), ref)
 
-    def result(self) -> Verified:
+    def result(self) -> VerificationResult:
         problems = [
             FileProblem(url, self._faults[url], list(refs)) for url, refs in sorted(self._affected.items())
         ]
-        return Verified(len(self._faults_under), len(self._refs), problems)
+        return VerificationResult(len(self._faults_under), len(self._refs), problems)
 
     def _check_members(self, name: str, faults: list[str]) -> None:
         members = self._attempt(partial(read_members, self._store, name), faults)

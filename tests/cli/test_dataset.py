@@ -7,8 +7,7 @@ import pytest
 from replaylake.cli import main
 from replaylake.core.spaces import Box, Discrete
 from replaylake.lake import Lake
-
-from .counting import SCHEMA, add, counting
+from tests.lake.counting import SCHEMA, add, counting
 
 
 @pytest.fixture
@@ -16,6 +15,11 @@ def root(tmp_path, monkeypatch):
     monkeypatch.setenv("REPLAYLAKE_HOME", str(tmp_path))
     monkeypatch.delenv("REPLAYLAKE_LAKE", raising=False)
     return tmp_path / "datasets" / "lake"
+
+
+@pytest.fixture
+def lake(root):
+    return Lake(root)
 
 
 @pytest.fixture
