@@ -124,8 +124,8 @@ def report(
         tables: A folder to write the tables into as well, as Markdown, LaTeX and CSV.
     """
     from ..config import CONFIG_FILE, read_config
-    from ..core.files import publishing
-    from ..report.results_page import named_apart, training_page, write_summary_tables
+    from ..report.ranking import Comparison
+    from ..report.results_page import write_page, write_tables
     from ..stages.report import MethodFolders
 
     project = Project.current()
@@ -135,19 +135,15 @@ def report(
         methods = [
             MethodFolders.named(project, name) for name in read_config(project.root / CONFIG_FILE).methods
         ]
-    summaries = named_apart([method.summary() for method in methods])
-    by_name = {summary.name: summary for summary in summaries}
-    if baseline is not None and baseline not in by_name:
-        raise ConfigError(f"--baseline: no method is named {baseline!r}. {suggest(baseline, by_name)}")
+    comparison = Comparison.of([method.summary() for method in methods], baseline)
     if out and out.is_dir():
         raise ConfigError(f"--out takes a file, and {out} is a folder.")
     if tables and tables.exists() and not tables.is_dir():
         raise ConfigError(f"--tables takes a folder, and {tables} is a file.")
-    bar = by_name[baseline or summaries[0].name]
-    page = (out or project.root / "report.html").resolve()
-    with publishing(page) as draft:
-        draft.write_text(training_page(summaries, bar.name), "utf-8")
-    files = write_summary_tables(summaries, bar.name, tables.resolve()) if tables else []
+    page = write_page(comparison, (out or project.root / "report.html").resolve())
+    files = write_tables(comparison, tables.resolve()) if tables else []
+    summaries = comparison.summaries
+    bar = next(summary for summary in summaries if summary.name == comparison.baseline)
     data = {"report": page, "files": files, "methods": [{"method": s.name} | s.metrics() for s in summaries]}
     written = [f"Tables: {', '.join(str(short(file)) for file in files)}"] if files else []
     return Output(data, methods_table(summaries, bar), "", f"Report: {short(page)}", *written)

@@ -15,8 +15,9 @@ from ..evaluation.results import normalised_score
 from ..lake import Dataset
 from ..lake.dataset import contents_of
 from ..lake.storage.members import label_columns
+from .charts import COLOURS, chart
 from .dataset_profile import ElementProfile, profile, warnings_about
-from .html import COLOURS, chart, render
+from .html import render
 
 _BINS = 32
 _MOST_ROWS = 150
@@ -31,7 +32,7 @@ class _Coverage:
 
 
 def write_dataset_page(dataset: Dataset, path: Path) -> list[str]:
-    """Returns the warnings that the page shows."""
+    """Write a dataset's page, and return the warnings that it shows."""
     if path.is_dir():
         raise ReplaylakeError(f"{path} is a folder; name a file for the page.")
     fields, table, schema = profile(dataset), dataset.table(), dataset.schema

@@ -16,7 +16,7 @@ _IN_OVERVIEW = 8
 
 
 def write_frames(dataset: Dataset, episode: str, folder: Path) -> tuple[int, list[Path]]:
-    """Returns the number of frames, and for each image of an observation a strip of evenly spaced ones."""
+    """Write the frames. Return their number, and for each image a strip of evenly spaced ones."""
     space = dataset.schema.observation_space
     layout = Layout.of(space)
     if not layout.images:

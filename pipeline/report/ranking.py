@@ -1,15 +1,16 @@
-"""What a comparison keeps of each cell and seed, and a cell's seeds taken together."""
+"""Ranks methods by their stored results, on each task sequence and over all sequences."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..core.errors import ConfigError, suggest
 from ..evaluation import statistics
-from ..evaluation.results import POLICY_FOLDER, SeedResult, Training
+from ..evaluation.results import POLICY_FOLDER, Evaluation, SeedResult, Training
 from ..evaluation.statistics import Interval, Strata
 from ..evaluation.summary import SeedValues, Summary
 
@@ -27,6 +28,17 @@ class Entry:
     failures: Mapping[int, str] = field(default_factory=dict)
     outdated: tuple[int, ...] = ()  # finished by other code, and so not among the results
     reference: "Entry | None" = None  # the same learner from scratch on each task
+    evaluation: Evaluation | None = None  # of the saved policies, on held-out episodes
+
+    @classmethod
+    def of(cls, training: Training, evaluation: Evaluation | None = None) -> Self:
+        """Wrap the result of `train`, `continual` or the pipeline, whose seeds are all finished."""
+        results = {
+            seed.seed: SeedResult(code="", training=training.model_copy(update={"seeds": [seed]}))
+            for seed in training.seeds
+        }
+        sequence = ", ".join(task.name for task in training.tasks)
+        return cls(training.name, sequence, {}, tuple(results), results, evaluation=evaluation)
 
     @property
     def missing(self) -> list[int]:
@@ -53,8 +65,8 @@ class Entry:
             "kept_bytes": self.kept_bytes,
             "kept_steps": max((part.kept_steps for part in parts if part.kept_steps), default=None),
         }
-        reference = self.reference and self.reference.summary
-        return Summary(parts[0].model_copy(update=whole), reference=reference.training if reference else None)
+        alone = self.reference and self.reference.summary
+        return Summary(parts[0].model_copy(update=whole), self.evaluation, alone.training if alone else None)
 
     @property
     def kept_bytes(self) -> int | None:
@@ -71,15 +83,28 @@ class Entry:
     def is_estimated(self) -> bool:
         return any(any(result.off_policy) for result in self.results.values())
 
+    @cached_property
+    def estimates(self) -> dict[str, SeedValues]:
+        """The metrics that have a value per seed, for those that some seed has."""
+        if not self.summary:
+            return {}
+        means = {seed: self.results[seed].estimated_return for seed in self.healthy}
+        found = self.summary.estimates | {
+            "estimated_return": SeedValues({seed: mean for seed, mean in means.items() if mean is not None}),
+            "held_out_score": self.summary.held_out_score,
+        }
+        return {name: values for name, values in found.items() if values.by_seed}
+
+    @property
+    def score_name(self) -> str:
+        """The metric that it is ranked by. A plain learner of the pipeline has only its held-out score."""
+        if self.is_estimated:
+            return "estimated_return"
+        return next(filter(self.estimates.get, ("final_score", "held_out_score")), "final_score")
+
     @property
     def score(self) -> SeedValues:
-        """What it is ranked by."""
-        return self.summary.final_score if self.summary and not self.is_estimated else self.estimated_return
-
-    @cached_property
-    def estimated_return(self) -> SeedValues:
-        means = {seed: self.results[seed].estimated_return for seed in self.healthy}
-        return SeedValues({seed: mean for seed, mean in means.items() if mean is not None})
+        return self.estimates.get(self.score_name, SeedValues({}))
 
     @property
     def doubts(self) -> dict[int, str]:
@@ -157,7 +182,10 @@ class Ranking:
 
     @property
     def score_name(self) -> str:
-        return "estimated_return" if self.is_estimated else "final_score"
+        if self.is_estimated:
+            return "estimated_return"
+        names = {standing.entry.score_name for standing in self.ranked}
+        return names.pop() if len(names) == 1 else "final_score"
 
     @property
     def normalised(self) -> bool:
@@ -167,12 +195,44 @@ class Ranking:
     def ranked(self) -> list[Standing]:
         return [standing for standing in self.standings if standing.rank]
 
+    @property
+    def summaries(self) -> list[Summary]:
+        """The summaries of the ranked methods, best first."""
+        return [standing.entry.summary for standing in self.ranked if standing.entry.summary]
+
 
 @dataclass(frozen=True)
 class Comparison:
-    name: str
+    """Methods on task sequences, from which every page and table of results is made."""
+
+    name: str  # that of its config; empty where there is none
     entries: Sequence[Entry]
     baseline: str
+
+    @classmethod
+    def of(cls, summaries: Sequence[Summary], baseline: str | None = None) -> Self:
+        """Compare finished runs on the same data. The baseline is by default the first.
+
+        Two runs of one strategy have one name, so the later ones get a number.
+        """
+        runs, first = [summary.training for summary in summaries], summaries[0].training
+        entries = []
+        for index, (run, summary) in enumerate(zip(runs, summaries, strict=True)):
+            if [task.ref for task in run.tasks] != [task.ref for task in first.tasks]:
+                raise ConfigError(f"{first.name} and {run.name} were not trained on the same data.")
+            number = sum(other.name == run.name for other in runs[: index + 1])
+            name = run.name if number == 1 else f"{run.name} ({number})"
+            alone = next((Entry.of(other) for other in runs if _is_from_scratch(other, run)), None)
+            entries.append(replace(Entry.of(run, summary.evaluation), method=name, reference=alone))
+        names = [entry.method for entry in entries]
+        if baseline is not None and baseline not in names:
+            raise ConfigError(f"--baseline: no method is named {baseline!r}. {suggest(baseline, names)}")
+        return cls("", entries, baseline or names[0])
+
+    @property
+    def summaries(self) -> list[Summary]:
+        """The summaries of the entries that have a finished seed, in their given order."""
+        return [entry.summary for entry in self.entries if entry.summary]
 
     @cached_property
     def rankings(self) -> list[Ranking]:
@@ -221,11 +281,18 @@ class Comparison:
         return Ranking(sequence, standings + rest)
 
 
+def _is_from_scratch(run: Training, like: Training) -> bool:
+    """Whether `run` is of the strategy `separate`, with the learner and settings of `like`."""
+    shared = (like.config.get(key) == value for key, value in run.config.items() if key != "strategy")
+    return run.config.get("strategy") == "separate" and all(shared)
+
+
 def _values(entry: Entry) -> dict[str, MeanInterval]:
     if not (summary := entry.summary):
         return {}
-    estimates = summary.estimates | {"estimated_return": entry.estimated_return}
-    values = {name: MeanInterval(estimate.mean, estimate.interval) for name, estimate in estimates.items()}
+    values = {
+        name: MeanInterval(estimate.mean, estimate.interval) for name, estimate in entry.estimates.items()
+    }
     values["retention"] = MeanInterval(summary.retention, summary.retention_interval)
     values["kept_steps"] = MeanInterval(summary.training.kept_steps)
     return {name: value for name, value in values.items() if value.mean is not None}

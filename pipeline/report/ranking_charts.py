@@ -1,34 +1,24 @@
 """The charts that rank methods: over all sequences, and against the bytes that they keep."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import cycle, product
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from ..evaluation.results import Curve, Training
-from ..evaluation.summary import Summary
-from .html import COLOURS, chart, size
+from .charts import COLOURS, GREY, WIDTH, chart, label
+from .html import size
 from .ranking import Comparison, Entry, MeanInterval, Ranking, Standing
 from .tables import heading
 
-GREY = "#b4bcc8"
 _MOST_METHODS = 40
 _MOST_FAMILIES = 24
-_LONGEST_LABEL = 44
-
-
-def label(name: str, longest: int = _LONGEST_LABEL) -> str:
-    """Shortened in the middle, since names differ at both ends. Legends skip a leading underscore."""
-    short = name if len(name) <= longest else f"{name[: longest // 2 - 1]}…{name[-(longest // 2) :]}"
-    return f" {short}" if short.startswith("_") else short
 
 
 def overall_chart(comparison: Comparison) -> Figure | None:
-    """A row per method, and a panel per aggregate with its interval."""
+    """Draw a row per method, and a panel per aggregate with its interval."""
     overall = comparison.overall[:_MOST_METHODS]
     if len(overall) < 2:
         return None
@@ -40,14 +30,7 @@ def overall_chart(comparison: Comparison) -> Figure | None:
                 value = each.values.get(name, MeanInterval())
                 colour = COLOURS[each.method == comparison.baseline]
                 if value.interval:
-                    axes.plot(
-                        value.interval,
-                        [row, row],
-                        color=colour,
-                        linewidth=5,
-                        alpha=0.35,
-                        solid_capstyle="butt",
-                    )
+                    axes.hlines(row, *value.interval, color=colour, linewidth=5, alpha=0.35)
                 if value.mean is not None:
                     axes.plot(value.mean, row, "o", color=colour, markersize=4)
             axes.set(title=heading(name), ylim=(len(overall) - 0.4, -0.6))
@@ -59,7 +42,7 @@ def overall_chart(comparison: Comparison) -> Figure | None:
 
 
 def bytes_chart(ranking: Ranking) -> Figure | None:
-    """Methods that differ only in their replay budget share a line. Numbers are ranks."""
+    """Draw score against bytes kept. Methods that differ only in their replay budget share a line."""
     shown = [standing for standing in ranking.ranked if standing.entry.kept_bytes]
     if len(shown) < 2:
         return None
@@ -116,77 +99,3 @@ def _draw_frontier(axes: Axes, standings: Sequence[Standing], score: str) -> Non
     means = [mean for standing in standings if (mean := standing.value(score).mean) is not None]
     margin = 0.1 * (max(means) - min(means)) or 0.1
     axes.set_ylim(min(means) - margin, max(means) + margin)  # a few seeds' intervals would dwarf the means
-
-
-WIDTH = 10.2
-_MOST_COLUMNS = 4
-
-
-def forgetting_chart(summaries: Sequence[Summary]) -> Figure:
-    """A panel per task: its score as later tasks are learned. Dots are single seeds."""
-    training = summaries[0].training
-    count = len(training.tasks)
-    with chart(WIDTH, grid_height(count, 2.5)) as figure:
-        panels = grid_of(figure, count, share_y=training.normalised)
-        for index, (task, axes) in enumerate(zip(training.tasks, panels, strict=True)):
-            for summary, colour in zip(summaries, cycle(COLOURS)):
-                _draw_scores(axes, summary, index, colour)
-            if (logged := training.score(index, task.mean_return)) is not None:
-                axes.axhline(logged, color="#8a94a3", linestyle="--", linewidth=1, label="the task's data")
-            axes.set(title=task.name, xlabel="tasks learned", xlim=(0.7, count + 0.3))
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        panels[0].set_ylabel("normalised score" if training.normalised else "return")
-        _legend(figure, panels[:1])
-    return figure
-
-
-def _draw_scores(axes: Axes, summary: Summary, task: int, colour: str) -> None:
-    stages = range(task, len(summary.training.tasks))
-    means = np.array([summary.score(after, task) for after in stages], float)
-    axes.plot([after + 1 for after in stages], means, "o-", color=colour, label=summary.name)
-    for after in stages:
-        scores = [summary.training.score(task, raw) for raw in summary.returns(after, task).by_seed.values()]
-        axes.plot([after + 1] * len(scores), np.array(scores, float), ".", color=colour, alpha=0.35)
-
-
-def diagnostics_chart(training: Training) -> Figure | None:
-    """A panel per diagnostic, with a colour per task and a line per seed."""
-    lines: dict[str, list[tuple[Curve, str]]] = defaultdict(list)
-    for seed in training.seeds:
-        for curve in seed.curves:
-            for name in curve.values:
-                lines[f"{curve.phase}: {name}".replace("_", " ")].append((curve, name))
-    if not lines:
-        return None
-    colours = dict(zip((task.name for task in training.tasks), cycle(COLOURS)))
-    with chart(WIDTH, grid_height(len(lines), 1.9)) as figure:
-        panels = grid_of(figure, len(lines), share_y=False)
-        for (title, curves), axes in zip(lines.items(), panels, strict=True):
-            for curve, name in curves:
-                marker = "." if len(curve.steps) == 1 else ""
-                values, colour = np.array(curve.values[name], float), colours[curve.task]
-                axes.plot(curve.steps, values, marker=marker, color=colour, linewidth=1, label=curve.task)
-            axes.set(title=title, xlabel="updates")
-            axes.locator_params(nbins=4)
-        _legend(figure, panels)
-    return figure
-
-
-def grid_height(panels: int, row_height: float, most_columns: int = _MOST_COLUMNS) -> float:
-    return -(-panels // most_columns) * row_height + 0.35
-
-
-def grid_of(
-    figure: Figure, count: int, share_y: bool, share_x: bool = False, most_columns: int = _MOST_COLUMNS
-) -> list[Axes]:
-    rows = -(-count // most_columns)
-    grid = list(figure.subplots(rows, -(-count // rows), sharex=share_x, sharey=share_y, squeeze=False).flat)
-    for spare in grid[count:]:
-        spare.remove()
-    return grid[:count]
-
-
-def _legend(figure: Figure, panels: Sequence[Axes]) -> None:
-    lines = (line for axes in panels for line in axes.lines)
-    labelled = {str(line.get_label()): line for line in lines if not str(line.get_label()).startswith("_")}
-    figure.legend(labelled.values(), labelled, loc="outside upper right", ncols=6)

@@ -67,18 +67,14 @@ def cell_records(comparison: Comparison) -> Iterator[Record]:
 
 def seed_records(comparison: Comparison) -> Iterator[Record]:
     for entry in comparison.entries:
-        if summary := entry.summary:
-            estimates = summary.estimates | {"estimated_return": entry.estimated_return}
-            for seed, result in entry.results.items():
-                about = {"seed": seed, "kept_bytes": result.training.kept_bytes, "seconds": result.seconds}
-                values = {
-                    name: each.by_seed[seed] for name, each in estimates.items() if seed in each.by_seed
-                }
-                yield _names(entry) | about | {"divergence": entry.diverged.get(seed)} | values
+        for seed, result in entry.results.items():
+            about = {"seed": seed, "kept_bytes": result.training.kept_bytes, "seconds": result.seconds}
+            values = {name: of.by_seed[seed] for name, of in entry.estimates.items() if seed in of.by_seed}
+            yield _names(entry) | about | {"divergence": entry.diverged.get(seed)} | values
 
 
 def score_records(comparison: Comparison) -> Iterator[Record]:
-    """The score matrices, an entry a row."""
+    """Yield a record for each entry of the score matrices."""
     for entry in comparison.entries:
         for seed in entry.healthy:
             training = entry.results[seed].training
@@ -92,6 +88,14 @@ def score_records(comparison: Comparison) -> Iterator[Record]:
                             "return": value,
                             "score": training.score(task, value) if training.normalised else None,
                         }
+
+
+CSV_FILES = {
+    "overall.csv": overall_records,
+    "cells.csv": cell_records,
+    "seeds.csv": seed_records,
+    "scores.csv": score_records,
+}
 
 
 def _standings(comparison: Comparison) -> Iterator[Standing]:

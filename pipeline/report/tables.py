@@ -1,4 +1,4 @@
-"""A comparison's tables, before they take the form of a page, a terminal or a file."""
+"""A comparison's tables, and their forms as Markdown, LaTeX and CSV, in which a user's name stays text."""
 
 import csv
 import io
@@ -6,13 +6,23 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ..evaluation.summary import METRICS
+from ..evaluation.summary import METRICS, SeedValues
 from .html import number, size
 from .ranking import Comparison, MeanInterval, Ranking, Standing
 
-_HEADLINE = ("gain", "retention", "forgetting", "probability_of_improvement", "kept_steps")
+HEADLINE = ("gain", "retention", "forgetting", "probability_of_improvement", "kept_steps")
 _AGGREGATES = ("iqm", "mean", "optimality_gap", "probability_of_improvement")
 _HEADINGS = {"iqm": "IQM", "probability_of_improvement": "P(beats baseline)"}
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "]": "{]}",
+}
 
 
 @dataclass(frozen=True)
@@ -26,7 +36,7 @@ class TableCell:
 
 @dataclass(frozen=True)
 class ResultTable:
-    """The method's column holds words, and all others figures."""
+    """A table whose `method_column` holds words, and all others figures."""
 
     title: str
     columns: list[str]
@@ -36,10 +46,11 @@ class ResultTable:
 
 def heading(name: str, normalised: bool = True) -> str:
     words = name if normalised else name.replace("score", "return")
-    return _HEADINGS.get(name) or words.replace("_", " ").capitalize()
+    return _HEADINGS.get(name) or words.replace("held_out", "held-out").replace("_", " ").capitalize()
 
 
 def overall_table(comparison: Comparison, metrics: Sequence[str] = _AGGREGATES) -> ResultTable:
+    """Tabulate the aggregates over all pooled sequences."""
     overall = comparison.overall
     names = [name for name in metrics if any(name in each.values for each in overall)]
     rows = [
@@ -56,8 +67,9 @@ def overall_table(comparison: Comparison, metrics: Sequence[str] = _AGGREGATES) 
     return ResultTable(title, ["#", "Method", "Runs", *map(heading, names), "Kept"], rows)
 
 
-def ranking_table(ranking: Ranking, metrics: Sequence[str] = _HEADLINE) -> ResultTable:
-    names = [ranking.score_name, *_defined(ranking, metrics)]
+def ranking_table(ranking: Ranking, metrics: Sequence[str] = HEADLINE) -> ResultTable:
+    """Tabulate one sequence's methods, best first."""
+    names = list(dict.fromkeys([ranking.score_name, *_defined(ranking, metrics)]))
     rows = [
         [
             *_named(standing),
@@ -71,9 +83,12 @@ def ranking_table(ranking: Ranking, metrics: Sequence[str] = _HEADLINE) -> Resul
     return ResultTable(ranking.sequence, ["#", "Method", "Seeds", *headings, "Kept"], rows)
 
 
-def metrics_tables(ranking: Ranking, most_columns: int = 7) -> list[ResultTable]:
-    """The metrics that the ranking leaves out."""
-    names = _defined(ranking, [name for name in METRICS if name not in ("final_score", *_HEADLINE)])
+def metrics_tables(
+    ranking: Ranking, headline: Sequence[str] = HEADLINE, most_columns: int = 7
+) -> list[ResultTable]:
+    """Tabulate the metrics that the ranking leaves out."""
+    left_out = [name for name in (*METRICS, "held_out_score") if name not in (ranking.score_name, *headline)]
+    names = _defined(ranking, [name for name in left_out if name != "final_score"])
     count = -(-len(names) // most_columns)
     parts = [names[len(names) * part // count : len(names) * (part + 1) // count] for part in range(count)]
     return [
@@ -89,6 +104,22 @@ def metrics_tables(ranking: Ranking, most_columns: int = 7) -> list[ResultTable]
     ]
 
 
+def seeds_table(ranking: Ranking, baseline: str) -> ResultTable:
+    """Tabulate the main metrics of every seed that did not diverge."""
+    wanted = [ranking.score_name, "forgetting", "learner_score", "held_out_score", "gain"]
+    names = _defined(ranking, list(dict.fromkeys(wanted)))
+    bar = next((s.entry.score for s in ranking.ranked if s.entry.method == baseline), SeedValues({}))
+    rows = []
+    for standing in ranking.ranked:
+        entry = standing.entry
+        values = entry.estimates | ({} if entry.method == baseline else {"gain": entry.score.less(bar)})
+        for seed in entry.healthy:
+            own = (values[name].by_seed.get(seed) if name in values else None for name in names)
+            rows.append([*_named(standing), TableCell(str(seed)), *map(shown, names, map(MeanInterval, own))])
+    headings = [heading(name, ranking.normalised) for name in names]
+    return ResultTable(f"{ranking.sequence}: seeds", ["#", "Method", "Seed", *headings], rows)
+
+
 def all_tables(comparison: Comparison) -> list[ResultTable]:
     overall = [overall_table(comparison)] if comparison.overall else []
     more = [table for ranking in comparison.rankings for table in metrics_tables(ranking, most_columns=4)]
@@ -96,10 +127,11 @@ def all_tables(comparison: Comparison) -> list[ResultTable]:
 
 
 def shown(name: str, value: MeanInterval) -> TableCell:
+    """Format a metric's mean and interval, with as many decimals as tell methods apart."""
     if value.mean is None:
         return TableCell("n/a")
     decimals = 0 if abs(value.mean) >= 100 or name == "kept_steps" else 1 if abs(value.mean) >= 10 else 2
-    if name in ("final_score", "gain", "iqm", "mean") and decimals == 2:
+    if name in ("final_score", "held_out_score", "gain", "iqm", "mean") and decimals == 2:
         decimals = 3  # good methods differ in the third
 
     def digits(figure: float) -> str:
@@ -123,18 +155,6 @@ def _count(healthy: int, wanted: int) -> TableCell:
 
 def _bytes(count: int | None) -> TableCell:
     return TableCell("n/a" if count is None else size(count))
-
-
-_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-}
 
 
 def markdown(tables: Iterable[ResultTable]) -> str:
@@ -176,7 +196,7 @@ def latex(tables: Iterable[ResultTable]) -> str:
 
 
 def delimited(records: Sequence[Mapping[str, object]]) -> str:
-    """A column for every key of any record."""
+    """Return CSV text with a column for every key of any record."""
     text, columns = io.StringIO(), list(dict.fromkeys(key for record in records for key in record))
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)

@@ -1,71 +1,65 @@
-"""Where a memory's states lie beside those that the policy visits, on the task that it has held longest."""
+"""The charts of one task sequence: forgetting, plasticity, learning curves, diagnostics and stored states."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from functools import partial
+from itertools import cycle
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from ..evaluation.metrics import mean_of_all
-from ..evaluation.results import States
+from ..evaluation.results import Curve, States, Training
 from ..evaluation.summary import SeedScores, Summary
-from .html import COLOURS, chart
+from .charts import COLOURS, GREY, WIDTH, chart, grid_height, label, panel_grid
 from .ranking import Entry, Ranking, Standing
-from .ranking_charts import GREY, WIDTH, grid_height, grid_of, label
 
-
-@dataclass(frozen=True)
-class Projection:
-    """The two main directions of several methods' states, each feature scaled to one deviation."""
-
-    mean: np.ndarray
-    deviation: np.ndarray
-    directions: np.ndarray  # [features, 2]
-    explained: float  # the share of the variance along them
-
-    @classmethod
-    def of(cls, all_states: Sequence[States]) -> Self:
-        rows = np.concatenate([rows for states in all_states for rows in (states.stored, states.visited)])
-        mean, deviation = rows.mean(0, dtype=np.float64), rows.std(0, dtype=np.float64)
-        deviation[deviation < 1e-6] = 1
-        scaled = (rows - mean) / deviation
-        variances, vectors = np.linalg.eigh(scaled.T @ scaled)
-        directions = np.zeros((len(mean), 2))
-        directions[:, : len(mean)] = vectors[:, ::-1][:, :2]
-        return cls(mean, deviation, directions, variances[-2:].sum() / (variances.sum() or 1))
-
-    def points(self, rows: np.ndarray) -> np.ndarray:
-        return self._scaled(rows) @ self.directions
-
-    def gap(self, states: States) -> float:
-        """The mean distance from a visited state to the nearest stored one, over all scaled features."""
-        from scipy.spatial.distance import cdist
-
-        return float(cdist(self._scaled(states.visited), self._scaled(states.stored)).min(1).mean())
-
-    def _scaled(self, rows: np.ndarray) -> np.ndarray:
-        return (rows - self.mean) / self.deviation
-
-
-Line = tuple[np.ndarray, np.ndarray]
+Points = tuple[np.ndarray, np.ndarray]  # x and y
 ByTask = Callable[[Summary, int], float | None]
 
 _MOST_MEMORIES = 12
+_DATA_LINE: dict[str, Any] = {"color": "#8a94a3", "linestyle": "--", "linewidth": 1}
 
 
-def course_chart(ranking: Ranking, baseline: str) -> Figure | None:
-    """Against the tasks learned: what is kept, and how well each new task can still be learned."""
+class Panel(NamedTuple):
+    """One plot of a chart, with a line for each ranked method."""
+
+    title: str
+    lines: list[Points]
+    seeds: Sequence[Points] = ()  # for each method, the single values behind its line
+    data_level: float | None = None
+
+
+def forgetting_chart(ranking: Ranking, baseline: str) -> Figure | None:
+    """Draw a panel per task, with its score as later tasks are learned."""
+    training, summaries = ranking.training, ranking.summaries
+    if training is None or len(training.tasks) < 2:
+        return None
+    panels = [
+        Panel(
+            about.name,
+            [_by_task(summary, partial(Summary.score, task=task)) for summary in summaries],
+            [_seed_scores(summary, task) for summary in summaries],
+            training.score(task, about.mean_return),
+        )
+        for task, about in enumerate(training.tasks)
+    ]
+    if not any(map(_has_line, panels)):
+        return None
+    return _lines_chart(ranking, baseline, panels, "tasks learned", 4, sharex=True, sharey=ranking.normalised)
+
+
+def sequence_chart(ranking: Ranking, baseline: str) -> Figure | None:
+    """Draw, against the tasks learned, what is kept and how well each new task can still be learned."""
     score = "score" if ranking.normalised else "return"
     figures: dict[str, ByTask] = {
         f"mean {score} on the tasks so far": lambda summary, after: mean_of_all(
             summary.score(after, task) for task in range(after + 1)
         ),
-        f"{score} on the first task": lambda summary, after: summary.score(after, 0),
         f"learner's {score} on the new task": lambda summary, task: summary.training.score(
             task, summary.learner_returns(task).mean
         ),
@@ -73,23 +67,43 @@ def course_chart(ranking: Ranking, baseline: str) -> Figure | None:
         "actor: dormant units": lambda summary, task: summary.units("actor_dormant", task).mean,
         "critic: dormant units": lambda summary, task: summary.units("critic_dormant", task).mean,
     }
-    panels = {title: [_by_task(s, of) for s in _summaries(ranking)] for title, of in figures.items()}
-    return _lines_chart(ranking, baseline, panels, "tasks learned", columns=3)
+    panels = [Panel(title, [_by_task(s, of) for s in ranking.summaries]) for title, of in figures.items()]
+    return _lines_chart(ranking, baseline, list(filter(_has_line, panels)), "tasks learned", 3)
 
 
 def learning_chart(ranking: Ranking, baseline: str) -> Figure | None:
-    """A panel per task: its learner's score as its training goes on."""
-    tasks = ranking.training.tasks if ranking.training else []
-    runs = [[SeedScores(s.training, seed) for seed in s.training.healthy] for s in _summaries(ranking)]
-    panels = {
-        f"{task + 1}. {about.name}": [_learning_curve(seeds, task) for seeds in runs]
-        for task, about in enumerate(tasks)
-    }
-    return _lines_chart(ranking, baseline, panels, "% of its updates", 5, share_y=ranking.normalised)
+    """Draw a panel per task, with its learner's score as its training goes on."""
+    panels = [
+        Panel(f"{task + 1}. {about.name}", [_learning_curve(s.training, task) for s in ranking.summaries])
+        for task, about in enumerate(ranking.training.tasks if ranking.training else [])
+    ]
+    drawn = list(filter(_has_line, panels))
+    return _lines_chart(ranking, baseline, drawn, "% of its updates", 5, sharey=ranking.normalised)
+
+
+def diagnostics_chart(training: Training) -> Figure | None:
+    """Draw a panel per training diagnostic, with a colour per task and a line per seed."""
+    lines: dict[tuple[str, str], list[Curve]] = {}
+    for curve in (curve for seed in training.seeds for curve in seed.curves):
+        for name in curve.values:
+            lines.setdefault((curve.phase, name), []).append(curve)
+    if not lines:
+        return None
+    colours = dict(zip((task.name for task in training.tasks), cycle(COLOURS)))
+    with chart(WIDTH, grid_height(len(lines), 1.9)) as figure:
+        for ((phase, name), curves), axes in zip(lines.items(), panel_grid(figure, len(lines)), strict=True):
+            for curve in curves:
+                marker, values = "." if len(curve.steps) == 1 else "", np.array(curve.values[name], float)
+                axes.plot(curve.steps, values, marker=marker, color=colours[curve.task], linewidth=1)
+            axes.set(title=f"{phase}: {name}".replace("_", " "), xlabel="updates")
+            axes.locator_params(nbins=4)
+        keys = [Line2D([], [], color=colour) for colour in colours.values()]
+        figure.legend(keys, map(label, colours), loc="outside upper right", ncols=6)
+    return figure
 
 
 def states_chart(ranking: Ranking) -> Figure | None:
-    """A panel per method with a memory, all in one projection."""
+    """Draw each memory's states over those that its policy visits, all in one projection."""
     kept = {standing.rank: states for standing in ranking.ranked if (states := _states(standing.entry))}
     chosen = _varied([standing for standing in ranking.ranked if standing.rank in kept], "selector")
     found = {
@@ -101,7 +115,7 @@ def states_chart(ranking: Ranking) -> Figure | None:
         return None
     projection = Projection.of(list(found.values()))
     with chart(WIDTH * min(1, len(found) / 3), grid_height(len(found), 2.3)) as figure:
-        panels = grid_of(figure, len(found), share_y=True, share_x=True)
+        panels = panel_grid(figure, len(found), sharex=True, sharey=True)
         for (name, states), axes in zip(found.items(), panels, strict=True):
             stored_size = 16 if len(states.stored) <= 200 else 4
             for rows, size, colour in ((states.visited, 9, GREY), (states.stored, stored_size, COLOURS[1])):
@@ -113,6 +127,39 @@ def states_chart(ranking: Ranking) -> Figure | None:
         figure.legend(keys, ["visited", "stored"], loc="outside upper right", ncols=2)
         figure.supxlabel(f"Two directions, with {projection.explained:.0%} of the variance", fontsize=8.5)
     return figure
+
+
+@dataclass(frozen=True)
+class Projection:
+    """The two main directions of several methods' states, each feature scaled to unit variance."""
+
+    mean: np.ndarray
+    std: np.ndarray
+    directions: np.ndarray  # [features, 2]
+    explained: float  # the share of the variance along them
+
+    @classmethod
+    def of(cls, all_states: Sequence[States]) -> Self:
+        rows = np.concatenate([rows for states in all_states for rows in (states.stored, states.visited)])
+        mean, std = rows.mean(0, dtype=np.float64), rows.std(0, dtype=np.float64)
+        std[std < 1e-6] = 1
+        scaled = (rows - mean) / std
+        variances, vectors = np.linalg.eigh(scaled.T @ scaled)
+        directions = np.zeros((len(mean), 2))
+        directions[:, : len(mean)] = vectors[:, ::-1][:, :2]
+        return cls(mean, std, directions, variances[-2:].sum() / (variances.sum() or 1))
+
+    def points(self, rows: np.ndarray) -> np.ndarray:
+        return self._scaled(rows) @ self.directions
+
+    def gap(self, states: States) -> float:
+        """Return the mean distance from a visited state to the nearest stored one, over all features."""
+        from scipy.spatial.distance import cdist  # slow to import, and most pages have no states
+
+        return float(cdist(self._scaled(states.visited), self._scaled(states.stored)).min(1).mean())
+
+    def _scaled(self, rows: np.ndarray) -> np.ndarray:
+        return (rows - self.mean) / self.std
 
 
 def _states(entry: Entry) -> States | None:
@@ -127,60 +174,64 @@ def _varied(standings: Sequence[Standing], key: str) -> list[Standing]:
     return [standings[index] for index in order]
 
 
-def _summaries(ranking: Ranking) -> list[Summary]:
-    return [standing.entry.summary for standing in ranking.ranked if standing.entry.summary]
-
-
-def _by_task(summary: Summary, of: ByTask) -> Line:
+def _by_task(summary: Summary, of: ByTask) -> Points:
     tasks = np.arange(len(summary.training.tasks))
     return tasks + 1, np.array([of(summary, task) for task in tasks.tolist()], float)
 
 
-def _learning_curve(seeds: Sequence[SeedScores], task: int) -> Line:
-    curves = [run.curves[task] for run in seeds if run.curves]
+def _seed_scores(summary: Summary, task: int) -> Points:
+    points = [
+        (after + 1, summary.training.score(task, value))
+        for after in range(task, len(summary.training.tasks))
+        for value in summary.returns(after, task).by_seed.values()
+    ]
+    x, y = np.array(points, float).reshape(-1, 2).T
+    return x, y
+
+
+def _learning_curve(training: Training, task: int) -> Points:
+    curves = [run.curves[task] for seed in training.healthy if (run := SeedScores(training, seed)).curves]
     means = np.array([np.mean(point) for point in zip(*curves, strict=False)])
     return 100 * np.arange(1, len(means) + 1) / max(len(means), 1), means
 
 
 def _lines_chart(
-    ranking: Ranking,
-    baseline: str,
-    panels: dict[str, list[Line]],
-    x_label: str,
-    columns: int,
-    share_y: bool = False,
+    ranking: Ranking, baseline: str, panels: list[Panel], x_label: str, columns: int, **sharing: bool
 ) -> Figure | None:
-    """A line per ranked method. The baseline, the last and each strategy's best are first to get colours."""
-    panels = {title: lines for title, lines in panels.items() if any(map(_can_be_drawn, lines))}
+    """The baseline, the last and each strategy's best are first to get colours. The others are grey."""
     if not panels:
         return None
-    names = [summary.name for summary in _summaries(ranking)]
-    drawn = [i for i in range(len(names)) if any(_can_be_drawn(lines[i]) for lines in panels.values())]
+    names = [summary.name for summary in ranking.summaries]
+    drawn = [i for i in range(len(names)) if any(_is_line(panel.lines[i]) for panel in panels)]
     varied = [(each.rank or 0) - 1 for each in _varied([ranking.ranked[i] for i in drawn], "strategy")]
     first = sorted(varied, key=lambda index: names[index] != baseline and index != drawn[-1])
     colours = dict(zip(sorted(first[: len(COLOURS)]), COLOURS, strict=False))
-    height = grid_height(len(panels), 2.2 if columns < 4 else 1.7, columns) + 0.35
-    with chart(WIDTH, height) as figure:
-        grid = grid_of(figure, len(panels), share_y, most_columns=columns)
-        for (title, lines), axes in zip(panels.items(), grid, strict=True):
-            _draw_grey(axes, (lines[index] for index in drawn if index not in colours))
+    with chart(WIDTH, grid_height(len(panels), 2.2 if columns < 5 else 1.7, columns) + 0.35) as figure:
+        for panel, axes in zip(panels, panel_grid(figure, len(panels), columns, **sharing), strict=True):
+            others = [panel.lines[i] for i in drawn if i not in colours and _is_line(panel.lines[i])]
+            if segments := list(map(np.column_stack, others)):
+                axes.add_collection(LineCollection(segments, colors=GREY, linewidths=0.7, alpha=0.6))
             for index, colour in reversed(colours.items()):
-                axes.plot(*lines[index], ".-", color=colour, linewidth=1.3, markersize=3)
-            axes.set_title(label(title, 130 // columns))
+                axes.plot(*panel.lines[index], "o-", color=colour, linewidth=1.3, markersize=3.5)
+                if panel.seeds:
+                    axes.plot(*panel.seeds[index], ".", color=colour, alpha=0.35, markersize=4)
+            if panel.data_level is not None:
+                axes.axhline(panel.data_level, **_DATA_LINE)
+            axes.set_title(label(panel.title, 130 // columns))
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
         figure.supxlabel(x_label, fontsize=9)
-        keys = {f"{index + 1}. {label(names[index], 36)}": colour for index, colour in colours.items()}
-        keys |= {"others": GREY} if len(drawn) > len(colours) else {}
-        handles = [Line2D([], [], color=colour) for colour in keys.values()]
-        figure.legend(handles, keys, loc="outside upper center", ncols=3 if len(keys) > 4 else 4, fontsize=8)
+        keys = {f"{i + 1}. {label(names[i], 36)}": Line2D([], [], color=c) for i, c in colours.items()}
+        if len(drawn) > len(colours):
+            keys["others"] = Line2D([], [], color=GREY)
+        if any(panel.data_level is not None for panel in panels):
+            keys["the task's data"] = Line2D([], [], **_DATA_LINE)
+        figure.legend(keys.values(), keys, loc="outside upper center", ncols=4 - (len(keys) > 4), fontsize=8)
     return figure
 
 
-def _can_be_drawn(line: Line) -> bool:
-    return bool(np.isfinite(line[1]).sum() > 1)
+def _is_line(points: Points) -> bool:
+    return bool(np.isfinite(points[1]).sum() > 1)
 
 
-def _draw_grey(axes: Axes, lines: Iterable[Line]) -> None:
-    segments = [np.column_stack(line) for line in lines if _can_be_drawn(line)]
-    if segments:
-        axes.add_collection(LineCollection(segments, colors=GREY, linewidths=0.7, alpha=0.6))
+def _has_line(panel: Panel) -> bool:
+    return any(map(_is_line, panel.lines))

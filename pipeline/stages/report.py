@@ -67,12 +67,12 @@ class Report(Stage[Nothing]):
         return self.folder
 
     def finish(self, done: list[Any], draft: Path, run: "Run") -> Nothing:
-        from ..report.results_page import training_page, write_summary_tables
+        from ..report.ranking import Comparison
+        from ..report.results_page import write_page, write_tables
 
-        summaries = [method.summary() for method in self.methods]
-        (draft / REPORT_FILE).write_text(training_page(summaries), "utf-8")
-        write_summary_tables(summaries, summaries[0].name, draft)
-        run.log_file(draft / REPORT_FILE)
+        comparison = Comparison.of([method.summary() for method in self.methods])
+        run.log_file(write_page(comparison, draft / REPORT_FILE))
+        write_tables(comparison, draft)
         return Nothing()
 
 

@@ -10,12 +10,12 @@ from replaylake.lake import Lake
 from replaylake.project import Project
 from replaylake.report.dataset import write_dataset_page
 from replaylake.report.ranking import Comparison
-from replaylake.report.results_page import training_page, write_report
+from replaylake.report.results_page import write_page, write_report
 from replaylake.runner.journal import Entry, Journal
 from replaylake.stages.nightly import reporting
-from tests.comparing.studies import entry
 from tests.lake.counting import SCHEMA, counting
-from tests.report.test_training_page import method
+from tests.report.results import entry
+from tests.report.test_results_page import method
 
 MARKUP = "<img id=planted src=absent.png onerror=alert(1)>"
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -28,7 +28,7 @@ def dataset_page(path):
 
 
 def methods_page(path):
-    path.write_text(training_page([method(MARKUP, [-130, -150], diverged=True)]), "utf-8")
+    write_page(Comparison.of([method(MARKUP, [-130, -150], diverged=True)]), path)
 
 
 def comparison_page(path):

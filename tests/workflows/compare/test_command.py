@@ -43,7 +43,7 @@ def compare(project, capsys):
 @pytest.fixture
 def undrawn(monkeypatch):
     """Drawing the charts takes longer than these studies do. The tests without this draw them."""
-    monkeypatch.setattr("replaylake.report.html._data_url", lambda figure: "")
+    monkeypatch.setattr("replaylake.report.charts.data_url", lambda figure: "")
 
 
 @pytest.fixture

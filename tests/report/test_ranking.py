@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from replaylake.evaluation.results import OffPolicy
+from replaylake.evaluation.results import OffPolicy, States
 from replaylake.report.ranking import Comparison
 from replaylake.report.ranking_charts import bytes_chart
 from replaylake.report.results_page import write_report
-from replaylake.report.task_charts import Projection, States, course_chart
-from tests.comparing.studies import entry
+from replaylake.report.task_charts import Projection, sequence_chart
+from tests.report.results import entry
 
 X = ([0.1, 0.4, 0.5, 0.9], [0.2, 0.6, 0.7, 2.0])
 Y = ([0.1, 0.3, 0.3, 0.6], [0.5, 0.5, 0.6, 0.8])
@@ -91,7 +91,7 @@ def test_charts_of_many_methods_name_few():
     entries = [entry(f"m{at}", "s", [1 - at / 100], tasks, kept_bytes=1000 + at) for at in range(60)]
     (ranking,) = Comparison("study", entries, "m59").rankings
 
-    (legend,) = course_chart(ranking, "m59").legends
+    (legend,) = sequence_chart(ranking, "m59").legends
     assert [text.get_text() for text in legend.texts][-3:] == ["7. m6", "60. m59", "others"]
     assert len(bytes_chart(ranking).legends[0].texts) == 24
 

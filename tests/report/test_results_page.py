@@ -6,7 +6,8 @@ from replaylake.core.errors import ConfigError, DataError
 from replaylake.core.schema import EnvSpec, ReferenceScores
 from replaylake.evaluation.results import Curve, Evaluation, SeedRecord, TaskRecord, Training
 from replaylake.evaluation.summary import Summary, best_method
-from replaylake.report.results_page import training_page
+from replaylake.report.ranking import Comparison
+from replaylake.report.results_page import write_page
 
 REFERENCES = ReferenceScores(random=-200, expert=-100)
 
@@ -45,6 +46,11 @@ def method(name, finals, references=REFERENCES, tasks=("a", "b"), diverged=False
     return Summary(training, evaluation)
 
 
+@pytest.fixture
+def page_of(tmp_path):
+    return lambda methods: write_page(Comparison.of(methods), tmp_path / "index.html").read_text()
+
+
 def text_of(page):
     return " ".join(re.sub(r"<[^>]+>", " ", page).split())
 
@@ -63,41 +69,41 @@ def test_figures_are_normalised_means_over_the_seeds_that_did_not_diverge():
     assert not found.keys() & {"forward_transfer", "area_under_curve", "curve_transfer", "actor_dormant"}
 
 
-def test_without_references_scores_are_raw_and_have_no_ratio():
+def test_without_references_scores_are_raw_and_have_no_ratio(page_of):
     summary = method("oer", [-130], references=None)
     assert (summary.final_score.mean, summary.final_score.interval, summary.retention) == (-120, None, None)
-    assert "Scores are raw returns" in training_page([summary])
+    assert "Scores are raw returns" in page_of([summary])
 
 
-def test_the_page_states_the_figures_and_needs_no_other_file():
+def test_the_page_states_the_figures_and_needs_no_other_file(page_of):
     methods = [method("finetune", [-190, -180]), method("oer", [-130, -150], diverged=True)]
-    page = training_page(methods)
+    page = page_of(methods)
 
     assert best_method(methods).name == "oer"
     for fact in (
         "Best method oer Its final score 0.75 Its forgetting 0.30",
         "untrained 0.00 -200.0 0.00 -200.0",
-        "seed 1 0.70 0.40 0.70 0.70 0.15",  # the last is its gain over finetune's seed 1
+        "1 oer 1 0.700 0.40 0.70 0.700 0.150",  # the last is its gain over finetune's seed 1
         "after b 0.60 -140.0 0.90 -110.0",
         "-100.0 2 of 2 seeds beat the data",
         "-160.0 0 of 2 seeds beat the data",
         "hidden=[64, 32] 1,234 10 td3bc",
         "56.7 kB",
-        "Seed 9 of oer diverged",
+        "oer on a, b, seed 9, diverged: q was not finite.",
     ):
         assert fact in text_of(page)
-    assert re.findall(r'(?:src|href)="(.{18})', page) == ["data:image/svg+xml"] * 3
-    assert training_page(methods) == page
+    assert re.findall(r'(?:src|href)="(.{18})', page) == ["data:image/svg+xml"] * 6
+    assert page_of(methods) == page
 
 
-def test_names_stay_text():
-    page = training_page([method("<script>", [-130], tasks=("<b>$x^$", "b"))])
+def test_names_stay_text(page_of):
+    page = page_of([method("<script>", [-130], tasks=("<b>$x^$", "b"))])
     assert "<script>" not in page and "&lt;b&gt;$x^$" in page
 
 
-def test_methods_on_different_data_are_not_compared():
+def test_methods_on_different_data_are_not_compared(page_of):
     with pytest.raises(ConfigError, match="not trained on the same data"):
-        training_page([method("one", [-130]), method("two", [-130], tasks=("a", "c"))])
+        page_of([method("one", [-130]), method("two", [-130], tasks=("a", "c"))])
 
 
 def test_a_damaged_result_is_named(tmp_path):

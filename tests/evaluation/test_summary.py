@@ -2,7 +2,7 @@ import pytest
 
 from replaylake.evaluation.results import Curve, SeedRecord
 from replaylake.evaluation.summary import METRICS, Summary
-from tests.comparing.studies import training
+from tests.report.results import training
 from tests.stages.support import REPOSITORY
 
 
