@@ -23,7 +23,7 @@ class Behaviour(Protocol):
         """Start an episode. Draw only from `rng`, so that the episode can be played again."""
 
     def act(self, observation: Any, reward: float) -> Any:
-        """`reward` is the previous step's, and 0 at the start."""
+        """Return the next action. `reward` is the previous step's, and 0 at the start."""
 
 
 BehaviourMaker = Callable[[gymnasium.Env], Behaviour]
@@ -36,7 +36,7 @@ class GoalBehaviour(ABC):
 
     @abstractmethod
     def aim(self, info: dict[str, Any]) -> None:
-        """Called after `reset`."""
+        """Take the goal from the info of the env's reset. This is called after `reset`."""
 
 
 class RandomBehaviour:
@@ -57,7 +57,7 @@ class PolicyBehaviour(GoalBehaviour):
         self.reset_options = None if settings.goal is None else {"goal": settings.goal}
 
     def reset(self, rng: np.random.Generator) -> None:
-        """It draws nothing, and starts once it knows its goal."""
+        """Do nothing: a policy draws no numbers, and starts once it knows its goal."""
 
     def aim(self, info: dict[str, Any]) -> None:
         goal = self._settings.goal

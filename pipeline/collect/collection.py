@@ -1,7 +1,9 @@
 """A collection from config to commits.
 
 An episode's origin names its env, behaviour and number, and fixes its values. So whatever the dataset
-already holds is skipped: that is how a collection resumes, repeats and grows.
+already holds is skipped: that is how a collection resumes, repeats and grows. The user's code may change
+under one name, so an episode that it played is skipped only while that code's digest holds. Otherwise it is
+played again, and replaces the stored one if they differ.
 """
 
 from collections.abc import Callable, Generator
@@ -11,18 +13,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
+import polars as pl
 from pydantic import JsonValue
 
 from ..core.episodes import EpisodeBatch
 from ..core.errors import ConfigError, suggest
 from ..core.parallel import parallel_map
 from ..core.schema import EnvSpec, ReferenceScores, Schema
-from ..envs.factory import describe_env, env_maker
+from ..envs.factory import describe_env, env_code, env_maker
 from ..envs.lockstep import episode_seeds
 from ..lake import Dataset, Lake
 from ..lake.versions.commits import appended_schema
 from .config import TRAINER_SETTINGS, CollectConfig
 from .history import OnStep, load_buffer
+from .identity import user_code
 from .network import ActionHead
 from .parts import (
     BufferedPart,
@@ -59,6 +63,11 @@ def check(config: CollectConfig) -> Schema:
     return schema
 
 
+def code_of(config: CollectConfig) -> list[object]:
+    """Return what stands for a collection's env and behaviour in a digest of code."""
+    return [env_code(config.env), config.env_args, config.behaviour, config.settings]
+
+
 def collect(
     lake: Lake,
     into: str,
@@ -76,7 +85,9 @@ def collect(
     schema = check(config)
     assert schema.env is not None
     policy = _checked_policy(config, schema, policy)
-    committer = Committer(lake, into, schema, config.model_dump(mode="json"), note)
+    code = user_code(*code_of(config))
+    played = cache_dir / "collected" / code if code else None
+    committer = Committer(lake, into, schema, config.model_dump(mode="json"), note, played)
     if config.behaviour in TRAINER_SETTINGS:
         trained = train(config, schema, cache_dir, policy, partial(report, f"Training {config.behaviour}"))
         committer.use_references(trained.record.references)
@@ -166,7 +177,10 @@ def _jobs(part: PlayedPart, origins: dict[int, str], env: EnvSpec, seed: int) ->
 
 
 class Committer:
-    """Leaving its `with` block commits the finished episodes, also after Ctrl-C or a fault in the env."""
+    """Leaving its `with` block commits the finished episodes, also after Ctrl-C or a fault in the env.
+
+    The file `played` lists the ids of the episodes that the user's code gave in its present form.
+    """
 
     def __init__(
         self,
@@ -175,18 +189,23 @@ class Committer:
         schema: Schema,
         details: dict[str, JsonValue],
         note: Callable[[str], None],
+        played: Path | None = None,
     ) -> None:
         self._lake, self._name, self._schema, self._details, self._note = lake, name, schema, details, note
         self._held: set[str] = set()
         self._waiting: list[EpisodeBatch] = []
-        self._steps = self._bytes = self._clipped = 0
+        self._steps = self._bytes = self._clipped = self._replaced = 0
+        self._played = played
         if name in lake:
             head = lake.open(name)
             self._schema = appended_schema(name, head.schema, schema)  # refuses before any training
-            self._held = set(head.table()["origin"])
+            held = head.table()
+            if played:
+                held = held.filter(pl.col("id").is_in(played.read_text().split() if played.exists() else []))
+            self._held = set(held["origin"])
 
     def use_references(self, measured: ReferenceScores) -> None:
-        """A dataset keeps the references that it has, so that its scores stay comparable."""
+        """Store the reference scores, unless the dataset has some: its scores must stay comparable."""
         if measured.expert <= measured.random:
             self._note(
                 f"The trained behaviour scores {measured.expert:.4g} and random play {measured.random:.4g}, "
@@ -215,8 +234,25 @@ class Committer:
         self._commit()
         if self._clipped:
             self._note(f"{self._clipped:,} actions were out of range. The env got them clipped, as stored.")
+        if self._replaced:
+            self._note(
+                f"{self._replaced:,} episodes came out differently, as after an edit of the env or the "
+                "behaviour, and replaced the stored ones. Earlier versions of the dataset keep those."
+            )
 
     def _commit(self) -> None:
         episodes, self._waiting, self._steps, self._bytes = self._waiting, [], 0, 0
-        if episodes:
-            self._lake.append(self._name, self._schema, episodes, operation="collect", details=self._details)
+        if not episodes:
+            return
+        origins = [origin for episode in episodes for origin in episode.origins]
+
+        def ids_in(dataset: Dataset) -> pl.Series:
+            return dataset.table().filter(pl.col("origin").is_in(origins))["id"]
+
+        append = partial(self._lake.append, operation="collect", details=self._details)
+        appended = append(self._name, self._schema, episodes, drop=ids_in if self._played else None)
+        if self._played:
+            self._replaced += appended.dropped
+            self._played.parent.mkdir(parents=True, exist_ok=True)
+            with self._played.open("a") as file:
+                file.writelines(f"{id_}\n" for id_ in ids_in(appended.dataset))

@@ -47,7 +47,7 @@ class BehaviourTrainer(Protocol):
         """Train until `done` is at least `until`, and add a checkpoint to `history`."""
 
     def state(self) -> dict[str, np.ndarray]:
-        """All that it needs, beside `history`, to carry on exactly."""
+        """Return all that the trainer needs, beside `history`, to carry on exactly."""
 
     def restore(self, state: dict[str, np.ndarray]) -> None: ...
 
@@ -105,7 +105,7 @@ def _save_buffer(episodes: Sequence[EpisodeBatch], path: Path) -> None:
 
 
 def load_buffer(path: Path, origins: dict[int, str], behaviour: str) -> Iterator[EpisodeBatch]:
-    """The episodes whose numbers are the keys of `origins`, read one at a time."""
+    """Yield the episodes whose numbers are the keys of `origins`, read one at a time."""
     with safe_open(path, "numpy") as file:
         keys = defaultdict(list)
         for key in file.offset_keys():

@@ -54,7 +54,7 @@ class GuideSchedule:
         self._best = -math.inf
 
     def guide_steps(self, rng: np.random.Generator) -> float:
-        """For the next episode."""
+        """Return how many steps of the next episode the guide plays."""
         settings = self._settings
         if self.stage == 0:
             return math.inf

@@ -14,7 +14,7 @@ LOG_STD_RANGE = (-5.0, 2.0)  # as in learners.losses, which needs torch
 
 
 def vector_layout(space: Space) -> Layout:
-    """Every leaf goes into one vector. These networks have no convolutions, so that holds for images too."""
+    """Lay every leaf out in one vector, images too, since these networks have no convolutions."""
     return Layout(leaves(space), images={})
 
 
@@ -42,7 +42,7 @@ class ActionHead:
         self.space: Box | Discrete = space
 
     def encode(self, actions: np.ndarray) -> np.ndarray:
-        """A batch of actions as a critic reads them: one-hot, or in [-1, 1]."""
+        """Encode a batch of actions as a critic reads them: one-hot, or in [-1, 1]."""
         flat = actions.reshape(len(actions), -1)
         if isinstance(self.space, Discrete):
             return np.arange(self.size) == flat - self.space.start
@@ -54,7 +54,7 @@ class ActionHead:
         return (self.centre + self.radius * np.tanh(outputs)).reshape(-1, *self.space.shape)
 
     def sample(self, outputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """For a box, `outputs` holds the means and then the log standard deviations."""
+        """Draw actions. For a box, `outputs` holds the means and then the log standard deviations."""
         if isinstance(self.space, Discrete):
             return self.best(outputs + rng.gumbel(size=outputs.shape))
         means, log_stds = outputs[:, : self.size], outputs[:, self.size :]

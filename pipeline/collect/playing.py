@@ -67,7 +67,7 @@ class Player:
     def play(
         self, behaviour: Behaviour, seed: int, origin: str, on_step: Callable[[EnvStep], None] | None = None
     ) -> EpisodeBatch:
-        """One episode, which depends on `seed` alone."""
+        """Play one episode, which depends on `seed` alone."""
         steps: list[EnvStep] = []
         infos = InfoColumns(self._info_kinds)
         try:
@@ -147,7 +147,7 @@ class EpisodeJob:
 
 
 def run_job(job: EpisodeJob) -> tuple[list[EpisodeBatch], set[str]]:
-    """The episodes, and the info keys that no column could hold."""
+    """Play a job's episodes, and return them with the info keys that no column could hold."""
     with job.make_env() as env:
         player, behaviour = Player(env, job.label, job.noise), job.make_behaviour(env)
         episodes = [player.play(behaviour, seed, origin) for origin, seed in job.seeds.items()]

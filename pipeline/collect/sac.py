@@ -129,7 +129,7 @@ class ReplayBuffer:
         self.size += 1
 
     def standardise(self) -> None:
-        """Fix the scale by the steps so far. It only shrinks: random play understates most spreads."""
+        """Fix the scale by the steps so far. It only shrinks: random play understates most variances."""
         observations = self._rows[: self.size, : self.observation_size]
         self.centre, self.scale = observations.mean(0), np.maximum(observations.std(0), 1)
 

@@ -65,7 +65,7 @@ class Sac(Objective):
         return squared_td_loss(values - target[:, None])
 
     def actor_loss(self, batch: SacBatch, noise: Noise) -> Tensor:
-        """The actor's loss plus the temperature's. Neither passes a gradient to the other's weights."""
+        """Return the actor's loss plus the temperature's. No gradient passes between them."""
         observations, outputs = self._decisions(batch.observations, noise)
         value, entropy = self._value_and_entropy(self.critic, observations, outputs, noise, "now")
         log_temperature, entropy = self.log_temperature().flatten(), entropy.mean(1)

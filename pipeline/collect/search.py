@@ -84,7 +84,7 @@ class Search:
 
 
 def ascent(directions: np.ndarray, returns: np.ndarray, kept: int) -> np.ndarray:
-    """The step from the `kept` best directions. `returns` is [2, directions]: along each, and against it."""
+    """Return the step from the `kept` best directions. `returns` has a row along and one against them."""
     best = np.argsort(-returns.max(axis=0), kind="stable")[:kept]
     along, against = returns[:, best]
     return np.tensordot(along - against, directions[best], 1) / (kept * (returns[:, best].std() or 1.0))

@@ -16,7 +16,7 @@ from ..core.resolve import resolve_built_in
 from ..core.schema import ReferenceScores, Schema
 from ..core.settings import Settings
 from ..core.spaces import Columns
-from ..envs.factory import EnvMaker
+from ..envs.factory import EnvMaker, env_code
 from ..envs.lockstep import Lockstep, episode_seeds
 from .config import TrainerSettings
 from .history import (
@@ -29,7 +29,7 @@ from .history import (
     load_networks,
     save_arrays,
 )
-from .identity import digest, source_of
+from .identity import digest, source_of, user_code
 from .network import ActionHead, NumpyNetwork, Playback, vector_layout
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class TrainedBehaviour:
 
 
 def medium_checkpoint(returns: list[float], random: float, level: float) -> int:
-    """The trained checkpoint nearest to where training first got `level` of the way to its best return."""
+    """Find the checkpoint nearest to where training first got `level` of the way to its best return."""
     goal = min(random + level * (max(returns) - random), max(returns))
     reached = max(1, next(number for number, value in enumerate(returns) if value >= goal))
     return min(reached, max(1, reached - 1), key=lambda number: abs(returns[number] - goal))
@@ -88,6 +88,8 @@ def trained_behaviour(
     """Train once for each env, settings and guide. A second process that wants the same waits."""
     with make() as env:
         simulator = [source_of(type(env.unwrapped)), version("gymnasium"), version("mujoco")]
+    if schema.env and (code := user_code(env_code(schema.env.id), schema.env.kwargs)):
+        simulator.append(code)
     guides = [guide] if guide else []
     given = [schema.model_dump_json(exclude_defaults=True), settings.model_dump_json()]
     key = digest(*given, *simulator, *(each.fingerprint for each in guides))

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from ..collect.collection import check, collect
+from ..collect.collection import check, code_of, collect
 from ..collect.config import TRAINER_SETTINGS, CollectConfig
 from ..collect.parts import check_policy
 from ..core.errors import ConfigError, suggest
@@ -77,6 +77,9 @@ class Collect(Stage[DatasetResult]):
 
     def inputs(self) -> dict[str, Any]:
         return {"policy": self.policy and self.policy.fingerprint}
+
+    def code(self) -> list[object]:
+        return code_of(self.config)
 
     def output(self, key: str) -> Path | None:
         return self.snapshot

@@ -1,3 +1,6 @@
+import sys
+from types import ModuleType
+
 import gymnasium
 import numpy as np
 import pytest
@@ -146,3 +149,57 @@ def test_mistakes_are_refused_before_any_work(run, lake, env, fields, message):
     with pytest.raises(ConfigError, match=message):
         run(env, **{"episodes": 1} | fields)
     assert "data" not in lake
+
+
+PLANT = """
+import gymnasium, numpy as np
+from plant_gains import GAIN
+
+class Plant(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Box(-9, 9, (1,))
+    resets = open("resets", "a", buffering=1).write
+
+    def reset(self, seed=None, options=None):
+        self.resets("reset\\n")
+        return np.zeros(1, "f4"), {}
+
+    def step(self, action):
+        return np.zeros(1, "f4"), GAIN, False, False, {}
+"""
+
+
+def test_an_edit_of_a_module_that_the_env_imports_replaces_its_episodes(run, notes, tmp_path, monkeypatch):
+    def collected(gains):
+        (tmp_path / "plant_gains.py").write_text(gains)
+        (tmp_path / "resets").write_text("")
+        for name in ("edited_plant", "plant_gains"):
+            monkeypatch.delitem(sys.modules, name, raising=False)
+        dataset = run("edited_plant:Plant", episodes=2, time_limit=3)
+        return dataset, (tmp_path / "resets").read_text().count("reset")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "edited_plant.py").write_text(PLANT)
+    first, resets = collected("GAIN = 1")
+    assert (resets, first.table()["origin"][0]) == (
+        2,
+        "edited_plant:Plant limit=3 random@uniform noise=0.0 seed=0 #0",
+    )
+    again, resets = collected("GAIN = 1")
+    assert (again.version, resets) == (first.version, 0)
+    commented, resets = collected("GAIN = 1  # the same")
+    assert (commented.version, resets, notes) == (first.version, 2, [])
+    edited, _ = collected("GAIN = 100")
+    assert edited.table()["episode_return"].to_list() == [300, 300]
+    assert notes[0].startswith("2 episodes came out differently")
+
+
+def test_a_behaviour_redefined_in_a_notebook_is_played_again(run, monkeypatch):
+    source = (
+        "class Fixed:\n def __init__(s, env): pass\n def reset(s, rng): pass\n def act(s, o, r): return [%s]"
+    )
+    for action in (0.5, -0.25):
+        monkeypatch.setitem(sys.modules, "notebook", notebook := ModuleType("notebook"))
+        exec(source % action, vars(notebook))
+        actions = run("Aim", episodes=2, behaviour="notebook:Fixed").to_d4rl()["actions"]
+        assert set(actions.ravel()) == {action}
