@@ -25,6 +25,7 @@ NAMES: dict[str, str] = {
     "continual.selectors.base:Seed": "SeedContext",
     "continual.state:State": "ContinualState",
     "learners.base:Needs": "LearnerNeeds",
+    "transforms.stitch:Stitch": "Stitching",
 }
 
 # "module:Class.old_member": "new_member". A subclass may override a method under either name.

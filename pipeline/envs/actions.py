@@ -74,7 +74,7 @@ def _clip(leaf: Leaf, values: np.ndarray, low: np.ndarray, high: np.ndarray) -> 
 
 
 def check_fit(observation_space: Space, action_space: Space, env: Schema) -> None:
-    """Shapes and choices must agree. Float types and bounds need not; files often differ in those."""
+    """Raise unless shapes and choices agree. Float types and bounds may differ, as files often do."""
     pairs = {
         "observations": (observation_space, part_read(env.observation_space, observation_space)),
         "actions": (action_space, env.action_space),

@@ -25,7 +25,7 @@ LONGEST_EPISODE = 100_000  # steps, for an env without a time limit
 def describe_env(
     env_id: str, kwargs: Mapping[str, JsonValue] | None = None, time_limit: int | None = None
 ) -> Schema:
-    """The spaces and spec of an env that the user named. `time_limit` replaces the registered one."""
+    """Return the schema of an env that the user named. `time_limit` replaces the registered one."""
     arguments = dict(sorted((kwargs or {}).items()))
     limit = arguments.pop("max_episode_steps", time_limit)
     spec = EnvSpec.parse({"id": env_id, "kwargs": arguments, "time_limit": limit}, f"The env {env_id!r}")
@@ -43,7 +43,7 @@ def make_env(spec: EnvSpec, trusted: bool = False) -> gymnasium.Env:
 
 
 def env_maker(spec: EnvSpec, trusted: bool = False) -> EnvMaker:
-    """A function that builds the env, also in a worker process where its id was never registered."""
+    """Return a function that builds the env, also in a worker process where its id was never registered."""
     if not trusted and spec.kwargs.get("render_mode") == "human":
         spec = spec.model_copy(update={"kwargs": spec.kwargs | {"render_mode": None}})
     return CloudpickleWrapper(partial(_build, _registration(spec.id, trusted), spec))
@@ -55,7 +55,7 @@ def env_code(env_id: str) -> tuple[str, Registration | None]:
 
 
 def time_limit_of(env: gymnasium.Env) -> int | None:
-    """The limit that ends episodes first. A factory may have applied one of its own."""
+    """Return the limit that ends episodes first. A factory may have applied one of its own."""
     limits = []
     while isinstance(env, gymnasium.Wrapper):
         if isinstance(env, TimeLimit):

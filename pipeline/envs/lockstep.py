@@ -52,7 +52,7 @@ class Lockstep(ExitStack):
         options: dict[str, Any] | None = None,
         on_reset: Callable[[list[dict[str, Any]]], None] | None = None,
     ) -> Outcomes:
-        """One episode per seed. One that has ended keeps its row in the batch.
+        """Play one episode per seed. One that has ended keeps its row in the batch.
 
         `options` go to each env's `reset`, and `on_reset` gets the infos that come back.
         """
@@ -89,6 +89,6 @@ class Lockstep(ExitStack):
 
 
 def episode_seeds(seed: int, purpose: str, episodes: Iterable[int]) -> list[int]:
-    """Reset seeds. Unlike `seed + episode`, they are unrelated between seeds and between purposes."""
+    """Derive reset seeds that, unlike `seed + episode`, are unrelated between seeds and purposes."""
     stream = zlib.crc32(purpose.encode())
     return [int(np.random.SeedSequence([stream, episode, seed]).generate_state(1)[0]) for episode in episodes]

@@ -32,7 +32,7 @@ _FEWEST_EPISODES = 10  # a sample keeps these, however long they are
 
 
 def datasets_by_task(lake: Lake, refs: Sequence[str], tasks: Sequence[str]) -> list[tuple[str, Dataset]]:
-    """A ref is for the task that `TASK=REF` names, or whose name or source it shares; else by position."""
+    """Match each ref to a task: by `TASK=REF`, by a shared name or source, or else by position."""
     found = []
     for position, ref in enumerate(refs):
         named, equals, rest = ref.partition("=")
@@ -42,9 +42,9 @@ def datasets_by_task(lake: Lake, refs: Sequence[str], tasks: Sequence[str]) -> l
             found.append((named, lake.open(rest)))
             continue
         dataset = lake.open(ref)
-        kin = [task for task in tasks if _family(lake, task) & _family(lake, dataset.name)]
-        if dataset.name in tasks or len(kin) == 1:
-            found.append((dataset.name if dataset.name in tasks else kin[0], dataset))
+        related = [task for task in tasks if _family(lake, task) & _family(lake, dataset.name)]
+        if dataset.name in tasks or len(related) == 1:
+            found.append((dataset.name if dataset.name in tasks else related[0], dataset))
         elif len(tasks) in (1, len(refs)):
             found.append((tasks[position % len(tasks)], dataset))
         else:
@@ -61,7 +61,7 @@ def _family(lake: Lake, name: str) -> set[str]:
 
 
 def real_episodes(dataset: Dataset) -> pl.DataFrame:
-    """The rows of `dataset.table()` that may serve as evidence."""
+    """Return the rows of `dataset.table()` that may serve as evidence."""
     table = dataset.table()
     if (made_up := is_generated(table)).all():
         raise CannotEstimate(
@@ -72,7 +72,7 @@ def real_episodes(dataset: Dataset) -> pl.DataFrame:
 
 
 def logged_returns(lake: Lake, ref: str) -> np.ndarray:
-    """What the env paid. A transform may have changed that, so its source answers for it."""
+    """Return what the env paid. Where a transform changed that, its source answers for it."""
     table = lake.open(ref).table()
     changed = has_provenance(table, RELABELLED, *GENERATED)
     transforms = (commit for _, commit in ancestor_commits(lake, ref) if TRANSFORM in commit.details)
@@ -85,7 +85,7 @@ def logged_returns(lake: Lake, ref: str) -> np.ndarray:
 def unseen_episodes(
     lake: Lake, dataset: Dataset, trained_on: Iterable[str], at_hand: Iterable[Dataset] = ()
 ) -> pl.DataFrame:
-    """The real episodes that are in none of the versions `trained_on`, in any form.
+    """Return the real episodes that are in none of the versions `trained_on`, in any form.
 
     What a transform's model was fitted on counts as seen too. The lake may lack the versions `at_hand`.
     """
@@ -117,7 +117,7 @@ def _re_imported(episodes: pl.DataFrame, seen: pl.DataFrame) -> pl.DataFrame:
 
 
 def read_logs(dataset: Dataset, episodes: pl.DataFrame, config: EstimateConfig) -> LoggedEpisodes:
-    """Ids are hashes, so where there are too many steps, the first ids are a fair sample."""
+    """Read the episodes, or of too many steps those with the first ids, which are a fair sample."""
     step_bytes = sum(column.nbytes for column in step_layout(dataset.schema).values())
     ordered = episodes.sort("id")
     fits = ordered["length"].cum_sum() <= min(config.max_rows, _MOST_BYTES // step_bytes)

@@ -19,12 +19,12 @@ Change = Callable[[float, float], float]  # of a score before and after
 
 
 def final_score(scores: ScoreMatrix) -> float | None:
-    """The mean over all tasks of the score after the last one. The OER paper calls it PER."""
+    """Return the mean over all tasks of the score after the last one. The OER paper calls it PER."""
     return mean_of_all(scores[-1]) if len(scores) else None
 
 
 def forgetting(scores: ScoreMatrix) -> float | None:
-    """The mean over earlier tasks of the score just after learning it, less its final score.
+    """Return the mean over earlier tasks of the score just after learning it, less its final score.
 
     Lower is better. The OER paper calls this BWT, with the opposite sign to `backward_transfer`.
     """
@@ -32,13 +32,13 @@ def forgetting(scores: ScoreMatrix) -> float | None:
 
 
 def forgetting_over_all(scores: ScoreMatrix) -> float | None:
-    """Continual World's forgetting: the last task, which has lost nothing, counts in the mean too."""
+    """Return Continual World's forgetting, whose mean includes the last task, which has lost nothing."""
     earlier = forgetting(scores)
     return None if earlier is None else earlier * (len(scores) - 1) / len(scores)
 
 
 def forgetting_from_peak(scores: ScoreMatrix) -> float | None:
-    """The mean over earlier tasks of the best score before the last task, less the final score."""
+    """Return the mean over earlier tasks of the best score before the last task, less the final score."""
 
     def drop(task: int) -> float | None:
         before = all_known(row[task] for row in scores[task:-1])
@@ -48,12 +48,12 @@ def forgetting_from_peak(scores: ScoreMatrix) -> float | None:
 
 
 def backward_transfer(scores: ScoreMatrix) -> float | None:
-    """How much later tasks improved earlier ones, as in the GEM paper: minus `forgetting`."""
+    """Return how much later tasks improved earlier ones, as in the GEM paper: minus `forgetting`."""
     return difference(0.0, forgetting(scores))
 
 
 def forward_transfer(scores: ScoreMatrix, untrained: Sequence[float]) -> float | None:
-    """The mean over later tasks of the score just before learning it, less an untrained policy's (GEM)."""
+    """Return the later tasks' mean score just before learning each, less an untrained policy's (GEM)."""
     return mean_of_all(difference(scores[task - 1][task], untrained[task]) for task in range(1, len(scores)))
 
 
@@ -68,13 +68,13 @@ def all_known(values: Iterable[float | None]) -> list[float] | None:
 
 
 def mean_of_all(values: Iterable[float | None]) -> float | None:
-    """None if any is missing: a mean over some of the tasks would pass for one over all."""
+    """Return the mean, or None if any value is missing: a mean of some would pass for one of all."""
     known = all_known(values)
     return fmean(known) if known else None
 
 
 def curve_transfer(curve: Sequence[float], reference: Sequence[float]) -> float | None:
-    """Continual World's forward transfer on one task.
+    """Return Continual World's forward transfer on one task.
 
     It is the area gained on a run from scratch, as a share of the area that run left below a score of 1.
     """
@@ -84,7 +84,7 @@ def curve_transfer(curve: Sequence[float], reference: Sequence[float]) -> float 
 
 
 def learning_area(curve: Sequence[float]) -> float | None:
-    """LIBERO's FWT on one task: the curve's mean, held flat from its best point on."""
+    """Return LIBERO's FWT on one task: the curve's mean, held flat from its best point on."""
     if not curve:
         return None
     best = curve.index(max(curve))
@@ -92,7 +92,7 @@ def learning_area(curve: Sequence[float]) -> float | None:
 
 
 def area_under_curve(curves: Curves, scores: ScoreMatrix) -> float | None:
-    """LIBERO's AUC: per task the mean of its learning area and all its later scores, then over tasks."""
+    """Return LIBERO's AUC: the mean over tasks of the mean of its learning area and its later scores."""
     return mean_of_all(
         mean_of_all([learning_area(curve), *(row[task] for row in scores[task + 1 :])])
         for task, curve in enumerate(curves)
@@ -100,12 +100,12 @@ def area_under_curve(curves: Curves, scores: ScoreMatrix) -> float | None:
 
 
 def rescaled(score: float) -> float:
-    """A normalised score on l2metrics' scale: 1 for random play or worse, and 101 for the expert."""
+    """Put a normalised score on l2metrics' scale: 1 for random play or worse, and 101 for the expert."""
     return 1 + 100 * max(score, 0.0)
 
 
 def smoothed(curve: Sequence[float]) -> list[float]:
-    """A moving average over a fifth of the curve, of 100 points at most. Under 3 there is none."""
+    """Take a moving average over a fifth of the curve, if that is 3 points or more, and 100 at most."""
     width = min(len(curve) // 5, 100)
     if width < 3:
         return list(curve)
@@ -114,7 +114,7 @@ def smoothed(curve: Sequence[float]) -> list[float]:
 
 
 def performance_maintenance(scores: ScoreMatrix) -> float | None:
-    """Per earlier task, the mean of its later scores less that just after learning it; then over tasks.
+    """Average, over earlier tasks, the mean of a task's later scores less that just after learning it.
 
     LIBERO's negative backward transfer, without its last task, is minus this.
     """
@@ -133,7 +133,7 @@ def contrast(before: float, after: float) -> float:
 
 
 def backward_change(scores: ScoreMatrix, change: Change) -> float | None:
-    """The mean, over pairs of tasks, of how learning the later one changed the score on the earlier."""
+    """Average, over pairs of tasks, how learning the later one changed the score on the earlier."""
     pairs = combinations(range(len(scores)), 2)
     return mean_of_all(
         _changed(scores[late - 1][early], scores[late][early], change) for early, late in pairs
@@ -141,19 +141,19 @@ def backward_change(scores: ScoreMatrix, change: Change) -> float | None:
 
 
 def forward_change(scores: ScoreMatrix, untrained: Sequence[float], change: Change) -> float | None:
-    """The mean, over pairs of tasks, of how learning the earlier one changed the score on the later."""
+    """Average, over pairs of tasks, how learning the earlier one changed the score on the later."""
     before, pairs = [untrained, *scores], combinations(range(len(scores)), 2)
     return mean_of_all(_changed(before[early][late], scores[early][late], change) for early, late in pairs)
 
 
 def relative_performance(curve: Sequence[float], expert: Sequence[float]) -> float | None:
-    """The area under a task's curve over that under a single-task expert's, both cut to the shorter."""
+    """Divide the area under a task's curve by that under a single-task expert's, both cut to the shorter."""
     length = min(len(curve), len(expert))
     return sum(curve[:length]) / sum(expert[:length]) if length else None
 
 
 def sample_efficiency(curve: Sequence[float], expert: Sequence[float]) -> float | None:
-    """The peak as a share of the expert's, times how much sooner it came. 0 if little was learned."""
+    """Return the peak over the expert's, times how much sooner it came, or 0 if little was learned."""
     if min(len(curve), len(expert)) < 2:
         return None
     if max(curve) < 0.2 * max(expert) or linear_regression(range(len(curve)), curve).slope < 0:
@@ -163,13 +163,13 @@ def sample_efficiency(curve: Sequence[float], expert: Sequence[float]) -> float 
 
 
 def recovery_time(earlier_visit: Sequence[float], curve: Sequence[float]) -> int:
-    """The first index at which a task's curve is back at the mean of its earlier visit's last tenth."""
+    """Find the first index at which a task's curve is back at the mean of its earlier visit's last tenth."""
     terminal = fmean(earlier_visit[-max(1, len(earlier_visit) // 10) :])
     return next((index for index, score in enumerate(curve) if score >= terminal), len(curve) + 1)
 
 
 def performance_recovery(recovery_times: Sequence[int]) -> float | None:
-    """How much sooner a task is recovered with each visit: minus the Theil-Sen slope of the times."""
+    """Return how much sooner a task is recovered with each visit: minus the Theil-Sen slope of the times."""
     pairs = combinations(enumerate(recovery_times), 2)
     slopes = [(late - early) / (second - first) for (first, early), (second, late) in pairs]
     return -median(slopes) if slopes else None

@@ -110,7 +110,7 @@ class Training(StoredResult):
         return references.normalise(mean_return)
 
     def scores(self, returns: Sequence[float | None] | None) -> list[float | None]:
-        """Of a return per task."""
+        """Turn a return per task into scores."""
         return [self.score(task, value) for task, value in enumerate(returns or [None] * len(self.tasks))]
 
 
@@ -157,7 +157,7 @@ class States:
     visited: np.ndarray
 
     def save(self, folder: Path) -> None:
-        """An even sample of each, which is enough to draw."""
+        """Save an even sample of each, which is enough to draw."""
         stored, visited = (_thinned(rows).astype(np.float32) for rows in (self.stored, self.visited))
         np.savez(folder / _STATES_FILE, format=1, stored=stored, visited=visited)
 
@@ -174,7 +174,7 @@ def _thinned(rows: np.ndarray) -> np.ndarray:
 
 
 def paid_return(dataset: "Dataset") -> float | None:
-    """The mean return, unless a transform has changed the rewards or made up episodes."""
+    """Return the mean return, unless a transform has changed the rewards or made up episodes."""
     summary = dataset.summary()
     return None if summary.model_labelled or summary.relabelled or summary.synthetic else summary.mean_return
 

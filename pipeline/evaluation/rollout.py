@@ -31,7 +31,7 @@ class NoGoal(ConfigError):
 
 
 def rollout_returns(policy: "Policy", env: EnvSpec, **options: Any) -> np.ndarray:
-    """The raw return of each episode of `rollouts`."""
+    """Return the raw return of each episode of `rollouts`."""
     return rollouts(policy, env, **options).returns
 
 
@@ -46,7 +46,7 @@ def rollouts(
     seed: int,
     trusted: bool = False,
 ) -> Outcomes:
-    """For one `seed`, episode i starts alike for every policy.
+    """Play episodes in a simulator. For one `seed`, episode i starts alike for every policy.
 
     `target` is the return asked of a return-conditioned policy, and `goal` replaces the env's own.
     `trusted` says that the user named `env`.
@@ -71,7 +71,7 @@ def play(
     watch: Callable[[Columns, np.ndarray, "PolicyState"], None] | None = None,
     goal: Any = None,
 ) -> Outcomes:
-    """`watch` gets each step's observations, which episodes still run, and the policy's new state.
+    """Play an episode per seed. `watch` gets each step's observations, running episodes and new state.
 
     The env is offered a given `goal` as an option of `reset`, so that it can pay for reaching that one.
     """
@@ -120,7 +120,7 @@ def _goals_in(infos: list[dict[str, Any]]) -> Any:
 def visited_observations(
     policy: "Policy", env: EnvSpec, task: int, steps: int, seed: int, trusted: bool = False
 ) -> Columns:
-    """The observations of whole episodes, `steps` or more. None of the episodes is one that scores it."""
+    """Return `steps` or more observations of whole episodes, none of which scores the policy."""
     seen: list[Columns] = []
 
     def watch(observations: Columns, running: np.ndarray, state: "PolicyState") -> None:
@@ -138,7 +138,7 @@ def visited_observations(
 def inference_accuracy(
     policy: "Policy", env: EnvSpec, task: int, episodes: int, seed: int, trusted: bool = False
 ) -> float:
-    """The share of steps at which a policy that is told nothing acts for the right task."""
+    """Return the share of steps at which a policy that is told nothing acts for the right task."""
     right = 0
 
     def watch(observations: Columns, running: np.ndarray, state: "PolicyState") -> None:
@@ -152,7 +152,7 @@ def inference_accuracy(
 
 
 def frequency_average(periods: Sequence[int], returns: ArrayLike) -> np.ndarray:
-    """The trapezoid area under `returns` `[periods, ...]`, over the span of the rising `periods`.
+    """Return the trapezoid area under `returns` `[periods, ...]`, over the span of the rising `periods`.
 
     The paper divides by the longest period, so that a policy that is always at its best scores below 1.
     """

@@ -13,7 +13,7 @@ _REDRAWS = 10_000
 
 
 def mean_interval(values: ArrayLike, confidence: float = 0.95) -> Interval | None:
-    """Student's t interval of the mean. One value says nothing about its spread, and gives None."""
+    """Return Student's t interval of the mean, or None for a single value."""
     sample = np.asarray(values, np.float64)
     if sample.size < 2:
         return None
@@ -22,7 +22,7 @@ def mean_interval(values: ArrayLike, confidence: float = 0.95) -> Interval | Non
 
 
 def ratio_interval(above: ArrayLike, below: ArrayLike, confidence: float = 0.95) -> Interval | None:
-    """Student's t interval of mean(above) / mean(below), by the delta method.
+    """Return Student's t interval of mean(above) / mean(below), by the delta method.
 
     The values come in pairs, so what a seed adds to both cancels.
     """
@@ -34,20 +34,20 @@ def ratio_interval(above: ArrayLike, below: ArrayLike, confidence: float = 0.95)
 
 
 def interquartile_mean(scores: np.ndarray) -> np.ndarray:
-    """Along the last axis, the mean without the lowest and the highest quarter, rounded down."""
+    """Average along the last axis, without the lowest and the highest quarter, rounded down."""
     count = scores.shape[-1]
     return np.sort(scores)[..., count // 4 : count - count // 4].mean(-1)
 
 
 def optimality_gap(scores: np.ndarray) -> np.ndarray:
-    """Along the last axis, the mean shortfall from a score of 1. Beating it earns nothing."""
+    """Average the shortfall from a score of 1 along the last axis. Beating it earns nothing."""
     return 1 - np.minimum(scores, 1).mean(-1)
 
 
 def bootstrap_interval(
     statistic: Callable[[np.ndarray], np.ndarray], strata: Strata, confidence: float = 0.95
 ) -> Interval | None:
-    """The percentile interval of a statistic of all runs pooled, redrawing runs within each stratum."""
+    """Return the percentile interval of a statistic of all runs, redrawing runs within each stratum."""
     if min(map(len, strata)) < 2:
         return None
     random = np.random.default_rng(0)
@@ -56,12 +56,12 @@ def bootstrap_interval(
 
 
 def probability_of_improvement(ours: Strata, theirs: Strata) -> float:
-    """The chance that a run of ours beats one of theirs in a random stratum. A tie counts half."""
+    """Return the chance that a run of ours beats one of theirs in a random stratum. A tie counts half."""
     return float(np.mean([_wins(*pair).mean() for pair in zip(ours, theirs, strict=True)]))
 
 
 def improvement_interval(ours: Strata, theirs: Strata, confidence: float = 0.95) -> Interval | None:
-    """Its percentile interval, redrawing each side's runs independently within each stratum."""
+    """Return that chance's percentile interval, redrawing each side's runs within each stratum."""
     if min(map(len, [*ours, *theirs])) < 2:
         return None
     random = np.random.default_rng(0)

@@ -42,7 +42,7 @@ class SeedScores:
         return [[None if score is None else rescaled(score) for score in row] for row in self.normalised]
 
     def untrained(self, score: float = 0.0) -> list[float]:
-        """An untrained policy is taken to play as the dataset's random reference does."""
+        """Return the scores of an untrained policy, which is taken to play as the random reference does."""
         return [score] * len(self.training.tasks)
 
     @property
@@ -57,7 +57,7 @@ class SeedScores:
         ]
 
     def against_reference(self, metric: CurveMetric, positive: bool = False) -> float | None:
-        """The mean over tasks, against the reference's curves. `positive` is l2metrics' preparation."""
+        """Average a metric against the reference's curves. `positive` is l2metrics' preparation."""
         others = [other.curves for other in self._reference_runs()]
         if not self.training.normalised or not others or any(len(o) != len(self.curves) for o in others):
             return None
@@ -77,7 +77,7 @@ class SeedScores:
         return difference(from_scratch, mean_of_all(self.learners))
 
     def units(self, diagnostic: str, task: int = -1) -> float | None:
-        """The last value logged on a task."""
+        """Return the last value logged on a task."""
         name = self.training.tasks[task].name
         logged = [c.values[diagnostic] for c in self.seed.curves if c.task == name and diagnostic in c.values]
         return logged[-1][-1] if logged else None
@@ -195,7 +195,7 @@ class SeedValues:
         return mean_interval(list(self.by_seed.values()))
 
     def less(self, other: "SeedValues") -> "SeedValues":
-        """Paired by seed, so that what a seed adds to both cancels."""
+        """Subtract seed by seed, so that what a seed adds to both cancels."""
         theirs = other.by_seed
         return SeedValues(
             {seed: value - theirs[seed] for seed, value in self.by_seed.items() if seed in theirs}
@@ -261,13 +261,13 @@ class Summary:
         )
 
     def units(self, diagnostic: str, task: int) -> SeedValues:
-        """A share of units, such as `actor_dormant`, at the end of a task's learning."""
+        """Return a share of units, such as `actor_dormant`, at the end of a task's learning."""
         return self._over_seeds(
             SeedScores(self.training, s).units(diagnostic, task) for s in self.training.healthy
         )
 
     def metrics(self) -> dict[str, float]:
-        """The means that are defined."""
+        """Return the means that are defined."""
         values = {name: estimate.mean for name, estimate in self.estimates.items()} | {
             "retention": self.retention,
             "held_out_score": self.held_out_score.mean,
@@ -288,7 +288,7 @@ class Summary:
 
 
 def best_method(summaries: Sequence[Summary]) -> Summary | None:
-    """The highest mean held-out score. With no simulator to rank by, the first with a healthy seed."""
+    """Pick the highest mean held-out score, or with no simulator the first method with a healthy seed."""
     usable = [summary for summary in summaries if summary.training.healthy]
     scores = {index: mean for index, s in enumerate(usable) if (mean := s.held_out_score.mean) is not None}
     return usable[max(scores, key=scores.__getitem__, default=0)] if usable else None

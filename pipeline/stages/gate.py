@@ -138,9 +138,9 @@ class Gate(Stage[Decision]):
         by_trial: list[list[float | None]] = []
         for trial in trials:
             emit(Progress("gate", "picking a seed", len(by_trial), len(trials)))
-            by_trial.append(trial.merits())
+            by_trial.append(trial.selection_scores())
         emit(Progress("gate", "picking a seed", len(by_trial), len(trials)))
-        known = [[merit for merit in merits if merit is not None] for merits in zip(*by_trial, strict=True)]
+        known = [[score for score in scores if score is not None] for scores in zip(*by_trial, strict=True)]
         if not any(known):
             return self.eligible[0], [f"The {count} candidates could not be ranked, so the first was judged."]
         best = max(range(count), key=lambda index: (len(known[index]), sum(known[index])))

@@ -32,7 +32,7 @@ class Transformed:
 def apply_transform(
     lake: Lake, kind: str, source: Ref, into: str, *, seed: int = 0, **settings: Any
 ) -> Transformed:
-    """With no stage around it, so nothing is tracked, skipped or resumed."""
+    """Run a transform with no stage around it, so that nothing is tracked, skipped or resumed."""
     given = {key: str(value) if isinstance(value, Path) else value for key, value in settings.items()}
     config = TransformConfig.parse({"kind": kind, "seed": seed, "settings": given}, "The transform")
     return commit(lake, prepare(lake, config, source, into), into)
@@ -71,7 +71,11 @@ def commit(
     with transform.trainer.runtime.active() if transform.needs.torch else nullcontext():
         transform.fit()
         dataset = lake.store_transformed(
-            into, transform.schema(), _marked(transform, on_steps), parents, lambda: _details(transform)
+            into,
+            transform.schema(),
+            _with_provenance(transform, on_steps),
+            parents,
+            lambda: _details(transform),
         )
     return Transformed(dataset, _report(transform), _details(transform))
 
@@ -87,7 +91,7 @@ def file_hashes(files: Mapping[str, Path]) -> dict[str, str]:
     return hashes
 
 
-def _marked(transform: Transform, on_steps: Callable[[int], None]) -> Iterator[EpisodeBatch]:
+def _with_provenance(transform: Transform, on_steps: Callable[[int], None]) -> Iterator[EpisodeBatch]:
     """Episodes that a plug-in built by itself are synthetic too."""
     steps = 0
     for batch in transform.episodes():

@@ -37,7 +37,7 @@ class StoredBatch(EpisodeBatch):
     ids: Sequence[str]  # E
 
     def next_observations(self) -> Columns:
-        """N: what followed each step. Zeros where an episode's final observation is unknown."""
+        """Return what followed each step, with zeros where an episode's final observation is unknown."""
         following = {path: np.roll(rows, -1, axis=0) for path, rows in self.observations.items()}
         for path, rows in following.items():
             rows[self.offsets[1:] - 1] = self.final_observations[path]
@@ -45,7 +45,7 @@ class StoredBatch(EpisodeBatch):
 
 
 def stored_batches(dataset: Dataset) -> Iterator[StoredBatch]:
-    """Whole episodes, in the order of `table()` and `transitions()`, about `BATCH_STEPS` at a time."""
+    """Yield whole episodes in the order of `table()` and `transitions()`, about `BATCH_STEPS` at a time."""
     for members, block in contents_of(dataset).blocks(ahead=False):
         starts = np.flatnonzero(np.diff(block.offsets[:-1] // BATCH_STEPS, prepend=-1)).tolist()
         for run in map(slice, starts, [*starts[1:], len(members)]):
@@ -117,12 +117,12 @@ class Transform(ABC):
         """Learn what `episodes` needs, through `self.trainer`."""
 
     def schema(self) -> Schema:
-        """That of the new dataset. It is asked after `fit`."""
+        """Return the new dataset's schema. This is called after `fit`."""
         return self.source.schema
 
     @abstractmethod
     def episodes(self) -> Iterator[EpisodeBatch]:
-        """Batches from `labelled` or `synthetic`, or from `batches` as they are."""
+        """Yield batches from `labelled` or `synthetic`, or from `batches` as they are."""
 
     @cached_property
     def trainer(self) -> "Trainer":
@@ -139,7 +139,7 @@ class Transform(ABC):
         return np.random.default_rng([self.job.seed, block, *purpose.encode()])
 
     def transitions(self, dataset: Dataset | None = None) -> Transitions:
-        """Flat arrays, of the source by default. Episode e has the id `dataset.table()["id"][e]`."""
+        """Read flat arrays, by default the source's. Episode e has the id `dataset.table()["id"][e]`."""
         return (dataset or self.source).transitions(self.job.engine.data_budget, self.job.cache_dir)
 
     def batches(self, dataset: Dataset | None = None) -> Iterator[StoredBatch]:
@@ -164,13 +164,13 @@ class Transform(ABC):
             raise DataError(f"The observations of {self.source.name!r} and {other.name!r} differ: {how}.")
 
     def schema_with_rewards(self) -> Schema:
-        """A simulator scores by its own rewards, so its reference scores hold. Those of a log do not."""
+        """Return the schema for new rewards. Only a simulator's reference scores still hold."""
         old = self.source.schema
         references = old.references if old.env else None
         return old.model_copy(update={"reward_dtype": "float64", "references": references})
 
     def labelled(self, batch: StoredBatch, **changes: Any) -> StoredBatch:
-        """`batch` with fields that a model made, such as `rewards=`, and marked so. The rest is kept."""
+        """Return `batch` with fields that a model made, such as `rewards=`, and tag it so."""
         made = " ".join(changes.keys() & {"observations", "actions", "rewards"}) or "infos"
         return tagged(replace(batch, **changes), {MODEL_LABELLED: made, FITTED_ON: self._inputs})
 
@@ -185,17 +185,17 @@ class Transform(ABC):
         final_observations: Columns,
         **fields: Any,
     ) -> EpisodeBatch:
-        """Invented episodes. `fields` are any others of EpisodeBatch, such as `tags` or `infos`."""
+        """Make generated episodes. `fields` are any others of EpisodeBatch, such as `tags` or `infos`."""
         first, count = self._invented, len(lengths)
         self._invented += count
-        marks = {SYNTHETIC: self.job.kind, FITTED_ON: self._inputs}
+        provenance = {SYNTHETIC: self.job.kind, FITTED_ON: self._inputs}
         defaults: dict[str, Any] = {
             "truncated": ~np.asarray(terminated, bool),
             "has_final_observation": np.ones(count, bool),
             "origins": [f"{self.job.kind} {self.job.key[:12]} #{first + number}" for number in range(count)],
             "behaviour": self.job.kind,
         }
-        fields["tags"] = [{**own, **marks} for own in fields.get("tags") or [{}] * count]
+        fields["tags"] = [{**own, **provenance} for own in fields.get("tags") or [{}] * count]
         return EpisodeBatch(
             lengths=lengths, observations=observations, actions=actions, rewards=rewards,
             terminated=terminated, final_observations=final_observations, **defaults | fields,
@@ -207,18 +207,18 @@ class Transform(ABC):
 
 
 def refuse_isolated(episodes: pl.DataFrame, name: str, lack: str, remedy: str) -> None:
-    """For a method that would take a generated step for a whole episode."""
+    """Raise if there are isolated generated steps, which a method would take for whole episodes."""
     if (has_provenance(episodes, ISOLATED) & (episodes["length"] == 1)).any():
         raise DataError(f"{name!r} holds isolated steps, which have no {lack}. {remedy}")
 
 
-def tagged(batch: StoredBatch, marks: Mapping[str, str]) -> StoredBatch:
-    """Words add up over transforms. The origin stays, and with it the episode's side of any split."""
+def tagged(batch: StoredBatch, provenance: Mapping[str, str]) -> StoredBatch:
+    """Add words to the provenance tags. The origin stays, and with it the episode's side of a split."""
     tags: list[dict[str, Tag]] = []
     for episode, own in zip(batch.ids, batch.tags or [{}] * len(batch), strict=True):
         joined = {
-            mark: " ".join(sorted({*text.split(), *str(own.get(mark) or "").split()}))
-            for mark, text in marks.items()
+            tag: " ".join(sorted({*text.split(), *str(own.get(tag) or "").split()}))
+            for tag, text in provenance.items()
         }
         tags.append({DERIVED_FROM: episode, **own, **joined})
     return replace(batch, tags=tags)

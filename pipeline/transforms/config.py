@@ -17,7 +17,7 @@ TRANSFORMS = {
     "otr": "transforms.otr:OTR",
     "preferences": "transforms.preferences:Preferences",
     "relabel": "transforms.relabel:Relabel",
-    "stitch": "transforms.stitch:Stitch",
+    "stitch": "transforms.stitch:Stitching",
     "synther": "transforms.synther:SynthER",
     "trajectory-labels": "transforms.trajectory_labels:TrajectoryLabels",
 }
@@ -49,14 +49,14 @@ class TransformConfig(Settings):
         return self._part(EngineConfig)
 
     def build(self, job: "TransformJob") -> "Transform":
-        """Ready to fit, with every input that cannot work refused."""
+        """Build the transform, and refuse every input that cannot work."""
         transform = self.transform_class(self.own, job)
         transform.check_needs()
         transform.check()
         return transform
 
     def side_datasets(self) -> dict[str, str]:
-        """The refs among the settings, by key."""
+        """Return the refs among the settings, by key."""
         return self._given(self.transform_class.dataset_settings)
 
     def side_files(self) -> dict[str, str]:

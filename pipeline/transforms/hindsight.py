@@ -89,7 +89,7 @@ class GoalForm:
 def logged_goals(
     batches: Iterable[StoredBatch], form: GoalForm, steps: int, stream: np.random.Generator
 ) -> np.ndarray:
-    """What was reached at an even sample of the dataset's `steps`."""
+    """Return what was reached at an even sample of the dataset's `steps`."""
     pool = []
     for batch in batches:
         own = int(batch.offsets[-1])
@@ -105,7 +105,7 @@ def with_hindsight_goals(
     random_share: float,
     stream: np.random.Generator,
 ) -> StoredBatch:
-    """Each episode with one new goal. It pays 1 and terminates on arrival; until then it pays nothing."""
+    """Give each episode a new goal, which pays 1 and terminates on arrival, and nothing until then."""
     count, steps, starts = len(batch), int(batch.offsets[-1]), batch.offsets[:-1]
     following, known = batch.next_observations(), batch.lengths - ~batch.has_final_observation
     reached = form.reached(following, steps)

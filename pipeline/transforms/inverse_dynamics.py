@@ -84,11 +84,11 @@ class InverseDynamics(Transform):
             steps=config.steps, learning_rate=config.learning_rate,
         )  # fmt: skip
         inputs, actions = self.inputs(data.tensor(held_out)), data.actions(data.tensor(held_out))
-        probe = model.best.probe(config.steps, lambda: (model.belief(inputs)[0] - actions).square().mean())
+        probe = model.best.probe(config.steps, lambda: (model.predict(inputs)[0] - actions).square().mean())
         sampler = TransitionSampler(data, RowDistribution(training, None), config.batch_size)
         self.trainer.fit(model, sampler, config.steps, "inverse", probe)
         model.best.restore()
-        self.report |= _quality(*model.belief(inputs), actions, data.scalers.actions.continuous)
+        self.report |= _quality(*model.predict(inputs), actions, data.scalers.actions.continuous)
         self.report["held_out_steps"] = len(held_out)
 
     def episodes(self) -> Iterator[EpisodeBatch]:
@@ -117,14 +117,14 @@ class InverseDynamics(Transform):
         data = TrainingData(Transitions.from_episodes(self.source.schema, batch), scalers, self.data.device)
         inputs = InverseInputs(data, self.config.history, self.inputs.change_scale)
         passes = torch.arange(data.transitions.steps, device=data.device).split(_STEPS_PER_PASS)
-        beliefs = [self.model.belief(inputs(rows)) for rows in passes]
+        beliefs = [self.model.predict(inputs(rows)) for rows in passes]
         mean, variance = (torch.cat(parts).cpu().numpy() for parts in zip(*beliefs, strict=True))
         if isinstance(actions, BoxActions):
             raw = variance * np.square((actions.high - actions.low) / 2)
-            doubt = {"action_variance": raw.reshape(-1, *actions.space.shape).astype(np.float32)}
+            uncertainty = {"action_variance": raw.reshape(-1, *actions.space.shape).astype(np.float32)}
         else:
-            doubt = {"action_probability": mean.max(1)}
-        return self.labelled(batch, actions={"": actions.decode(mean)}, infos={**batch.infos, **doubt})
+            uncertainty = {"action_probability": mean.max(1)}
+        return self.labelled(batch, actions={"": actions.decode(mean)}, infos={**batch.infos, **uncertainty})
 
 
 def _quality(mean: Tensor, variance: Tensor, actions: Tensor, continuous: bool) -> dict[str, float]:
@@ -203,8 +203,8 @@ class InverseModel(Objective):
         return self._actions.cloning_loss(outputs, batch.actions).mean()[None]
 
     @torch.no_grad()
-    def belief(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and variance `[B, A]` of the scaled action. A discrete one's mean is its probabilities."""
+    def predict(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Predict the scaled action's mean and variance `[B, A]`, or a discrete one's probabilities."""
         outputs = self.models(inputs[None])[0]
         if not self._actions.continuous:
             probabilities = outputs.softmax(-1).mean(0)

@@ -52,7 +52,7 @@ class LabelFile:
         return column in self._found
 
     def refuse(self, wrong: np.ndarray | pl.Series, cause: Callable[[int], str]) -> None:
-        """`cause` describes the row at a position."""
+        """Raise if any row is wrong. `cause` describes the row at a position."""
         if len(rows := np.flatnonzero(np.asarray(wrong))):
             more = f" The same holds for {len(rows) - 1:,} more of its {len(self):,} rows." * (len(rows) > 1)
             raise DataError(
@@ -76,7 +76,7 @@ class LabelFile:
         return cells
 
     def numbers(self, column: str, *, required: bool = True) -> np.ndarray:
-        """NaN where a cell is empty."""
+        """Read a column of numbers, with NaN where a cell is empty."""
         cells = self.text(column, required=required)
         remedy = 'Give the decimal mark as the setting decimal: "," or ".".'
         decimal = self._decimal or find_decimal(self._rows, [cells.name], self.name, remedy) or "."
@@ -88,7 +88,7 @@ class LabelFile:
         return numbers
 
     def episodes(self, column: str, table: pl.DataFrame, by: str, *, skip_unknown: bool) -> np.ndarray:
-        """Positions in the episode `table`, whose column `by` the cells name. UNKNOWN where skipped."""
+        """Find the cells in the column `by` of the episode `table`. A skipped one gives UNKNOWN."""
         if by not in table.columns:
             raise ConfigError(f"by: the episodes have no column {by!r}. {suggest(by, table.columns)}")
         names = as_names(self.text(column))

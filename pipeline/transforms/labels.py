@@ -48,7 +48,7 @@ class Pairs:
 
 
 def read_pairs(path: Path, table: pl.DataFrame, settings: LabelSettings) -> tuple[Pairs, int]:
-    """The choices about the episodes of `table`, and the number of rows that were skipped."""
+    """Read the choices about the episodes of `table`, and the number of rows that were skipped."""
     file = LabelFile(path, _PAIR_COLUMNS, settings.decimal)
     for column in file.other_columns:
         if re.fullmatch(_ABOUT_A_SEGMENT, normal_name(column)):
@@ -72,7 +72,7 @@ def read_pairs(path: Path, table: pl.DataFrame, settings: LabelSettings) -> tupl
 
 
 def read_scores(path: Path, table: pl.DataFrame, settings: LabelSettings) -> tuple[np.ndarray, int]:
-    """A score for each episode of `table`, or NaN, and the number of rows that were skipped."""
+    """Read a score for each episode of `table`, or NaN, and the number of rows that were skipped."""
     file = LabelFile(path, _SCORE_COLUMNS, settings.decimal)
     episodes = file.episodes("episode", table, settings.by, skip_unknown=settings.skip_unknown)
     given, known = file.numbers("score"), episodes != UNKNOWN

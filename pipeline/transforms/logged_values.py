@@ -28,7 +28,7 @@ class LoggedValues:
         self.has_levels = np.isin(np.arange(size), list(self._levels))
 
     def conform(self, vectors: np.ndarray) -> np.ndarray:
-        """Within the logged range, on the logged levels where there are few, and exact in their dtype."""
+        """Move values into the logged range, onto the logged levels if few, and into their dtype."""
         vectors = self._layout.vector(self.columns(vectors.clip(self.low, self.high)), len(vectors))
         for index, levels in self._levels.items():
             vectors[:, index] = levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, vectors[:, index])]

@@ -32,7 +32,7 @@ def rollouts(
     most_disagreement: float,
     dropped: Counter[str],
 ) -> Iterator[ModelRollout]:
-    """One from the start of each of `episodes`, no longer than the longest logged one.
+    """Play the model from the start of each of `episodes`, no longer than the longest logged one.
 
     Those that go where the model cannot be trusted are only counted, in `dropped`.
     """
@@ -62,7 +62,7 @@ def rollouts(
 
 
 def replayed_returns(world: LearnedSimulator, episodes: np.ndarray) -> np.ndarray:
-    """What the model expects of the logged actions of `episodes`, from their first observations alone."""
+    """Predict the returns of the logged actions of `episodes`, from their first observations alone."""
     logged = world.data.transitions
     assert logged.actions is not None
     starts, lengths = logged.offsets[episodes], logged.lengths[episodes]
@@ -95,6 +95,6 @@ class NoveltyIndex:
         self._usual = max(float(np.quantile(distances, _USUAL)), 1e-4)
 
     def novelty(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """For raw vectors and actions, as a multiple of the distance that logged steps seldom exceed."""
+        """Return raw steps' distance from the logs, in units of one that logged steps seldom exceed."""
         scaled = self._scalers.observations.standardise(observations), self._scalers.actions.encode(actions)
         return self._tree.query(np.hstack(scaled), eps=_SLACK)[0] / self._usual

@@ -115,7 +115,7 @@ class OTR(Transform):
 
 
 def transport_plan(costs: np.ndarray, epsilon: float, iterations: int) -> np.ndarray:
-    """Sinkhorn's plans for `costs` `[E, T, M]`. Each row sums to 1/T, and each column nearly to 1/M.
+    """Return Sinkhorn's plans for `costs` `[E, T, M]`. Rows sum to 1/T, and columns nearly to 1/M.
 
     It iterates on scalings, which takes two matrix products and no exponential. Whenever they grow large
     they move into the logarithm of the kernel, so the result is that of iterating in log space.

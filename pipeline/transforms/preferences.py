@@ -81,13 +81,13 @@ class Preferences(LearnedRewards):
 
 
 def standardised(by_member: np.ndarray, *, centre: bool) -> np.ndarray:
-    """Choices fix no scale, so the member with the largest would otherwise decide the mean."""
+    """Scale each member's rewards alike. Choices fix no scale, so one would otherwise decide the mean."""
     shifted = by_member - by_member.mean(1, keepdims=True) if centre else by_member
     return shifted / np.sqrt(np.square(shifted).mean(1, keepdims=True)).clip(1e-6)
 
 
 def split_by_episode(pairs: Pairs, share: float, stream: np.random.Generator) -> tuple[Pairs, Pairs]:
-    """Pairs to learn from, and about a `share` to check on. Those that would link the two are dropped."""
+    """Hold out about a `share` of the pairs, and drop those that would link the two sides."""
     shuffled = pairs.episodes[stream.permutation(len(pairs))].ravel()
     episodes, first_met = np.unique(shuffled, return_index=True)
     turns = first_met[np.searchsorted(episodes, pairs.episodes)]
@@ -114,7 +114,7 @@ class PairSampler:
         self._unit = _TYPICAL_WEIGHT / self._lengths.mean()
 
     def draw(self, stream: np.random.Generator, updates: int) -> dict[str, np.ndarray]:
-        """Each side is cut into equal runs, and a step drawn from each run stands for it."""
+        """Draw pairs. Each side is cut into equal runs, and one drawn step stands for each run."""
         chosen = stream.integers(len(self._shares), size=(updates, self.batch_size))
         lengths, count = self._lengths[chosen, :, None], len(self._slots)
         starts, stops = self._slots * lengths // count, (self._slots + 1) * lengths // count
@@ -145,7 +145,7 @@ class PreferenceModel(Objective):
         return [Phase("preference", [self.members], self.loss)]
 
     def rewards(self, observations: Tensor, actions: Tensor) -> Tensor:
-        """`[members, N]`, within [-1, 1]."""
+        """Predict rewards `[members, N]`, within [-1, 1]."""
         return self.members(observations, actions)[0, ..., 0].tanh()
 
     def loss(self, batch: PairBatch, noise: Noise) -> Tensor:
@@ -158,7 +158,7 @@ class PreferenceModel(Objective):
 
     @torch.no_grad()
     def label(self, steps_per_pass: int) -> np.ndarray:
-        """Each member's reward for every step of the data, `[members, N]`."""
+        """Return each member's reward for every step of the data, `[members, N]`."""
         data = self.data
         passes = torch.arange(data.transitions.steps, device=data.device)[None].split(steps_per_pass, 1)
         rewards = [self.rewards(data.observations(rows), data.actions(rows)).cpu() for rows in passes]

@@ -84,9 +84,9 @@ class Relabel(Transform):
     def fit(self) -> None:
         if wanted := self.config.return_range:
             returns = [np.add.reduceat(rewards, batch.offsets[:-1]) for batch, rewards in self._unscaled()]
-            if not (spread := float(np.ptp(np.concatenate(returns)))):
+            if not (span := float(np.ptp(np.concatenate(returns)))):
                 raise DataError(f"All returns of {self.source.name!r} are equal, so no scale spreads them.")
-            self._scale = wanted / spread
+            self._scale = wanted / span
         self.report["scale"] = self._scale
 
     def schema(self) -> Schema:

@@ -45,8 +45,8 @@ class RowEncoding:
         has_levels = np.concatenate([field.has_levels for field in self._fields])
         self._mean = logged.mean(0)
         # By its deviation, a rare level would lie dozens of units from the others.
-        spread = np.where(has_levels, np.ptp(logged, axis=0) / 2, logged.std(0))
-        self._spread = np.where(spread > 0, spread, 1.0)
+        scale = np.where(has_levels, np.ptp(logged, axis=0) / 2, logged.std(0))
+        self._scale = np.where(scale > 0, scale, 1.0)
         causes, effects = np.hsplit(self.standardise(logged), [given])
         self._slopes = np.linalg.lstsq(causes.T @ causes, causes.T @ effects, rcond=1e-9)[0]
         self._slopes *= ~has_levels[given:]
@@ -54,22 +54,22 @@ class RowEncoding:
         self._left_over = np.where(has_levels[given:], 1.0, np.maximum(left_over, 1e-4))
 
     def standardise(self, table: np.ndarray) -> np.ndarray:
-        return (table - self._mean) / self._spread
+        return (table - self._mean) / self._scale
 
     def encode(self, table: np.ndarray) -> np.ndarray:
         causes, effects = np.hsplit(self.standardise(table), [self._cuts[1]])
         return np.hstack([causes, (effects - causes @ self._slopes) / self._left_over], dtype=np.float32)
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
-        """A table in raw units that holds only values such as the log has."""
+        """Return a table in raw units that holds only values such as the log has."""
         given = self._cuts[1]
-        table = self._conform(codes * self._spread + self._mean)
+        table = self._conform(codes * self._scale + self._mean)
         effects = codes[:, given:] * self._left_over + self.standardise(table)[:, :given] @ self._slopes
-        table[:, given:] = effects * self._spread[given:] + self._mean[given:]
+        table[:, given:] = effects * self._scale[given:] + self._mean[given:]
         return self._conform(table)
 
     def episodes(self, table: np.ndarray) -> dict[str, Any]:
-        """The fields of one-step episodes."""
+        """Return the fields of one-step episodes."""
         parts = zip(self._fields, np.hsplit(table, self._cuts), strict=True)
         observations, actions, following, rewards, ends = (field.columns(part) for field, part in parts)
         terminated = ends[""][:, 0].astype(bool)

@@ -21,7 +21,7 @@ Column = Callable[[], np.ndarray | pl.Series]
 
 
 def computed_rewards(expression: str, schema: Schema, batch: StoredBatch, tags: pl.DataFrame) -> np.ndarray:
-    """`tags` has a row per episode. Aggregates and windows see one episode at a time."""
+    """Compute each step's reward, an episode at a time. `tags` has a row per episode."""
     episodes = np.repeat(np.arange(len(batch)), batch.lengths)
     columns: dict[str, Column] = {name: partial(tags[name].gather, episodes) for name in tags.columns}
     columns |= dict(_columns(schema, batch))

@@ -38,7 +38,7 @@ class StitchConfig(TransformSettings):
     sampling_steps: PositiveInt = 10
 
 
-class Stitch(Transform):
+class Stitching(Transform):
     Config = StitchConfig
     needs = Needs(actions=True, rewards=True)
     engine_settings = Transform.engine_settings | WEIGHTING_SETTINGS  # of the behaviour model's data

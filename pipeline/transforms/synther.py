@@ -135,7 +135,7 @@ class SynthER(Transform):
 
 
 def likeness(logged: np.ndarray, generated: np.ndarray) -> dict[str, float]:
-    """Both are standardised tables in random order. A score is 1 for a perfect match, and 0 at worst."""
+    """Score how alike two standardised, shuffled tables are, from 0 to 1 for a perfect match."""
     sample = logged[: 2**15]
     varies = np.ptp(sample, axis=0) > 0
     if not varies.any():

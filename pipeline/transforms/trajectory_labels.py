@@ -81,7 +81,7 @@ class BagSampler:
         return self.bags(draws["episodes"][0], 0, self._longest)
 
     def bags(self, episodes: Tensor, start: int, stop: int) -> Bags:
-        """The steps `start:stop` of each episode."""
+        """Gather the steps `start:stop` of each episode."""
         wanted = self._offsets[episodes, None] + torch.arange(start, stop, device=self.data.device)
         last = self._offsets[episodes + 1, None] - 1
         rows = torch.minimum(wanted, last)
@@ -102,7 +102,7 @@ class StepNetwork(nn.Module):
             self.head = nn.Sequential(nn.Linear(size + memory, size), nn.ReLU(), nn.Linear(size, 1))
 
     def forward(self, bags: Bags, carried: Any = None) -> tuple[Tensor, Any]:
-        """Outputs `[B, T]`, and what to carry into the steps that follow."""
+        """Return outputs `[B, T]`, and what to carry into the steps that follow."""
         seen = self.encoder(bags.observations.flatten(0, 1)[None]).view(*bags.real.shape, -1)
         features = self.features(torch.cat([seen, bags.actions], -1))
         if self.memory:
@@ -117,10 +117,10 @@ class ScoreModel(Objective):
         """It learns from the `scores` of the sampler's episodes alone."""
         data, self.sampler, self.sparsity = sampler.data, sampler, config.sparsity
         known, lengths = scores[sampler.episodes], data.transitions.lengths[sampler.episodes]
-        self.spread = float(known.std() or np.abs(known).max() or 1)
-        # The network starts from equal rewards, and works in units of the scores' spread.
-        self._level, self._gain = float(known.sum() / lengths.sum() / self.spread), lengths.mean() ** -0.5
-        self._scores = data.tensor((scores / self.spread).astype(np.float32))
+        self.std = float(known.std() or np.abs(known).max() or 1)
+        # The network starts from equal rewards, and works in units of the scores' std.
+        self._level, self._gain = float(known.sum() / lengths.sum() / self.std), lengths.mean() ** -0.5
+        self._scores = data.tensor((scores / self.std).astype(np.float32))
         network = StepNetwork(pack.streams("rewards")[0], data, config.hidden, config.memory)
         self.model = Group(
             network, pack, config.learning_rate, max_gradient_norm=1.0, schedule=cosine_decay(config.steps)
@@ -134,7 +134,7 @@ class ScoreModel(Objective):
         return (self._level + self._gain * outputs) * bags.real, carried
 
     def loss(self, batch: Bags, noise: Noise) -> Tensor:
-        """A sum says nothing of timing, hence the penalty on paying early and taking it back."""
+        """Return the sums' error, plus a penalty on paying early and taking it back."""
         rewards = self.rewards(batch)[0]
         totals = rewards.sum(1)
         taken_back = rewards.abs().sum(1) - totals.abs()
@@ -142,7 +142,7 @@ class ScoreModel(Objective):
 
     @torch.no_grad()
     def label(self, steps_per_pass: int) -> np.ndarray:
-        """A reward for every step of the data, in the scores' units. Episodes of like length share a pass."""
+        """Predict every step's reward, in the scores' units. Episodes of like length share a pass."""
         data = self.sampler.data
         lengths, offsets = data.transitions.lengths, data.transitions.offsets
         rewards, waiting = np.empty(data.transitions.steps), np.argsort(-lengths, kind="stable")
@@ -154,4 +154,4 @@ class ScoreModel(Objective):
                 paid, carried = self.rewards(bags, carried)
                 which, step = bags.real.cpu().numpy().nonzero()
                 rewards[offsets[episodes[which]] + start + step] = paid.cpu().numpy()[which, step]
-        return rewards * self.spread
+        return rewards * self.std

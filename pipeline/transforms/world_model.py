@@ -50,7 +50,7 @@ class TerminationModel(Objective):
 
     @staticmethod
     def balanced(terminal: np.ndarray) -> RowDistribution:
-        """Terminal steps are rare, so they fill half of each batch."""
+        """Return a sampler that fills half of each batch with terminal steps, which are rare."""
         counts = np.where(terminal, terminal.sum(), (~terminal).sum())
         return RowDistribution(np.arange(len(terminal)), np.cumsum(1 / counts))
 
@@ -75,7 +75,7 @@ class DiffusionBehaviour(Objective):
         return self.denoiser.loss(batch.actions, batch.observations, noise["level"], noise["corruption"])
 
     def act(self, observations: np.ndarray, stream: np.random.Generator, steps: int) -> np.ndarray:
-        """Raw actions for raw vectors."""
+        """Return raw actions for raw vectors."""
         data = self._data
         condition = data.tensor(data.scalers.observations.standardise(observations))[None]
         noise = data.tensor(stream.standard_normal((1, len(observations), self.denoiser.size), np.float32))
@@ -129,7 +129,7 @@ class LearnedSimulator:
 
     @torch.no_grad()
     def step(self, observations: np.ndarray, actions: np.ndarray) -> ModelStep:
-        """The ensemble's mean, without noise: a filter for high returns would otherwise select luck."""
+        """Predict the ensemble's mean. With noise, a filter for high returns would select luck."""
         scaler, limits = self.data.scalers.observations, self.observations
         encoded = scaler.standardise(observations), self.data.scalers.actions.encode(actions)
         step = [self.data.tensor(values)[None] for values in encoded]
@@ -151,7 +151,7 @@ class LearnedSimulator:
         )
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
-        """Logged observations, as `step` takes them."""
+        """Return logged observations, as `step` takes them."""
         logged = self.data.transitions
         return raw_vectors(logged.schema.observation_space, logged.observations, rows)
 

@@ -73,7 +73,7 @@ def test_the_best_checkpoint_is_kept_across_an_interruption(lake, tmp_path):
     errors = [log.values["held_out_error"][0] for log in logs]
     assert np.argmin(errors) < 9 and errors[-1] > 1.1 * min(errors)
     rows = transform.data.tensor(transform._split(transform.data.transitions)[1])
-    kept = (transform.model.belief(transform.inputs(rows))[0] - transform.data.actions(rows)).square().mean()
+    kept = (transform.model.predict(transform.inputs(rows))[0] - transform.data.actions(rows)).square().mean()
     assert float(kept) == pytest.approx(min(errors), rel=1e-4)
 
 

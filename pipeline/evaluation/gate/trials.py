@@ -37,7 +37,7 @@ class Trial(ABC):
     champion: Policy | None  # None also where it does not know this task
 
     @abstractmethod
-    def merits(self) -> list[float | None]:
+    def selection_scores(self) -> list[float | None]:
         """Each candidate's worth on the scale of returns, from episodes that `compare` will not use."""
 
     def compare(self, challenger: Policy, tasks: int) -> TaskComparison:
@@ -59,10 +59,10 @@ class OnLogs(Trial):
     dataset: Dataset | None
     trained_on: Sequence[str]  # by any of the policies, whatever the task
 
-    def merits(self) -> list[float | None]:
-        return [self._merit(policy) for policy in self.candidates]
+    def selection_scores(self) -> list[float | None]:
+        return [self._selection_score(policy) for policy in self.candidates]
 
-    def _merit(self, policy: Policy) -> float | None:
+    def _selection_score(self, policy: Policy) -> float | None:
         with suppress(CannotEstimate):
             if len(self._sides[0]) and not (found := self._estimate(policy, self._picking)).doubts:
                 return found.estimate / found.scale
@@ -121,7 +121,7 @@ class InSimulator(Trial):
         self.env = self.schema.env
         self.references = references_for(self.schema, self.env)
 
-    def merits(self) -> list[float | None]:
+    def selection_scores(self) -> list[float | None]:
         returns = [self._returns(policy, picking=True) for policy in self.candidates]
         scale = return_scale(np.concatenate(returns), self.references)
         return [float(own.mean()) / scale for own in returns]
