@@ -66,7 +66,7 @@ class Replaylake:
 
     def build(self, learner: str, settings: dict[str, Any], seeds: int = 1) -> dict[str, Any]:
         config = TrainConfig(learner=learner, steps=10**6, settings=settings)
-        self.trainer = make_trainer(config, range(seeds), None, [], None)
+        self.trainer = make_trainer(config, range(seeds), None, [])
         data = prepare(self.data, Scalers.fit(self.data), self.trainer)
         self.learner = build_learner(config, data, self.trainer.pack)
         self.sampler = self.learner.sampler(data, config.engine)

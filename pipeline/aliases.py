@@ -1,6 +1,6 @@
 """Every old public spelling, so that programs and plug-ins written for an earlier release keep working.
 
-An alias is one line in one of the four tables. Each key is spelled from today's module path, except in
+An alias is one line in one of the tables. Each key is spelled from today's module path, except in
 `MODULES`. Nothing is imported here: an alias is set up when its module is first imported.
 """
 
@@ -41,6 +41,12 @@ KEYWORDS: dict[str, str] = {
     "continual.selectors.base:Selector.__init__(lesson)": "context",
 }
 
+# "module:function(old_callback)": "module:Event". The callback hears those events during the call.
+LISTENERS: dict[str, str] = {
+    "continual.sequence:learn_sequence(on_log)": "engine.logs:Log",
+    "learners.training:train_pack(on_log)": "engine.logs:Log",
+}
+
 _PREFIX = f"{__package__}."
 
 
@@ -53,7 +59,7 @@ class _Finder:
         short = name.removeprefix(_PREFIX)
         if short in MODULES:
             return ModuleSpec(name, _Loader(None))  # type: ignore[arg-type]
-        if not any(key.startswith(f"{short}:") for key in NAMES | MEMBERS | KEYWORDS):
+        if not any(key.startswith(f"{short}:") for key in NAMES | MEMBERS | KEYWORDS | LISTENERS):
             return None
         others = (finder for finder in sys.meta_path if not isinstance(finder, _Finder))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
@@ -78,11 +84,12 @@ class _Loader:
             sys.modules[module.__name__] = import_module(_PREFIX + MODULES[short])
             return
         self._real.exec_module(module)
-        for old, new in _entries(KEYWORDS, short):
+        for old, new in _entries(KEYWORDS | LISTENERS, short):
             function, _, keyword = old.removesuffix(")").partition("(")
             owner, _, name = function.rpartition(".")
             holder = getattr(module, owner) if owner else module
-            setattr(holder, name, _with_old_keyword(getattr(holder, name), keyword, new))
+            adapt = _with_old_callback if ":" in new else _with_old_keyword
+            setattr(holder, name, adapt(getattr(holder, name), keyword, new))
         for old, new in _entries(MEMBERS, short):
             owner, member = old.split(".")
             _add_member(getattr(module, owner), member, new)
@@ -109,6 +116,19 @@ def _with_old_keyword(function: Callable[..., Any], old: str, new: str) -> Calla
         if old in keywords and new not in keywords:
             keywords[new] = keywords.pop(old)
         return function(*arguments, **keywords)
+
+    return call
+
+
+def _with_old_callback(function: Callable[..., Any], old: str, event: str) -> Callable[..., Any]:
+    from .core.events import listening
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if (callback := keywords.pop(old, None)) is None:
+            return function(*arguments, **keywords)
+        with listening(callback, _moved_name("", {old: event}, old)):
+            return function(*arguments, **keywords)
 
     return call
 

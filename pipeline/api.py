@@ -16,7 +16,7 @@ from .runner.run import run_stage, worker_count
 from .runner.tasks import pin_task
 from .stages.evaluate import EvaluateMethod
 from .stages.report import MethodFolders, Register
-from .stages.train import Continual, Fit, Train
+from .stages.train import Train
 from .stages.transform import TransformStage, run_transform
 from .transforms.config import TransformConfig
 
@@ -58,7 +58,7 @@ def train(
         tasks=[task],
         seeds=seeds,
         workers=worker_count(workers),
-        warm_start=open_policy(project, os.fspath(warm_start)) if warm_start else None,
+        start=open_policy(project, os.fspath(warm_start)) if warm_start else None,
     )
     return _run(stage, registration, force)
 
@@ -92,7 +92,7 @@ def continual_train(
     config = (
         ContinualConfig.following(policy.spec, given) if policy else ContinualConfig.parse(given, "continual")
     )
-    stage = Continual(
+    stage = Train(
         project=project,
         name=config.strategy.rpartition(":")[2],
         config=config,
@@ -109,11 +109,11 @@ def _registration(model: str | None) -> RegistrySection | None:
     return None if model is None else RegistrySection.parse({"model": model}, "register")
 
 
-def _run(stage: Fit, registration: RegistrySection | None, force: bool) -> TrainingResult:
+def _run(stage: Train, registration: RegistrySection | None, force: bool) -> TrainingResult:
     outcome = run_stage(stage.project, stage, stage.workers, force)
     folder = stage.output(outcome.key)
     training = Training.load(folder)
-    is_scored = any(task.env for task in training.tasks) and isinstance(stage, Continual)
+    is_scored = any(task.env for task in training.tasks) and stage.score_episodes
     return TrainingResult(
         folder=folder,
         policies=[folder / seed.folder for seed in training.healthy],
@@ -126,7 +126,7 @@ def _run(stage: Fit, registration: RegistrySection | None, force: bool) -> Train
     )
 
 
-def _register(stage: Fit, folder: Path, registration: RegistrySection) -> str:
+def _register(stage: Train, folder: Path, registration: RegistrySection) -> str:
     project = stage.project
     method = MethodFolders.of(project, folder)
     run_stage(

@@ -40,7 +40,7 @@ def far_triples() -> np.ndarray:
 def fitted(data: Transitions, seed: int) -> tuple[OTA, Policy]:
     """A policy keeps no values, so this holds on to the learner."""
     config = TrainConfig(learner="ota", steps=STEPS, settings=SETTINGS | {"threads": 1})
-    trainer = make_trainer(config, [seed], None, [], None)
+    trainer = make_trainer(config, [seed], None, [])
     prepared = prepare(data, Scalers.fit(data), trainer)
     learner = build_learner(config, prepared, trainer.pack)
     assert isinstance(learner, OTA)

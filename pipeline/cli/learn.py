@@ -123,10 +123,9 @@ def train(
             force=force,
         )
     network = Training.load(result.folder).network
-    if "target_return" not in network:
-        return _training_output(result)
-    conditioning = "Target return: {target_return:.5g}, with returns scaled by {return_scale:.5g}"
-    return _training_output(result, conditioning.format_map(network))
+    wording = {"target_return": "Target return: {:.5g}", "return_scale": "with returns scaled by {:.5g}"}
+    conditioning = ", ".join(text.format(network[key]) for key, text in wording.items() if key in network)
+    return _training_output(result, *([conditioning] if "target_return" in network else []))
 
 
 def continual(

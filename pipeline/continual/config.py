@@ -11,6 +11,7 @@ from ..core.errors import ConfigError, DataError
 from ..core.resolve import resolve_subclass
 from ..core.schema import Schema
 from ..core.settings import Settings
+from ..learners.config import TrainConfig
 from .settings import ContinualSettings, TaskInferenceConfig
 
 if TYPE_CHECKING:
@@ -140,6 +141,13 @@ class ContinualConfig(ContinualSettings):
         known = {key for kind in config.part_kinds() for key in kind.model_fields}
         settings = {key: value for key, value in start.settings.items() if key in known}
         return config.model_copy(update={"settings": settings | config.settings})
+
+
+def training_config(fields: Mapping[str, Any], task_count: int, where: str) -> TrainConfig:
+    """Parse a method. It is a plain learner if it has one task and names no strategy, selector or memory."""
+    given = {key: value for key, value in fields.items() if (key, value) != ("strategy", None)}
+    is_plain = task_count == 1 and not given.keys() & {"strategy", "selector", "replay_rows"}
+    return (TrainConfig if is_plain else ContinualConfig).parse(given, where)
 
 
 def _strategy_named(name: str) -> "type[Strategy]":

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.code import plug_in_names
 from ..core.errors import DataError
 from ..core.spaces import Columns
 from ..engine.data import Scalers, TrainingData
@@ -24,7 +25,7 @@ from ..policy import Policy
 from ..policy.folder import ActorSpec, PolicySpec, TaskSpec, Tensors
 from .hooks import HookedLearner, Hooks
 from .settings import ContinualSettings
-from .shelf import Shelf
+from .shared_fits import SharedFits
 
 # Raw observations from running a one-task policy in that task's simulator: at least so many, from a seed.
 Explore = Callable[[Policy, int, int], Columns]
@@ -39,7 +40,7 @@ class TaskContext:
     tasks: Sequence[TaskSpec]  # this one included
     scalers: Sequence[Scalers]  # of each task
     learner: Learner | None = None  # set by `train`
-    shelf: Shelf | None = None
+    shared_fits: SharedFits | None = None
     explore: Explore | None = None  # for the bound `online` alone
     watch: "tuple[int, Callable[[TaskContext], list[float | None]]] | None" = (
         None  # a curve's points and returns
@@ -97,16 +98,18 @@ class TaskContext:
     ) -> None:
         """For what only its starting weights, this task's data and the learner's settings decide."""
         fit = partial(self.trainer.fit, objective, sampler, steps, phase, probe)
-        if self.shelf is None:
+        if self.shared_fits is None:
             fit()
             return
         config, scaler = self.config, self.data.scalers.observations
         recipe = [
             self.data.transitions.version, scaler.mean.tolist(), scaler.deviation.tolist(), self.index,
-            config.learner, config.learner_config, config.engine, self.trainer.runtime.record()["precision"],
-            config.steps, steps, phase, probe and probe.steps,
+            config.learner, config.learner_config, config.engine, config.steps, steps, phase,
+            probe and (probe.steps, self.shared_fits.scoring),
         ]  # fmt: skip
-        self.shelf.fit(objective, self.trainer, repr(recipe), fit)
+        selector = None if objective is self.learner else config.selector
+        names = [config.learner, config.strategy, selector, *config.recorded_settings().values()]
+        self.shared_fits.fit(objective, self.trainer, repr(recipe), plug_in_names(names), fit)
 
     def teacher(self) -> Network:
         """The trained learner's actor, with this task's head alone."""

@@ -30,7 +30,7 @@ from ..policy.folder import TaskSpec, Tensors
 from .config import ContinualConfig
 from .context import Explore, TaskContext
 from .settings import TaskInferenceConfig
-from .shelf import Shelf
+from .shared_fits import SharedFits
 from .state import ContinualState, kept_bytes, missing_state
 from .strategies.base import Strategy, policy_of
 
@@ -127,9 +127,8 @@ def learn_sequence(
     scored: Scored = "matrix",
     curve_points: int = 0,
     explore: Explore | None = None,
-    shelf: Path | None = None,
+    shared_fits: SharedFits | None = None,
     checkpoints: Path | None = None,
-    on_log: Callable[[Log], None] | None = None,
 ) -> Learned:
     """Learn the tasks in order, on top of `start` if given. Each is loaded in its turn and then dropped.
 
@@ -137,14 +136,14 @@ def learn_sequence(
     With `curve_points`, that many of each learner's logs hold its `return`.
     """
     inputs = [str(len(tasks)), start.fingerprint if start else None]
-    trainer, scorer = make_trainer(config, seeds, checkpoints, inputs, on_log), Scorer(score, scored)
+    trainer, scorer = make_trainer(config, seeds, checkpoints, inputs), Scorer(score, scored)
     progress = SequenceProgress.restore(trainer) or SequenceProgress.beginning(
         start, len(seeds), scorer.of_stage(start, False) if start else {}
     )
     strategy = config.strategy_class(config.part(config.strategy_class.Config))
     for load in tasks[progress.finished :]:
         context = _task_context(load(), config, trainer, progress.policies[0] if progress.policies else None)
-        context.shelf = Shelf(shelf) if shelf and not strategy.learner_class else None
+        context.shared_fits = None if strategy.learner_class else shared_fits
         context.explore = explore if config.needs_simulator else None
         if curve_points:
             context.watch = curve_points, partial(_learner_returns, strategy, scorer)

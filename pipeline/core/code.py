@@ -63,6 +63,11 @@ def only_in_memory(*subjects: object) -> bool:
     return _UserCode(subjects).in_memory
 
 
+def plug_in_names(values: Iterable[object]) -> list[str]:
+    """Return those of the values that are `module:Name` strings."""
+    return [value for value in values if isinstance(value, str) and _NAME.fullmatch(value)]
+
+
 @cache
 def package_digest() -> str:
     """Hash this package without its flows, which decide no result and lie elsewhere in a checkout."""
@@ -238,8 +243,8 @@ def _roots(top: str) -> list[Path]:
     """A top-level package's folders, or a top-level module's file."""
     with suppress(ImportError, ValueError):
         if top != "__main__" and (spec := find_spec(top)):
-            places = spec.submodule_search_locations or ([spec.origin] if spec.has_location else [])
-            return [Path(str(place)) for place in places]
+            places = spec.submodule_search_locations or ([str(spec.origin)] if spec.has_location else [])
+            return [Path(place) for place in places]
     return []
 
 

@@ -30,17 +30,6 @@ class Metrics(Event):
     step: int = 0
 
 
-@dataclass(frozen=True)
-class Started(Event):
-    stage: str
-
-
-@dataclass(frozen=True)
-class Ended(Event):
-    stage: str
-    error: BaseException | None = None
-
-
 Listener = Callable[[Event], None]
 OnProgress = Callable[[str, int, int | None], None]
 

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from ..core.events import Event
+
 
 @dataclass(frozen=True)
-class Log:
+class Log(Event):
     """A fit after `step` of its `steps`. Each value has one entry per seed."""
 
     task: str  # the dataset's name

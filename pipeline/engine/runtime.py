@@ -39,6 +39,10 @@ class Runtime:
     def record(self) -> dict[str, str | int]:
         return {"device": str(self.device), "precision": self.precision, "threads": self.threads}
 
+    def arithmetic(self) -> list[str]:
+        """Return what a stored result depends on: the type of device, and the precision."""
+        return [self.device.type, self.precision]
+
     def autocast(self) -> torch.autocast:
         enabled = self.precision == "bf16"
         return torch.autocast(self.device.type, torch.bfloat16, enabled, cache_enabled=False)

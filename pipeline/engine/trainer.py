@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ..core.events import emit
 from .checkpoints import restore_checkpoint, save_checkpoint
 from .config import EngineConfig
 from .logs import Log
@@ -36,7 +37,6 @@ class Trainer:
     runtime: Runtime
     config: EngineConfig
     checkpoints: Path | None = None
-    on_log: Callable[[Log], None] | None = None
     task: str = ""
     logs: list[Log] = field(default_factory=list)
     updates: int = 0
@@ -112,8 +112,7 @@ class Trainer:
 
     def report(self, log: Log) -> None:
         self.logs.append(log)
-        if self.on_log:
-            self.on_log(log)
+        emit(log)
 
 
 def _seed_dropout(device: torch.device, seed: int) -> None:

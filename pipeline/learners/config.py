@@ -1,5 +1,6 @@
 """The config of one training run. Importing this does not import torch; checking it does."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import JsonValue, PositiveInt
@@ -13,6 +14,7 @@ from ..core.spaces import Discrete
 from ..engine.config import EngineConfig
 
 if TYPE_CHECKING:
+    from ..policy.folder import PolicySpec
     from .base import Learner, LearnerConfig
 
 
@@ -51,6 +53,11 @@ class TrainConfig(Settings):
     def recorded_settings(self) -> dict[str, Any]:
         parts = (self.part(kind).model_dump(mode="json", exclude=_OPERATIONAL) for kind in self.part_kinds())
         return {key: value for part in parts for key, value in part.items()}
+
+    def check_tasks(self, tasks: Mapping[str, Schema], start: "PolicySpec | None" = None) -> None:
+        """Refuse, before any training, tasks that this config cannot learn."""
+        for name, schema in tasks.items():
+            self.check(schema, name)
 
     def check(self, schema: Schema, name: str = "data") -> None:
         """Refuse, before any training, a bad setting or a dataset that the learner cannot use."""

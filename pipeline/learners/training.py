@@ -3,7 +3,7 @@
 import hashlib
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,13 +58,12 @@ def train_pack(
     *,
     checkpoints: Path | None = None,
     warm_start: Policy | None = None,
-    on_log: Callable[[Log], None] | None = None,
 ) -> Trained:
     """A second call with the same `checkpoints` folder carries on where the first was stopped."""
     config.check(data.schema, data.name)
     data = usable_episodes(data, config)
     inputs = [data.version, warm_start.fingerprint if warm_start else None]
-    trainer = make_trainer(config, seeds, checkpoints, inputs, on_log)
+    trainer = make_trainer(config, seeds, checkpoints, inputs)
     trainer.begin_task(0, data.name)
     scalers = _scalers_of(warm_start, data) if warm_start else Scalers.fit(data)
     prepared = prepare(data, scalers, trainer)
@@ -114,11 +113,7 @@ def without_isolated_steps(data: Transitions, user: str) -> Transitions:
 
 
 def make_trainer(
-    config: TrainConfig,
-    seeds: Sequence[int],
-    checkpoints: Path | None,
-    inputs: Sequence[str | None],
-    on_log: Callable[[Log], None] | None,
+    config: TrainConfig, seeds: Sequence[int], checkpoints: Path | None, inputs: Sequence[str | None]
 ) -> Trainer:
     """Checkpoints go in a subfolder keyed by the config, seeds and `inputs`, so runs never mix."""
     if len(seeds) > 1 and not config.learner_class.needs.seeds_can_share_a_pack:
@@ -126,7 +121,7 @@ def make_trainer(
     runtime = Runtime.choose(config.engine, config.learner_config.widest_layer)
     key = hashlib.sha256(f"{config.model_dump_json()} {list(seeds)} {list(inputs)}".encode()).hexdigest()
     folder = checkpoints / key[:16] if checkpoints else None
-    return Trainer(Pack(tuple(seeds), runtime.device), runtime, config.engine, folder, on_log)
+    return Trainer(Pack(tuple(seeds), runtime.device), runtime, config.engine, folder)
 
 
 def prepare(data: Transitions, scalers: Scalers, trainer: Trainer) -> TrainingData:

@@ -24,7 +24,7 @@ class Entry:
     axes: Mapping[str, Any]
     seeds: tuple[int, ...]  # all that were asked for
     results: Mapping[int, SeedResult]  # the finished ones
-    folder: Path | None = None
+    folders: Mapping[int, Path] = field(default_factory=dict)  # by seed
     failures: Mapping[int, str] = field(default_factory=dict)
     outdated: tuple[int, ...] = ()  # finished by other code, and so not among the results
     reference: "Entry | None" = None  # the same learner from scratch on each task
@@ -129,8 +129,7 @@ class Entry:
         ]
 
     def seed_folder(self, seed: int) -> Path:
-        assert self.folder
-        return self.folder / f"seed-{seed}"
+        return self.folders[seed]
 
     def policy(self, seed: int) -> Path:
         return self.seed_folder(seed) / POLICY_FOLDER

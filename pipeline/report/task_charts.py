@@ -163,7 +163,7 @@ class Projection:
 
 
 def _states(entry: Entry) -> States | None:
-    stored = (States.load(entry.seed_folder(seed)) for seed in entry.healthy if entry.folder)
+    stored = (States.load(entry.seed_folder(seed)) for seed in entry.healthy if entry.folders)
     return next(filter(None, stored), None)
 
 

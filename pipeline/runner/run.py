@@ -4,7 +4,7 @@ import json
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from ..core.code import only_in_memory
 from ..core.errors import ConfigError, ReplaylakeError
-from ..core.events import Ended, Metrics, Progress, Started, emit, listening, note
+from ..core.events import Metrics, Progress, emit, listening, note
 from ..core.files import folder_digest, publishing, remove
 from ..core.parallel import parallel_map, slots
 from ..project import Project
@@ -42,11 +42,15 @@ def run_stages(
     project: Project, stages: Sequence[Stage[Result]], workers: int = 1, force: bool = False
 ) -> list[Outcome[Result]]:
     """Run stages that do not depend on each other. Their jobs share one pool of `workers` processes."""
+    return list(stage_outcomes(project, stages, workers, force))
+
+
+def stage_outcomes(
+    project: Project, stages: Sequence[Stage[Result]], workers: int = 1, force: bool = False
+) -> Generator[Outcome[Result], None, None]:
+    """Run stages as `run_stages` does, and yield each outcome in order as soon as it is known."""
     calls = [_Call(project, stage) for stage in stages]
     outcomes = {} if force else {call: outcome for call in calls if (outcome := call.earlier_outcome())}
-    for call in outcomes:
-        with _announced(call.stage):
-            note(f"{call.stage}: up to date")
     due = [call for call in calls if call not in outcomes]
     training = any(call.stage.kind == "train" for call in due)
     if any(only_in_memory(call.stage.config.model_dump(mode="json"), call.stage.code()) for call in due):
@@ -58,13 +62,15 @@ def run_stages(
         for index, call in enumerate(due):
             unfinished.enter_context(call.scope)
             jobs += [(index, call.stage.name, job) for job in call.begin(force)]
-        with (
-            listening(lambda sent: due[sent.call].run.log_metrics(sent.values, sent.step), _CallMetrics),
-            closing(parallel_map(_work, jobs, workers, training=training)) as results,
-        ):
-            for call in due:
-                outcomes[call] = call.finish(list(islice(results, len(call.jobs))))
-    return [outcomes[call] for call in calls]
+        results = unfinished.enter_context(closing(parallel_map(_work, jobs, workers, training=training)))
+        for call in calls:
+            if call in outcomes:
+                note(f"{call.stage}: up to date")
+                yield outcomes[call]
+                continue
+            with listening(lambda sent: due[sent.call].run.log_metrics(sent.values, sent.step), _CallMetrics):
+                done = list(islice(results, len(call.jobs)))
+            yield call.finish(done)
 
 
 def run_that_wrote(project: Project, folder: Path) -> str | None:
@@ -94,17 +100,6 @@ def _work(numbered_job: tuple[int, str, Job]) -> Any:
         return job()
 
 
-@contextmanager
-def _announced(stage: Stage[Any]) -> Iterator[None]:
-    emit(Started(str(stage)))
-    try:
-        yield
-    except BaseException as error:
-        emit(Ended(str(stage), error))
-        raise
-    emit(Ended(str(stage)))
-
-
 class _Call:
     """One stage on its way through the runner."""
 
@@ -127,7 +122,6 @@ class _Call:
         from ..tracking.runs import start_run
 
         self.started = time.monotonic()
-        self.scope.enter_context(_announced(self.stage))
         self.scope.enter_context(working_on(self.project, self.key, str(self.stage)))
         attempt = self.pending / "run-id"
         earlier_run = attempt.read_text() if attempt.exists() else None
@@ -162,7 +156,7 @@ class _Call:
             self.project.results.slot(_RECORD, self.key, self.key, pin=True).write(record)
         remove(self.pending)
         error = self.stage.failure(result)
-        self.scope.__exit__(error and type(error), error, None)
+        self.scope.__exit__(type(error) if error else None, error, None)
         return self._outcome(record, skipped=False)
 
     def _outcome(self, record: dict[str, Any], skipped: bool) -> Outcome[Any]:

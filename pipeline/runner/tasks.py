@@ -1,30 +1,26 @@
 """A dataset pinned as a task: its data for training, and the simulator, if any, that scores it."""
 
-import hashlib
-import json
 from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..continual.sequence import Learned
+from ..continual.state import stored_observations
+from ..core.cache import ResultCache
+from ..core.code import code_digest, plug_in_names
 from ..core.errors import ConfigError
 from ..core.events import note
-from ..core.files import publishing
 from ..core.schema import EnvSpec, ReferenceScores, Schema
 from ..core.spaces import Columns
 from ..core.transitions import Transitions
-from ..envs import make_env
-from ..evaluation.results import SeedRecord, TaskRecord, paid_return
+from ..envs.factory import env_code, make_env
+from ..evaluation.results import SeedRecord, States, TaskRecord, paid_return
 from ..evaluation.rollout import NoGoal, inference_accuracy, rollout_returns, visited_observations
 from ..lake import Dataset
 from ..policy import Policy
+from ..policy.folder import PolicySpec
 from ..project import Project
-
-if TYPE_CHECKING:
-    from ..policy import Policy
-    from ..policy.folder import PolicySpec
 
 
 @dataclass(frozen=True)
@@ -38,7 +34,7 @@ class PinnedTask:
 
 
 def pin_task(project: Project, ref: str, trusted: Collection[str] = ()) -> PinnedTask:
-    """`trusted` holds the env ids that the user named; any other must be registered to be run."""
+    """Open a dataset as a task. Its env is run only if it is registered, or among the `trusted` ids."""
     dataset = project.lake.open(ref)
     env = _runnable_env(dataset.name, dataset.schema, trusted)
     about = TaskRecord(
@@ -53,8 +49,8 @@ def pin_task(project: Project, ref: str, trusted: Collection[str] = ()) -> Pinne
     return PinnedTask(dataset, about, project.cache)
 
 
-def earlier_task(policy: "PolicySpec", name: str, trusted: Collection[str]) -> TaskRecord:
-    """As much as a policy knows of a task whose dataset may be gone."""
+def earlier_task(policy: PolicySpec, name: str, trusted: Collection[str]) -> TaskRecord:
+    """Return what a policy knows of a task whose dataset may be gone."""
     schema = next(task.dataset for task in policy.tasks if task.name == name)
     env = _runnable_env(name, schema, trusted)
     return TaskRecord(
@@ -69,7 +65,7 @@ def earlier_task(policy: "PolicySpec", name: str, trusted: Collection[str]) -> T
 
 
 def references_for(schema: Schema, env: EnvSpec) -> ReferenceScores | None:
-    """A dataset's reference scores hold only for its own env and their time limit."""
+    """Return a dataset's reference scores, if they hold for this env and its time limit."""
     references = schema.references
     return (
         references
@@ -79,8 +75,9 @@ def references_for(schema: Schema, env: EnvSpec) -> ReferenceScores | None:
 
 
 def mean_return(
-    policy: "Policy", task: TaskRecord, episodes: int, seed: int, trusted: Collection[str]
+    policy: Policy, task: TaskRecord, episodes: int, seed: int, trusted: Collection[str]
 ) -> float | None:
+    """Score a policy on a task. Return None if the task has no simulator that can."""
     if task.env is None:
         return None
     is_trusted = task.env.id in trusted
@@ -92,6 +89,11 @@ def mean_return(
         note(f"{task.name} will not be scored. {error}")
         return None
     return float(returns.mean())
+
+
+def envs_code(tasks: Sequence[TaskRecord]) -> list[object]:
+    """Return what stands for the tasks' simulators in a digest of code."""
+    return [env_code(task.env.id) for task in tasks if task.env]
 
 
 def _runnable_env(name: str, schema: Schema, trusted: Collection[str]) -> EnvSpec | None:
@@ -109,32 +111,44 @@ SCORE_SEED = 0  # of the score matrix's episodes: the same for every method, see
 
 
 @dataclass(frozen=True)
-class SequenceSimulators:
+class Simulators:
+    """Plays a training run's policies in the simulators of its tasks."""
+
     tasks: Sequence[TaskRecord]
     episodes: int
     trusted: Collection[str]
-    shelf: Path | None
+    cache: ResultCache | None = None  # for the scores of single-task learners, which many runs share
 
     def score(self, policy: Policy, index: int) -> float | None:
-        """The score of a one-task policy is shelved, since many runs share their learners."""
+        """Return the policy's mean return on one of its tasks."""
         task = self._task(policy, index)
-        if self.shelf is None or policy.spec.strategy or task.env is None:
+        if self.cache is None or policy.spec.strategy or task.env is None:
             return mean_return(policy, task, self.episodes, SCORE_SEED, self.trusted)
-        key = hashlib.sha256(f"{policy.fingerprint} {task.env!r} {self.episodes}".encode()).hexdigest()
-        path = self.shelf / "scores" / f"{key[:32]}.json"
-        if not path.exists():
-            with publishing(path) as draft:
-                draft.write_text(
-                    json.dumps(mean_return(policy, task, self.episodes, SCORE_SEED, self.trusted))
-                )
-        return json.loads(path.read_text())
+        code = code_digest(envs_code([task]), plug_in_names([policy.spec.learner, policy.spec.network.kind]))
+        slot = self.cache.slot("score", [policy.fingerprint, repr(task.env), self.episodes], code)
+        if (values := slot.read()) is None:
+            slot.write(
+                values := {"return": mean_return(policy, task, self.episodes, SCORE_SEED, self.trusted)}
+            )
+        return values["return"]
+
+    def states(self, policy: Policy) -> States | None:
+        """Return the first task's states in the policy's replay memory, beside those that it visits."""
+        env, stored = self._task(policy, 0).env, stored_observations(policy, 0)
+        if env is None or stored is None or not stored.size:
+            return None
+        columns = self.explore(policy, 1, SCORE_SEED)
+        rows = len(next(iter(columns.values())))
+        return States(stored, policy.scalers[0].observations.layout.vector(columns, rows))
 
     def explore(self, policy: Policy, steps: int, seed: int) -> Columns:
+        """Return the observations of `steps` or more steps on the policy's first task."""
         env = self._task(policy, 0).env
         assert env  # a task without one was refused before training
         return visited_observations(policy, env, 0, steps, seed, env.id in self.trusted)
 
     def with_scores(self, seed: SeedRecord, learned: Learned, position: int) -> SeedRecord:
+        """Add to a seed's record the scores that were taken as it learned."""
         policy = learned.policies[position]
         curves = {c.task: c.values["return"] for c in seed.curves if "return" in c.values}
         scores: dict[str, object] = {

@@ -28,7 +28,7 @@ from ..policy.policy import AUTO
 from ..project import Project
 from ..registry.loading import open_policy
 from ..runner.stage import Stage
-from ..runner.tasks import mean_return, references_for
+from ..runner.tasks import envs_code, mean_return, references_for
 
 if TYPE_CHECKING:
     from ..tracking.runs import Run
@@ -208,6 +208,9 @@ class EvaluateMethod(Stage[Figures]):
 
     def inputs(self) -> dict[str, Any]:
         return {"trained": folder_digest(self.trained)}
+
+    def code(self) -> list[object]:
+        return [self.training.config, *envs_code(self.training.tasks)]
 
     def output(self, key: str) -> Path:
         return self.folder

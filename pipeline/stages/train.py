@@ -1,122 +1,252 @@
-"""The train and continual stages: packs of seeds in worker processes, and a policy folder per seed."""
+"""The train stage: packs of seeds in worker processes, each seed cached as it ends, and a policy per seed."""
 
+import json
 import math
-from abc import abstractmethod
+import shutil
+import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..continual.config import ContinualConfig
 from ..continual.sequence import Learned, Scored, learn_sequence
-from ..continual.state import kept_steps
+from ..continual.shared_fits import SharedFits
+from ..continual.state import kept_bytes, kept_steps
+from ..core.cache import CacheSlot
+from ..core.code import code_digest
 from ..core.errors import ConfigError
-from ..core.events import Metrics, Progress, emit, note
+from ..core.events import Metrics, Progress, emit, listening, note
+from ..core.files import publishing, remove
 from ..core.schema import with_keys
 from ..core.settings import Settings
-from ..core.transitions import Transitions
 from ..engine.logs import Log
-from ..evaluation.results import Curve, SeedRecord, Training
+from ..engine.runtime import Runtime
+from ..evaluation.results import POLICY_FOLDER, Curve, SeedRecord, SeedResult, Training
 from ..evaluation.summary import Summary
 from ..learners.config import TrainConfig
 from ..learners.training import Trained, plan_packs, train_pack
 from ..policy import Policy
 from ..project import Project
-from ..runner.kept_seeds import KeptSeeds, Pack
 from ..runner.stage import Job, Stage
-from ..runner.tasks import PinnedTask, SequenceSimulators, earlier_task
+from ..runner.tasks import PinnedTask, Simulators, earlier_task, envs_code
 
 if TYPE_CHECKING:
     from ..tracking.runs import Run
 
-
-class Speed(Settings):
-    updates_per_second: float  # summed over seeds, the loop alone
+_SEEDS_FILE = "seeds.json"
 
 
-@dataclass(kw_only=True)
-class Fit(Stage[Speed]):
-    """What `Train` and `Continual` share."""
+class TrainResult(Settings):
+    updates_per_second: float = 0.0  # summed over seeds, the loop alone
+    failures: dict[int, str] = {}  # by seed; only a comparison goes on after one
+
+
+@dataclass(eq=False)
+class Train(Stage[TrainResult]):
+    """Trains a policy per seed: a plain learner on one task, or with a `ContinualConfig` on tasks in turn.
+
+    Every command and workflow trains through this stage, so a seed that one has finished serves the others.
+    """
 
     kind = "train"
-    result_type = Speed
+    result_type = TrainResult
+    shares_fits: ClassVar[bool] = False  # and the scores of its single-task learners
 
     project: Project
     name: str
     config: TrainConfig
     tasks: Sequence[PinnedTask]
     seeds: Sequence[int]
-    workers: int
+    workers: int = 1
     folder: Path | None = None  # by default, one named after the key
+    start: Policy | None = None  # a warm start, or the continual policy that takes these tasks
+    score_episodes: int | None = None  # None leaves the policies unscored
+    trusted: Collection[str] = ()
+    scored: Scored = "matrix"
+    curve_points: int = 0
 
     def __post_init__(self) -> None:
-        self.packs = plan_packs(self.config, list(self.seeds), self.workers)
-        self.shown_tasks = [task.about for task in self.tasks]
+        self._check()
+        self.task_records = [task.about for task in self.tasks]
+        if self.start and isinstance(self.config, ContinualConfig):
+            spec, names = self.start.spec, [task.name for task in self.task_records]
+            earlier = (task.name for task in spec.tasks if task.name not in names)
+            self.task_records[:0] = [earlier_task(spec, name, self.trusted) for name in earlier]
+        self.entry = self.project.results.entry("seeds", self.recipe())
+        self.digest = code_digest(self.recipe()["training"], self.code())
 
-    @property
-    def parent(self) -> Policy | None:
-        """The policy that training starts from."""
-        return None
+    def recipe(self) -> dict[str, Any]:
+        """Return all that decides a seed's result, besides its number and code. Names are no part of that."""
+        config, recorded = self.config, self.config.recorded_settings()
+        parts = (
+            config.part(kind).model_dump(mode="json", exclude_defaults=True) for kind in config.part_kinds()
+        )
+        settings = {key: value for part in parts for key, value in part.items() if key in recorded}
+        scoring: dict[str, Any] = {"score_episodes": self.score_episodes}
+        if isinstance(config, ContinualConfig):
+            scoring |= {"scored": self.scored, "curve_points": self.curve_points}
+        return {
+            "training": config.model_dump(mode="json") | {"settings": settings},
+            "tasks": [{"ref": task.ref, "env": str(task.env)} for task in self.task_records],
+            "scoring": scoring,
+            "start": self.start and self.start.fingerprint,
+            "log_every": config.engine.log_every,
+            "arithmetic": Runtime.choose(config.engine, config.learner_config.widest_layer).arithmetic(),
+        }
+
+    def slot(self, seed: int) -> CacheSlot:
+        """Return the place of a seed's policy and result in the cache."""
+        return CacheSlot(self.entry / f"seed-{seed}", self.digest)
 
     def datasets(self) -> list[str]:
         return [task.about.ref for task in self.tasks]
 
     def inputs(self) -> dict[str, Any]:
-        return {"seeds": list(self.seeds)}
+        return {"recipe": self.recipe(), "seeds": list(self.seeds)}
+
+    def code(self) -> list[object]:
+        return envs_code(self.task_records)
 
     def output(self, key: str) -> Path:
         return self.folder or self.project.root / "policies" / f"{self.name}-{key[:8]}"
 
     def forget(self) -> None:
         for seed in self.seeds:
-            self._kept.drop(seed)
+            remove(self.slot(seed).folder)
 
     def jobs(self, pending: Path, draft: Path) -> list[Job]:
-        """Each call replaces a given `folder`, so its seeds are kept, and only new ones are trained."""
-        found = {seed: self._kept.restore(seed, draft) for seed in self.seeds if self.folder}
-        self.restored = {seed: pack for seed, pack in found.items() if pack}
-        if self.restored:
-            note(f"{self}: reusing {_listed(list(self.restored))}")
-        due = [seed for seed in self.seeds if seed not in self.restored]
-        packs = plan_packs(self.config, due, self.workers) if due else []
-        return [partial(self._fit, seeds, pending / f"pack-{seeds[0]}", draft) for seeds in packs]
+        """Return a job per pack of missing seeds. An interrupted pack stays whole, as its checkpoints are."""
+        due = [seed for seed in self.seeds if self.slot(seed).read() is None]
+        if finished := [seed for seed in self.seeds if seed not in due]:
+            note(f"{self}: reusing {_listed(finished)}")
+        packs = []
+        for path in sorted(pending.glob(f"pack-*/{_SEEDS_FILE}")):
+            if set(seeds := json.loads(path.read_bytes())) <= set(due):
+                packs.append(seeds)
+                due = [seed for seed in due if seed not in seeds]
+        packs += plan_packs(self.config, due, self.workers) if due else []
+        return [partial(self._train, seeds, pending / f"pack-{seeds[0]}") for seeds in packs]
 
-    def finish(self, done: list[Pack], draft: Path, run: "Run") -> Speed:
-        for pack in done if self.folder else ():
-            self._kept.keep(pack, draft)
-        packs = [*self.restored.values(), *done]
-        seeds = {seed.seed: seed for pack in packs for seed in pack.training.seeds}
-        training = packs[0].training.model_copy(update={"seeds": [seeds[seed] for seed in self.seeds]})
+    def finish(self, done: list[TrainResult], draft: Path, run: "Run") -> TrainResult:
+        parts, values = [], []
+        for slot in map(self.slot, self.seeds):
+            with slot.lock:
+                if (stored := slot.read()) is None:
+                    raise ConfigError(f"Another process replaced {slot.folder}. Run this again.")
+                values.append(stored)
+                parts.append(SeedResult.load(slot.folder).training)
+                if parts[-1].healthy:
+                    shutil.copytree(slot.folder / POLICY_FOLDER, draft / slot.folder.name)
+        whole = {"name": self.name, "config": self._shown_config(), "seeds": [p.seeds[0] for p in parts]}
+        for size in ("kept_bytes", "kept_steps") if parts[0].kept_bytes else ():
+            whole[size] = max(getattr(part, size) for part in parts)
+        training = parts[0].model_copy(update=whole)
         training.save(draft)
-        side_by_side = min(self.workers, len(done) or 1)  # more packs than workers take turns
-        speed = Speed(updates_per_second=side_by_side * fmean(p.updates_per_second for p in done or packs))
-        run.log_params({"seeds": list(self.seeds), "network": training.network, "runtime": packs[-1].runtime})
-        if self.parent:
-            run.log_params({"parent": self.parent.fingerprint})
-        run.log_metrics(Summary(training).metrics() | speed.model_dump())
+        speeds = [pack.updates_per_second for pack in done] or [values[0]["updates_per_second"]]
+        speed = min(self.workers, len(speeds)) * fmean(speeds)  # more packs than workers take turns
+        run.log_params({"seeds": list(self.seeds), "network": training.network})
+        run.log_params({"runtime": values[-1]["runtime"]})
+        if self.start:
+            run.log_params({"parent": self.start.fingerprint})
+        run.log_metrics(Summary(training).metrics() | {"updates_per_second": speed})
         run.log_file(draft / Training.FILE)
-        return speed
+        return TrainResult(updates_per_second=speed)
 
-    @abstractmethod
-    def _fit(self, seeds: list[int], checkpoints: Path, draft: Path) -> Pack: ...
+    def _check(self) -> None:
+        config, names = self.config, [task.about.name for task in self.tasks]
+        if len(set(names)) < len(names):
+            raise ConfigError(f"The tasks need datasets with different names, got {names}.")
+        if self.score_episodes is not None and self.score_episodes < 1:
+            raise ConfigError(f"Scoring needs 1 episode or more, got {self.score_episodes}.")
+        keys = config.engine.observation_keys
+        schemas = {t.about.name: with_keys(t.dataset.schema, keys, t.about.name) for t in self.tasks}
+        config.check_tasks(schemas, self.start.spec if self.start else None)
+        offline = [task.about.name for task in self.tasks if not task.about.env]
+        if isinstance(config, ContinualConfig) and config.needs_simulator and offline:
+            raise ConfigError(f"{config.selector} needs a simulator, and {offline[0]!r} has none.")
+        plan_packs(config, self.seeds, self.workers)  # refuses bad seeds
 
-    @cached_property
-    def _kept(self) -> KeptSeeds:
-        return KeptSeeds(self.project.cache, self.key())
+    def _train(self, seeds: list[int], pending: Path) -> TrainResult:
+        """Train one pack and cache its seeds. A diverged seed gets no policy, so nothing can serve it."""
+        started = time.monotonic()
+        with publishing(pending / _SEEDS_FILE) as draft:
+            draft.write_text(json.dumps(seeds))
+        cache = self.project.results if self.shares_fits else None
+        simulators = Simulators(self.task_records, self.score_episodes or 1, self.trusted, cache)
+        with listening(self._report, Log):
+            trained = self._fit(seeds, pending, simulators)
+        seconds = (time.monotonic() - started) / len(seeds)
+        values = {"updates_per_second": trained.updates_per_second, "runtime": trained.runtime}
+        drawn = next(
+            (policy for policy in trained.policies if not policy.spec.divergence), None
+        )  # in reports
+        for position, (seed, policy) in enumerate(zip(_seeds(trained, seeds), trained.policies, strict=True)):
+            if isinstance(trained, Learned):
+                seed = simulators.with_scores(seed, trained, position)
+            elif self.score_episodes and not seed.divergence:
+                seed = seed.model_copy(update={"returns": [[simulators.score(policy, 0)]]})
+            result = SeedResult(code=self.digest, seconds=seconds, training=self._training(policy, seed))
+            with self.slot(seed.seed).writing(values) as draft:
+                if not seed.divergence:
+                    policy.save(draft / POLICY_FOLDER)
+                    result = self._judged(result, policy)
+                is_scored = seed.returns and seed.returns[-1][0] is not None
+                if policy is drawn and is_scored and (states := simulators.states(policy)):
+                    states.save(draft)
+                result.save(draft)
+        remove(pending)
+        return TrainResult(updates_per_second=trained.updates_per_second)
 
-    def _data(self, task: PinnedTask) -> Transitions:
-        return task.transitions(self.config.engine.data_budget, self.config.engine.observation_keys)
+    def _fit(self, seeds: list[int], checkpoints: Path, simulators: Simulators) -> Trained:
+        config, engine = self.config, self.config.engine
+        loaders = [partial(t.transitions, engine.data_budget, engine.observation_keys) for t in self.tasks]
+        if not isinstance(config, ContinualConfig):
+            return train_pack(loaders[0](), config, seeds, checkpoints=checkpoints, warm_start=self.start)
+        scoring = (
+            f"{self.score_episodes} {[task.env for task in self.task_records]} {code_digest(self.code())}"
+        )
+        return learn_sequence(
+            loaders,
+            config,
+            seeds,
+            start=self.start,
+            score=simulators.score if self.score_episodes else None,
+            scored=self.scored,
+            curve_points=self.curve_points,
+            explore=simulators.explore,
+            shared_fits=SharedFits(simulators.cache, scoring) if simulators.cache else None,
+            checkpoints=checkpoints,
+        )
+
+    def _training(self, policy: Policy, seed: SeedRecord) -> Training:
+        network = policy.spec.network
+        return Training(
+            name=self.name,
+            config=self._shown_config(),
+            network={"kind": network.kind} | network.settings,
+            parameters=policy.parameter_count,
+            kept_bytes=kept_bytes(policy) if self.score_episodes else None,
+            kept_steps=kept_steps(policy) if self.score_episodes else None,
+            score_episodes=self.score_episodes,
+            tasks=self.task_records,
+            seeds=[seed],
+        )
+
+    def _judged(self, result: SeedResult, policy: Policy) -> SeedResult:
+        """Add whatever else a subclass measures of a healthy seed."""
+        return result
 
     def _shown_config(self) -> dict[str, Any]:
-        return self.config.model_dump(mode="json")
+        used = self.config.memory_fields if isinstance(self.config, ContinualConfig) else set()
+        return self.config.model_dump(mode="json", exclude={"selector", "replay_rows"} - used)
 
-    def _on_log(self, log: Log) -> None:
-        subject = f"{self.name}, {_listed(log.seeds)}"
+    def _report(self, log: Log) -> None:
         if log.steps > 1:
             activity = log.phase if log.task == self.name else f"{log.task}, {log.phase}"
-            emit(Progress(subject, activity, log.step, log.steps))
+            emit(Progress(f"{self.name}, {_listed(log.seeds)}", activity, log.step, log.steps))
         values = {
             f"{log.task}/{log.phase}/{name}/seed-{seed}": value
             for name, by_seed in log.values.items()
@@ -124,128 +254,12 @@ class Fit(Stage[Speed]):
         }
         emit(Metrics(values, log.step))
 
-    def _save(self, fitted: Trained | Learned, seeds: list[SeedRecord], draft: Path, **more: Any) -> Pack:
-        """A diverged seed gets no folder, so that nothing can register or serve it."""
-        for seed, policy in zip(seeds, fitted.policies, strict=True):
-            if seed.divergence is None:
-                policy.save(draft / seed.folder)
-        network = fitted.policies[0].spec.network
-        training = Training(
-            name=self.name,
-            config=self._shown_config(),
-            network={"kind": network.kind} | network.settings,
-            parameters=fitted.policies[0].parameter_count,
-            tasks=self.shown_tasks,
-            seeds=seeds,
-            **more,
-        )
-        return Pack(training=training, updates_per_second=fitted.updates_per_second, runtime=fitted.runtime)
-
-
-@dataclass(kw_only=True)
-class Train(Fit):
-    """A policy per seed on one dataset."""
-
-    warm_start: Policy | None = None
-
-    def __post_init__(self) -> None:
-        self.config.check(self.tasks[0].dataset.schema, self.name)
-        super().__post_init__()
-
-    @property
-    def parent(self) -> Policy | None:
-        return self.warm_start
-
-    def inputs(self) -> dict[str, Any]:
-        return super().inputs() | {"warm_start": self.warm_start and self.warm_start.fingerprint}
-
-    def _fit(self, seeds: list[int], checkpoints: Path, draft: Path) -> Pack:
-        data = self._data(self.tasks[0])
-        trained = train_pack(
-            data, self.config, seeds, checkpoints=checkpoints, warm_start=self.warm_start, on_log=self._on_log
-        )
-        return self._save(trained, _seeds(trained, seeds), draft)
-
-
-@dataclass(kw_only=True)
-class Continual(Fit):
-    """A policy per seed on tasks in turn, scored after each where they have a simulator."""
-
-    config: ContinualConfig
-    score_episodes: int
-    trusted: Collection[str] = ()
-    start: Policy | None = None
-    scored: Scored = "matrix"
-    curve_points: int = 0
-    shelf: Path | None = None  # where fits and scores that other runs share are kept
-
-    def __post_init__(self) -> None:
-        names = [task.about.name for task in self.tasks]
-        if len(set(names)) < len(names):
-            raise ConfigError(f"The tasks need datasets with different names, got {names}.")
-        if self.score_episodes < 1:
-            raise ConfigError(f"Scoring needs 1 episode or more, got {self.score_episodes}.")
-        spec = self.start.spec if self.start else None
-        keys = self.config.engine.observation_keys
-        schemas = {t.about.name: with_keys(t.dataset.schema, keys, t.about.name) for t in self.tasks}
-        self.config.check_tasks(schemas, spec)
-        if self.config.needs_simulator and (offline := [t.about.name for t in self.tasks if not t.about.env]):
-            raise ConfigError(f"{self.config.selector} needs a simulator, and {offline[0]!r} has none.")
-        super().__post_init__()
-        if spec:
-            earlier = (task.name for task in spec.tasks if task.name not in names)
-            self.shown_tasks[:0] = [earlier_task(spec, name, self.trusted) for name in earlier]
-
-    @property
-    def parent(self) -> Policy | None:
-        return self.start
-
-    def inputs(self) -> dict[str, Any]:
-        envs = [str(task.about.env) for task in self.tasks]
-        start = self.start and self.start.fingerprint
-        scoring = [self.score_episodes, self.scored, self.curve_points]
-        return super().inputs() | {"scoring": scoring, "envs": envs, "start": start}
-
-    def _fit(self, seeds: list[int], checkpoints: Path, draft: Path) -> Pack:
-        loaders = [partial(self._data, task) for task in self.tasks]
-        simulators = SequenceSimulators(self.shown_tasks, self.score_episodes, self.trusted, self.shelf)
-        curves = f"curves-{self.score_episodes}" if self.curve_points else "fits"
-        learned = learn_sequence(
-            loaders,
-            self.config,
-            seeds,
-            start=self.start,
-            score=simulators.score,
-            scored=self.scored,
-            curve_points=self.curve_points,
-            explore=simulators.explore,
-            shelf=self.shelf and self.shelf / curves,
-            checkpoints=checkpoints,
-            on_log=self._on_log,
-        )
-        scored = [
-            simulators.with_scores(seed, learned, position)
-            for position, seed in enumerate(_seeds(learned, seeds))
-        ]
-        return self._save(
-            learned,
-            scored,
-            draft,
-            kept_bytes=learned.kept_bytes,
-            kept_steps=max(map(kept_steps, learned.policies)),
-            score_episodes=self.score_episodes,
-        )
-
-    def _shown_config(self) -> dict[str, Any]:
-        unused = {"selector", "replay_rows"} - self.config.memory_fields
-        return self.config.model_dump(mode="json", exclude=unused)
-
 
 def _listed(seeds: Sequence[int]) -> str:
     return f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
 
 
-def _seeds(fitted: Trained | Learned, seeds: list[int]) -> list[SeedRecord]:
+def _seeds(fitted: Trained, seeds: list[int]) -> list[SeedRecord]:
     phases: dict[tuple[str, str], list[Log]] = {}
     for log in fitted.logs:
         phases.setdefault((log.task, log.phase), []).append(log)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import JsonValue
 
-from ..core.events import Metrics, Progress, emit
+from ..core.events import Metrics, Progress, emit, listening
 from ..engine.logs import Log
 from ..lake import Lake
 from ..project import Project
@@ -68,9 +68,10 @@ class TransformStage(Stage[TransformedDataset]):
         return made
 
     def _transform(self, pending: Path, draft: Path) -> TransformedDataset:
-        job = self.job.running(pending / "checkpoints" / self.job.key, self.project.cache, self._on_log)
+        job = self.job.running(pending / "checkpoints" / self.job.key, self.project.cache)
         lake = Lake(pending / "lake") if self.snapshot else self.project.lake
-        result = commit(lake, self.config.build(job), self.name, self._on_steps)
+        with listening(self._on_log, Log):
+            result = commit(lake, self.config.build(job), self.name, self._on_steps)
         if self.snapshot:
             result.dataset.snapshot(draft)
         about = dict(DatasetResult.of(result.dataset))

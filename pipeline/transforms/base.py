@@ -1,7 +1,7 @@
 """The base class of transforms: their inputs, their trainer, and the provenance tags on what they make."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +18,6 @@ from ..core.spaces import Box, Columns, describe, difference
 from ..core.transitions import ISOLATED, Transitions
 from ..engine.config import EngineConfig
 from ..engine.features import Layout
-from ..engine.logs import Log
 from ..lake import Dataset
 from ..lake.dataset import contents_of, to_batches
 from ..lake.query.provenance import DERIVED_FROM, FITTED_ON, MODEL_LABELLED, SYNTHETIC, has_provenance
@@ -86,14 +85,13 @@ class TransformJob:
     key: str = ""  # a hash of all that decides the result
     checkpoints: Path | None = None
     cache_dir: Path | None = None
-    on_log: Callable[[Log], None] | None = None
 
     @property
     def inputs(self) -> list[Dataset]:
         return list({dataset.ref: dataset for dataset in (self.source, *self.datasets.values())}.values())
 
-    def running(self, checkpoints: Path, cache_dir: Path, on_log: Callable[[Log], None]) -> "TransformJob":
-        return replace(self, checkpoints=checkpoints, cache_dir=cache_dir, on_log=on_log)
+    def running(self, checkpoints: Path, cache_dir: Path) -> "TransformJob":
+        return replace(self, checkpoints=checkpoints, cache_dir=cache_dir)
 
 
 class Transform(ABC):
@@ -133,7 +131,7 @@ class Transform(ABC):
 
         job, runtime = self.job, Runtime.choose(self.job.engine, self.config.widest_layer)
         pack = Pack((job.seed,), runtime.device)
-        return Trainer(pack, runtime, job.engine, job.checkpoints, job.on_log, self.source.name)
+        return Trainer(pack, runtime, job.engine, job.checkpoints, self.source.name)
 
     def stream(self, purpose: str, block: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.job.seed, block, *purpose.encode()])

@@ -98,7 +98,7 @@ class Flywheel:
             tasks=[pin_task(project, self.round.data, config.trust)],
             seeds=config.seeds,
             workers=worker_count(self.workers),
-            warm_start=releasing.champion(project, self.model) if config.warm_start else None,
+            start=releasing.champion(project, self.model) if config.warm_start else None,
         )
         folder = stage.output(run_stage(project, stage, stage.workers).key)
         candidates([folder])  # if all diverged, the next run trains again, perhaps with other settings

@@ -126,18 +126,18 @@ class Pipeline:
 
     def _trainings(self, names: Sequence[str]) -> list[Stage[Any]]:
         from ..runner.tasks import pin_task
-        from ..stages.train import Continual
+        from ..stages.train import Train
 
         training, trusted = self.config.training, self.config.envs
         tasks = [pin_task(self.project, str(self._snapshot(task)), trusted) for task in training.tasks]
         return [
-            Continual(
-                project=self.project,
-                name=name,
-                config=self.config.method_config(name),
-                tasks=tasks,
-                seeds=training.seeds,
-                workers=self.workers,
+            Train(
+                self.project,
+                name,
+                self.config.method_config(name),
+                tasks,
+                training.seeds,
+                self.workers,
                 folder=MethodFolders.named(self.project, name).trained,
                 score_episodes=training.score_episodes,
                 trusted=trusted,

@@ -4,6 +4,8 @@ import torch
 
 from replaylake.continual.selectors.mbes import Chains, ChainStep
 from replaylake.continual.selectors.neighbours import CellSearch, FullSearch
+from replaylake.continual.shared_fits import SharedFits
+from replaylake.core.cache import ResultCache
 from replaylake.engine.data import Scalers, TrainingData
 from tests.continual.test_sequence import config, run
 from tests.toys import transitions
@@ -36,7 +38,12 @@ def distance_from_goal(learned):
 
 def test_mbes_stores_where_the_policy_goes_not_where_the_log_went(tmp_path):
     chosen, random = (
-        run(config(rows=15, selector=name, keeper_steps=1), [0.8], skill=0.0, shelf=tmp_path)
+        run(
+            config(rows=15, selector=name, keeper_steps=1),
+            [0.8],
+            skill=0.0,
+            shared_fits=SharedFits(ResultCache(tmp_path)),
+        )
         for name in ("mbes", "random")
     )
     assert distance_from_goal(chosen) < distance_from_goal(random) / 2

@@ -48,7 +48,7 @@ def test_an_abstracted_value_counts_jumps_and_so_orders_states_that_one_step_can
     """On a one-way line of 40 steps, a discount of 0.7 a step leaves nothing to tell far states apart."""
     data = transitions([40], np.arange(41)[:, None], np.zeros((40, 1)), None)
     config = small("ota", 300, learning_rate=5e-3, option_steps=10, discount=0.7, target_rate=0.2)
-    (learner, sampler), trainer = untrained(data, config), make_trainer(config, [0], None, [], None)
+    (learner, sampler), trainer = untrained(data, config), make_trainer(config, [0], None, [])
     learner.low_value.mix = learner.high_value.mix = replace(learner.low_value.mix, discount=0.95)
     trainer.fit(learner, learner.sampler(sampler.data, config.engine), 300, "learner")
     states = sampler.data.observations(torch.tensor([[5, 15, 25]]))

@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from replaylake.core.errors import ReplaylakeError
-from replaylake.core.events import Ended, Metrics, Progress, Started, emit, listening, progress
+from replaylake.core.events import Metrics, Progress, emit, listening, progress
 from replaylake.core.settings import Settings
 from replaylake.runner.run import run_stage, run_stages
 from replaylake.runner.stage import Stage
@@ -101,9 +101,6 @@ def test_stages_side_by_side_keep_their_own_events_and_end_states(project):
         run_stages(project, stages, workers=2)
 
     assert {event.subject for event in heard if isinstance(event, Progress)} == {"first", "second"}
-    assert heard[:2] == [Started("write first"), Started("write second")]
-    errors = {event.stage: type(event.error) for event in heard if isinstance(event, Ended)}
-    assert errors == {"write first": type(None), "write second": RuntimeError}
     ends = {run.info.run_name: (run.info.status, *run.data.metrics.values()) for run in runs_of(project)}
     assert ends == {"write first": ("FINISHED", 3), "write second": ("FAILED", 4)}
 

@@ -26,7 +26,7 @@ def test_only_seeds_that_are_new_damaged_changed_or_forced_are_trained(project):
     assert trained([2, 0, 1]) == {"seed 2"}
     assert trained([0, 1]) == set() and folder_digest(folder) == first
 
-    next(project.cache.glob("seeds/*-1/policy/weights.safetensors")).write_bytes(b"cut short")
+    next(project.results.root.glob("seeds-*/seed-1/policy/weights.safetensors")).write_bytes(b"cut short")
     assert trained([1, 2]) == {"seed 1"}
     assert trained([1, 2], force=True) == {"seeds 1, 2"}
     params["training"]["steps"] = 10

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from replaylake.core.errors import DataError
+from replaylake.core.events import listening
 from replaylake.core.spaces import Box, Discrete
+from replaylake.engine.logs import Log
 from replaylake.transforms.apply import apply_transform, commit, prepare
 from replaylake.transforms.config import TransformConfig
 from tests.learners.support import Interrupted, stop_at
@@ -63,8 +65,9 @@ def test_the_best_checkpoint_is_kept_across_an_interruption(lake, tmp_path):
         transform = prepare(
             lake, TransformConfig(kind="inverse-dynamics", settings=settings), "blind", "filled"
         )
-        transform.job = transform.job.running(tmp_path / "checkpoints", tmp_path / "cache", on_log)
-        return commit(lake, transform, "filled"), transform
+        transform.job = transform.job.running(tmp_path / "checkpoints", tmp_path / "cache")
+        with listening(on_log, Log):
+            return commit(lake, transform, "filled"), transform
 
     with pytest.raises(Interrupted):
         run(stop_at(72, "inverse"))

@@ -57,7 +57,7 @@ def line():
     actions = (stream.choice([-0.8, 0.8], (200, 3, 1)) + stream.normal(0, 0.02, (200, 3, 1))).astype("f4")
     positions = np.concatenate([stream.uniform(-1, 1, (200, 1, 1)), actions / 4], 1).cumsum(1).astype("f4")
     logged = Transitions.from_episodes(LINE, episodes(LINE, positions, actions, actions[..., 0]))
-    trainer = make_trainer(TrainConfig(steps=1, settings={"hidden": [8]}), [0], None, [], None)
+    trainer = make_trainer(TrainConfig(steps=1, settings={"hidden": [8]}), [0], None, [])
     return prepare(logged, Scalers.fit(logged), trainer), trainer
 
 

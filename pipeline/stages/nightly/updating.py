@@ -11,7 +11,7 @@ from ...policy import Policy
 from ...project import Project
 from ...runner.run import run_stages
 from ...runner.tasks import pin_task
-from ..train import Continual, Fit, Train
+from ..train import Train
 
 
 def unlearned(refs: Sequence[str], champion: Policy | None) -> list[str]:
@@ -39,7 +39,7 @@ def candidates(folders: Sequence[Path]) -> list[Path]:
 
 def _stages(
     project: Project, config: NightlyConfig, refs: Sequence[str], champion: Policy | None, workers: int
-) -> list[Fit]:
+) -> list[Train]:
     mode, training = config.nightly.update, config.training
     start = None if mode == "retrain" else champion
     if mode == "continual":
@@ -54,11 +54,11 @@ def _stages(
                 tasks=tasks,
                 seeds=training.seeds,
                 workers=workers,
-                warm_start=start,
+                start=start,
             )
         ]
     return [
-        Continual(
+        Train(
             project=project,
             name=name,
             config=config.method_config(name),

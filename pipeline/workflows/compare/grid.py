@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from ...continual.config import ContinualConfig
+from ...continual.config import ContinualConfig, training_config
 from ...core.errors import ConfigError, ReplaylakeError, suggest
 from ...learners.config import TrainConfig
 from .config import CompareConfig, Defaults, Scoring
@@ -101,13 +101,11 @@ def _training(values: Point, task_count: int) -> TrainConfig:
     if fields.get("strategy") is None:
         fields.pop("strategy", None)
     whole = ContinualConfig.parse(fields, "config")
-    config: TrainConfig
     _ = whole.strategy_class, whole.selector_class  # a misspelt name is refused even where nothing reads it
-    if task_count == 1 and "strategy" not in fields:
-        config = TrainConfig(**{key: fields[key] for key in TrainConfig.model_fields if key in fields})
-    else:
-        unused = {"selector", "replay_rows"} - whole.memory_fields
-        config = ContinualConfig(**{key: value for key, value in fields.items() if key not in unused})
+    # An axis of selectors or sizes must not turn the grid's `strategy: null` into a strategy.
+    read = set() if values.get("strategy", ...) is None and task_count == 1 else whole.memory_fields
+    unused = {"selector", "replay_rows"} - read
+    config = training_config({k: v for k, v in fields.items() if k not in unused}, task_count, "config")
     known = _known_settings(config)
     return config.model_copy(update={"settings": {k: v for k, v in config.settings.items() if k in known}})
 

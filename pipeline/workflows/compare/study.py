@@ -9,15 +9,13 @@ from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
-from ...continual.config import ContinualConfig
 from ...core.errors import ConfigError, suggest
 from ...core.events import note
-from ...core.files import remove
 from ...project import Project
 from ...report.ranking import Entry
 from ...runner.run import run_stages, worker_count
 from ...stages.collect import Collect
-from .cells import CellStage
+from ...stages.compare import TrainCell
 from .config import CompareConfig, read_comparison
 from .data import Data
 from .grid import Cell, blaming, cells_of
@@ -74,48 +72,48 @@ class Study:
         for cell in self.cells:
             known = {task: schemas[task] for task in cell.tasks if task in schemas}
             with blaming(cell):
-                if known and isinstance(cell.config, ContinualConfig):
+                if known:
                     cell.config.check_tasks(known)
-                elif known:
-                    cell.config.check(known[cell.tasks[0]], cell.tasks[0])
 
-    def _stages(self) -> list[CellStage | None]:
-        """None for a cell whose data has yet to be brought in."""
+    def _stages(self) -> list[TrainCell | None]:
+        """Return a stage per cell, or None for one whose data has yet to be brought in."""
         sources = {task: self.data.source(task) for task in self.tasks}
 
-        def stage(cell: Cell) -> CellStage | None:
+        def stage(cell: Cell) -> TrainCell | None:
             own = [source for task in cell.tasks if (source := sources[task])]
             if len(own) < len(cell.tasks):
                 return None
             with blaming(cell):
-                return CellStage(
-                    project=self.project,
-                    cell=cell,
-                    sources=own,
+                return TrainCell(
+                    self.project,
+                    str(cell),
+                    cell.config,
+                    [source.task for source in own],
+                    cell.seeds,
                     trusted=self.config.envs,
+                    method=cell.method,
+                    sequence=cell.sequence,
+                    held_out=[source.held_out for source in own],
                     estimating=self.config.compare.estimate,
+                    **dict(cell.scoring),
                 )
 
         return [stage(cell) for cell in self.cells]
 
-    def _due(self, stages: Sequence[CellStage], force: bool) -> list[CellStage]:
-        """One stage for all cells with the same recipe, whatever their names."""
-        distinct: dict[Path, CellStage] = {}
+    def _due(self, stages: Sequence[TrainCell], force: bool) -> list[TrainCell]:
+        """Return one stage for all cells with the same recipe, with the seeds that any of them lacks."""
+        distinct: dict[Path, TrainCell] = {}
         for stage in stages:
-            seeds = stage.cell.seeds if force else stage.entry(stage.cell.seeds, self.keep_outdated).missing
-            first = distinct.setdefault(stage.folder, stage)
-            first.due = list(dict.fromkeys([*first.due, *seeds]))
-        return [stage for stage in distinct.values() if stage.due]
+            self.project.results.entry("seeds", stage.recipe(), pin=True)
+            missing = stage.seeds if force else stage.stored(stage.seeds, self.keep_outdated).missing
+            first = distinct.setdefault(stage.entry, stage)
+            first.seeds = missing if first is stage else list(dict.fromkeys([*first.seeds, *missing]))
+        return [stage for stage in distinct.values() if stage.seeds]
 
-    def _train(self, due: Sequence[CellStage], workers: int, force: bool) -> dict[Path, Mapping[int, str]]:
-        shelf = self.project.cache / "shelf"
-        if force:
-            remove(shelf)
-        for stage in due:
-            stage.shelf = shelf
-            for seed in stage.due if force else ():
-                remove(stage.folder / f"seed-{seed}")
-        self.trained = sum(len(stage.due) for stage in due)
+    def _train(self, due: Sequence[TrainCell], workers: int, force: bool) -> dict[Path, Mapping[int, str]]:
+        for kind in ("fit", "score") if force else ():
+            self.project.results.clear(kind)
+        self.trained = sum(len(stage.seeds) for stage in due)
         if due:
             note(f"Seeds to train: {self.trained}, in {len(due)} of {len(self.cells)} cells.")
         ordered = schedule(due, workers)
@@ -123,58 +121,55 @@ class Study:
         for turn, stage in enumerate(ordered, 1):
             stage.turn = f"{turn} of {len(ordered)}"
         for first in range(0, len(ordered), _CELLS_AT_ONCE):
-            failures |= self._wave(ordered[first : first + _CELLS_AT_ONCE], workers, force)
+            stages = ordered[first : first + _CELLS_AT_ONCE]
+            try:
+                outcomes = run_stages(self.project, stages, workers, force)
+                failures |= {s.entry: done.result.failures for s, done in zip(stages, outcomes, strict=True)}
+            except BrokenExecutor:
+                cause = "A worker process died before this was finished, perhaps for lack of memory."
+                failures |= {stage.entry: dict.fromkeys(stage.seeds, cause) for stage in stages}
         return failures
 
-    def _wave(self, stages: Sequence[CellStage], workers: int, force: bool) -> dict[Path, Mapping[int, str]]:
-        try:
-            outcomes = run_stages(self.project, stages, workers, force)
-        except BrokenExecutor:
-            cause = "A worker process died before this was finished, perhaps for lack of memory."
-            return {stage.folder: dict.fromkeys(stage.due, cause) for stage in stages}
-        for outcome in outcomes:
-            if outcome.result.by_seed:
-                self.project.tracking().client.set_terminated(outcome.run_id, "FAILED")
-        return {stage.folder: done.result.by_seed for stage, done in zip(stages, outcomes, strict=True)}
-
     def _entries(
-        self, stages: Sequence[CellStage | None], failures: Mapping[Path, Mapping[int, str]]
+        self, stages: Sequence[TrainCell | None], failures: Mapping[Path, Mapping[int, str]]
     ) -> list[Entry]:
         entries, references = [], {}
         for cell, stage in zip(self.cells, stages, strict=True):
-            if stage is None:
-                entries.append(Entry(cell.method, cell.sequence, cell.axes, cell.seeds, {}))
-                continue
-            entry, failed = stage.entry(cell.seeds, self.keep_outdated), failures.get(stage.folder, {})
-            entries.append(replace(entry, failures={s: failed[s] for s in entry.missing if s in failed}))
-            if getattr(cell.config, "strategy", None) == "separate":
-                references[cell.sequence, learner_of(stage)] = entry
+            entry = Entry(cell.method, cell.sequence, cell.axes, cell.seeds, {})
+            if stage:
+                entry, failed = stage.stored(cell.seeds, self.keep_outdated), failures.get(stage.entry, {})
+                entry = replace(
+                    entry, axes=cell.axes, failures={s: failed[s] for s in entry.missing if s in failed}
+                )
+                if getattr(cell.config, "strategy", None) == "separate":
+                    references[cell.sequence, learner_of(stage)] = entry
+            entries.append(entry)
         return [
             replace(entry, reference=references.get((entry.sequence, learner_of(stage)))) if stage else entry
             for entry, stage in zip(entries, stages, strict=True)
         ]
 
 
-def learner_of(stage: CellStage) -> tuple[str, ...]:
-    """Equal for cells whose single-task learners are the same."""
-    config = stage.cell.config
+def learner_of(stage: TrainCell) -> tuple[str, ...]:
+    """Return a value that is equal for cells whose single-task learners are the same."""
+    config = stage.config
     settings = (part.model_dump_json() for part in (config.learner_config, config.engine))
     return (stage.datasets()[0], config.learner, str(config.steps), *settings)
 
 
-def schedule(stages: Sequence[CellStage], workers: int) -> list[CellStage]:
-    """Cells that share learners take turns with those that do not.
+def schedule(stages: Sequence[TrainCell], workers: int) -> list[TrainCell]:
+    """Order the cells so that those that share learners take turns with those that do not.
 
-    Where that cannot fill the workers, they split the seeds of each cell that may have something to shelve.
+    Where that cannot fill the workers, they split the seeds of each cell that may have fits to share.
     """
-    lanes: dict[tuple[str, ...], list[CellStage]] = defaultdict(list)
+    lanes: dict[tuple[str, ...], list[TrainCell]] = defaultdict(list)
     for stage in stages:
         lanes[learner_of(stage)].append(stage)
     for lane in lanes.values():
         seen = set()
         for stage in lane:
-            kind = tuple(getattr(stage.cell.config, key, None) for key in ("strategy", "selector"))
+            kind = tuple(getattr(stage.config, key, None) for key in ("strategy", "selector"))
             if kind not in seen or len(stages) < workers:
-                stage.packs = -(-workers // len(lanes))
+                stage.workers = -(-workers // len(lanes))
             seen.add(kind)
     return [stage for turn in zip_longest(*lanes.values()) for stage in turn if stage]

@@ -10,6 +10,7 @@ from replaylake import load_policy
 from replaylake.cli import main
 from replaylake.collect.collection import collect
 from replaylake.collect.config import CollectConfig
+from replaylake.core.cache import CacheSlot
 from replaylake.engine.trainer import Trainer
 from replaylake.report.ranking import SeedResult
 from replaylake.workflows.compare.study import stored_results
@@ -98,7 +99,8 @@ def test_results_of_other_code_are_trained_again_unless_kept(project, compare, u
     write_params(project.root, params)
     compare()
     (entry,) = stored_results("params.yaml")
-    entry.results[0].model_copy(update={"code": "older"}).save(entry.seed_folder(0))
+    with CacheSlot(entry.seed_folder(0), "older").writing({}) as draft:
+        entry.results[0].model_copy(update={"code": "older"}).save(draft)
     (entry.seed_folder(1) / SeedResult.FILE).write_text("{")
 
     (cell,) = compare("--dry-run")["cells"]

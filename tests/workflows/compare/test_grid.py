@@ -123,11 +123,13 @@ def test_mistakes_are_named(section, words):
 
 
 def stages(**compare):
-    return [SimpleNamespace(cell=c, packs=1, datasets=lambda c=c: c.tasks) for c in cells(**compare)]
+    return [
+        SimpleNamespace(config=c.config, workers=1, datasets=lambda c=c: c.tasks) for c in cells(**compare)
+    ]
 
 
 def test_workers_side_by_side_never_want_the_same_learner():
     grid = {"selector": "random", "replay_rows": [1, 2]}
     ordered = schedule(stages(grid=grid | {"tasks": [["a", "b"], ["b", "a"]]}), workers=2)
-    assert [(stage.cell.tasks[0], stage.packs) for stage in ordered] == [("a", 1), ("b", 1)] * 2
-    assert [stage.packs for stage in schedule(stages(grid=grid), workers=2)] == [2, 1]
+    assert [(stage.datasets()[0], stage.workers) for stage in ordered] == [("a", 1), ("b", 1)] * 2
+    assert [stage.workers for stage in schedule(stages(grid=grid), workers=2)] == [2, 1]

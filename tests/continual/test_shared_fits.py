@@ -3,6 +3,8 @@ from dataclasses import replace
 import numpy as np
 
 from replaylake.continual.sequence import learn_sequence
+from replaylake.continual.shared_fits import SharedFits
+from replaylake.core.cache import ResultCache
 from replaylake.engine.trainer import Trainer
 from tests.continual.test_sequence import GOALS, config, run
 from tests.toys import Slider
@@ -20,16 +22,21 @@ def fits(monkeypatch):
     return phases
 
 
-def test_shelved_fits_give_the_same_policies_and_logs_without_training(tmp_path, monkeypatch):
+def test_shared_fits_give_the_same_policies_and_logs_without_training(tmp_path, monkeypatch):
     settings = config(steps=6, rows=30)
     alone = run(settings, GOALS[:2], (0, 1))
-    run(config(steps=6, rows=5, replay_weight=3.0), GOALS[:2], (0, 1), shelf=tmp_path)
+    run(
+        config(steps=6, rows=5, replay_weight=3.0),
+        GOALS[:2],
+        (0, 1),
+        shared_fits=SharedFits(ResultCache(tmp_path)),
+    )
     phases = fits(monkeypatch)
-    shared = run(settings, GOALS[:2], (0, 1), shelf=tmp_path)
+    shared = run(settings, GOALS[:2], (0, 1), shared_fits=SharedFits(ResultCache(tmp_path)))
     assert phases == ["keeper", "keeper"]
     assert [each.fingerprint for each in shared.policies] == [each.fingerprint for each in alone.policies]
     assert shared.logs == alone.logs
-    one = run(config("graft", 6), GOALS[:2], (1,), shelf=tmp_path)
+    one = run(config("graft", 6), GOALS[:2], (1,), shared_fits=SharedFits(ResultCache(tmp_path)))
     assert "learner" not in phases
     assert one.learner_scores[0] == alone.learner_scores[1]
 
@@ -45,7 +52,9 @@ def test_whatever_changes_a_learner_trains_it_anew(tmp_path, monkeypatch):
         (replace(data, version="1"), config("separate", 2), 0),
     ]
     for task, settings, seed in variants * 2:
-        learn_sequence([lambda task=task: task], settings, [seed], shelf=tmp_path)
+        learn_sequence(
+            [lambda task=task: task], settings, [seed], shared_fits=SharedFits(ResultCache(tmp_path))
+        )
     assert len(phases) == len(variants)
 
 
