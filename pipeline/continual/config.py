@@ -130,7 +130,7 @@ class ContinualConfig(ContinualSettings):
 
     @classmethod
     def following(cls, start: "PolicySpec", given: Mapping[str, Any]) -> Self:
-        """What is not `given` stays as in the run that made `start`."""
+        """Return the config of the run that made `start`, changed by what is `given`."""
         inherited = start.model_dump(
             include={"learner", "strategy", "selector", "replay_rows"}, exclude_none=True
         )

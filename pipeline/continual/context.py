@@ -70,11 +70,11 @@ class TaskContext:
         return range(head * self.action_size, (head + 1) * self.action_size)
 
     def new_learner(self) -> Learner:
-        """Its initial weights depend on the seed and the task's position alone."""
+        """Build a learner whose initial weights depend on the seed and the task's position alone."""
         return build_learner(self.config, self.data, self.pack)
 
     def continuing_learner(self, network: Network | None, shared_head: bool = False) -> Learner:
-        """A learner with fresh critics whose actor is `network`, with a head for this task."""
+        """Build a learner with fresh critics whose actor is `network`, with a head for this task."""
         problem = replace(
             problem_of(self.config, self.data, self.pack),
             make_actor=partial(self._headed, network, shared_head),
@@ -112,7 +112,7 @@ class TaskContext:
         self.shared_fits.fit(objective, self.trainer, repr(recipe), plug_in_names(names), fit)
 
     def teacher(self) -> Network:
-        """The trained learner's actor, with this task's head alone."""
+        """Return the trained learner's actor, with this task's head alone."""
         assert self.learner
         actor = self.learner.mlp_actor
         start = int(actor.columns[0]) if isinstance(actor, MultiHeadNetwork) else 0
@@ -121,7 +121,7 @@ class TaskContext:
     def network(
         self, hidden: Sequence[int], heads: int, source: Network | None = None, columns: range | None = None
     ) -> Network:
-        """A fresh network, or one with the trunk of `source` and as many of its output `columns` as fit."""
+        """Build a fresh network, or one with the trunk of `source` and those output `columns` that fit."""
         network = Network(
             self.pack.streams("keeper"),
             self.data.layout,
@@ -137,7 +137,7 @@ class TaskContext:
         return self.data.scalers.actions.choose(actor.forward(observations))
 
     def sampler(self, allowed: np.ndarray | None = None, weighted: bool = True) -> TransitionSampler:
-        """Batches of this task's steps, or of the `allowed` ones."""
+        """Return a sampler of this task's steps, or of the `allowed` ones."""
         allowed = np.ones(self.data.transitions.steps, bool) if allowed is None else allowed
         engine = self.config.engine.model_copy(update={} if weighted else {"weighting": "uniform"})
         rows = RowDistribution.over(self.data, allowed, engine)
@@ -152,7 +152,7 @@ class TaskContext:
         return known
 
     def policy(self, network: ActorSpec, weights: Tensors) -> Policy:
-        """A policy for this task alone."""
+        """Build a policy for this task alone."""
         tasks, config = (self.tasks[self.index],), self.config
         spec = PolicySpec(tasks=tasks, network=network, learner=config.learner, seed=0, steps=config.steps)
         return Policy(spec, weights, [self.data.scalers])

@@ -22,27 +22,27 @@ class Hooks:
         return {}
 
     def state(self) -> Tensors:
-        """The tensors that the hooks change, which a checkpoint has to hold."""
+        """Return the tensors that the hooks change, which a checkpoint has to hold."""
         return {}
 
     def extra_loss(self, noise: Noise) -> Tensor | float:
         return 0.0
 
     def edit_gradient(self, noise: Noise) -> None:
-        """May change `actor.gradient` in place."""
+        """Change `actor.gradient` in place, before the optimiser's step."""
 
     def after_step(self) -> None:
         pass
 
     def flat(self, named: Tensors) -> Tensor:
-        """Tensors named and shaped as parameters, laid out like `actor.weights`, with zeros elsewhere."""
+        """Lay out tensors named as parameters like `actor.weights`, with zeros elsewhere."""
         flat = torch.zeros_like(self.actor.weights)
         for name, values in named.items():
             self.actor.view_in(flat, self.network.get_parameter(name)).copy_(values)
         return flat
 
     def of_trunk(self, flat: Tensor) -> Tensors:
-        """The inverse of `flat`, for the trunk."""
+        """Split a flat tensor into views named as the trunk's parameters."""
         return {name: self.actor.view_in(flat, parameter) for name, parameter in self.network.trunk().items()}
 
 

@@ -92,7 +92,7 @@ class ReplaySampler:
         }
 
     def draw(self, noise: Tensor, task: int | None = None) -> ReplayBatch:
-        """A uniform draw per normal number `[S, B]`, from all tasks or from one."""
+        """Draw one row uniformly for each normal number `[S, B]`, from all tasks or from one."""
         firsts, counts = (self._firsts, self._counts) if task is None else self.spans[task]
         offsets = torch.minimum((torch.special.ndtr(noise) * counts).long(), counts - 1).clamp_(min=0)
         return self.at(firsts + offsets)
@@ -106,7 +106,7 @@ class ReplaySampler:
         return ReplayBatch(observations, actions, table.tasks.take(rows).long(), rows)
 
     def everything(self) -> ReplayBatch:
-        """Padding included."""
+        """Return all rows, padding included."""
         return self.at(torch.arange(len(self.table), device=self._firsts.device).view(len(self._firsts), -1))
 
     def _span(self, memories: Sequence[ReplayMemory], task: int) -> tuple[Tensor, Tensor]:
@@ -118,7 +118,7 @@ class ReplaySampler:
 
 
 def own_head_outputs(outputs: Tensor, tasks: Tensor, size: int) -> Tensor:
-    """From all heads' outputs `[S, B, T * size]`, each row's own task's: `[S, B, size]`."""
+    """Pick each row's own task's outputs `[S, B, size]` from those of all heads, `[S, B, T * size]`."""
     return outputs.gather(2, tasks[..., None] * size + torch.arange(size, device=tasks.device))
 
 
@@ -127,12 +127,12 @@ def recalled_outputs(network: Network, rows: ReplayBatch) -> Tensor:
 
 
 def replay_errors(network: Network, rows: ReplayBatch, actions: Actions) -> Tensor:
-    """`[S, B]`: how far each row's head is from the stored action."""
+    """Return how far each row's head is from the stored action, `[S, B]`."""
     return actions.cloning_loss(recalled_outputs(network, rows), rows.actions)
 
 
 def fair_shares(sizes: Sequence[int], budget: int) -> list[int]:
-    """Equal shares, except that what a small task cannot use goes to the others."""
+    """Divide a budget equally, except that what a small task cannot use goes to the others."""
     shares = [0] * len(sizes)
     for position, task in enumerate(np.argsort(sizes, kind="stable")):
         shares[task] = min(sizes[task], budget // (len(sizes) - position))
@@ -141,7 +141,7 @@ def fair_shares(sizes: Sequence[int], budget: int) -> list[int]:
 
 
 def episodes_that_fit(lengths: np.ndarray, budget: int) -> np.ndarray:
-    """Of episodes listed best first, which are kept: each in turn, unless it is longer than what is left."""
+    """Go through episodes from the best, and keep each one that fits in what is left of the budget."""
     kept = np.zeros(len(lengths), bool)
     for position, length in enumerate(lengths.tolist()):
         if length <= budget:

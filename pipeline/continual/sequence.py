@@ -72,7 +72,7 @@ class Scorer:
         }
 
     def zero_shot(self, policy: Policy, task: TaskSpec) -> float | None:
-        """On a task that the policy has not learned, acting as it does for the one that it learned last."""
+        """Score the policy on a task that it has not learned, acting as for the one it learned last."""
         latest = policy.task_index(policy.spec.trained_on[-1].rpartition("@")[0])
         if self.scored != "matrix" or policy.spec.tasks[latest].spaces_differ(task):
             return None

@@ -40,7 +40,7 @@ class ContinualState:
         return cls(network.to(pack.device), [ReplayMemory(**rows) for rows in memories if rows], extras)
 
     def carried(self, seed_index: int) -> Tensors:
-        """One seed's share of what acting does not need."""
+        """Return one seed's share of what only training needs."""
         rows = self.memories[seed_index].tensors() if self.memories else {}
         named = {MEMORY_PREFIX + name: values for name, values in rows.items()}
         named |= {_EXTRA + name: values[seed_index, None] for name, values in self.extras.items()}
@@ -57,14 +57,14 @@ def missing_state(task: str) -> DataError:
 
 
 def placed(items: Iterable[Item], index: int, item: Item) -> list[Item]:
-    """A new task's item goes at the end, and a known task's in place of its old one."""
+    """Return the items with `item` at `index`: at the end for a new task, in place for a known one."""
     listed = list(items)
     listed[index : index + 1] = [item]
     return listed
 
 
 def kept_bytes(policy: Policy) -> int:
-    """The size of its weights, its scalers, its memory and whatever else its strategy carries."""
+    """Count the bytes of a policy's weights, scalers, memory and whatever else its strategy carries."""
     scalers = (scaler_tensors(each, 0) for each in policy.scalers)
     parts = [policy.actor.network.state_dict(), policy.carried, *scalers, *policy.task_models]
     return sum(tensor.nbytes for part in parts for tensor in part.values())
@@ -86,7 +86,7 @@ class StoredRows(NamedTuple):
 
 
 def stored_rows(policy: Policy, task: int | str) -> StoredRows | None:
-    """None if the policy keeps no rows of that task."""
+    """Return a task's rows of the replay memory in raw units, or None if the policy keeps none."""
     index = policy.task_index(task)
     if (memory := memory_of(policy, index)) is None:
         return None
@@ -100,12 +100,12 @@ def stored_rows(policy: Policy, task: int | str) -> StoredRows | None:
 
 
 def kept_steps(policy: Policy) -> int:
-    """Of all tasks together."""
+    """Count the rows in the replay memory, over all tasks."""
     return len(policy.carried.get(f"{MEMORY_PREFIX}tasks", ()))
 
 
 def stored_observations(policy: Policy, task: int | str) -> np.ndarray | None:
-    """The vector part `[rows, D]` of a task's stored observations."""
+    """Return the vector part `[rows, D]` of a task's stored observations."""
     rows, layout = stored_rows(policy, task), policy.scalers[policy.task_index(task)].observations.layout
     return rows and layout.vector(rows.observations, len(rows.actions))
 

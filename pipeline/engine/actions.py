@@ -20,7 +20,7 @@ class BoxActions:
 
     @classmethod
     def fit(cls, space: Box, logged: np.ndarray) -> Self:
-        """Where the space has no bound, the most extreme logged action stands in."""
+        """Take the space's bounds, or where it has none the most extreme logged action."""
         low, high = (bound.ravel() for bound in space.bounds())
         logged = logged.reshape(len(logged), -1)
         return cls(
@@ -45,7 +45,7 @@ class BoxActions:
         return raw.clip(self.low, self.high).astype(self.space.dtype).reshape(-1, *self.space.shape)
 
     def choose(self, outputs: Tensor) -> Tensor:
-        """The action for an actor's outputs. Those past the first `size` serve only its training."""
+        """Return the action for an actor's outputs. Those past the first `size` serve only its training."""
         return (outputs if outputs.shape[-1] == self.size else outputs[..., : self.size]).tanh()
 
     def cloning_loss(self, outputs: Tensor, actions: Tensor) -> Tensor:

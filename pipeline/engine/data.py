@@ -60,13 +60,13 @@ class TrainingData:
     def with_shifts(
         self, rows: np.ndarray, stream: np.random.Generator, largest: int, per_row: int
     ) -> dict[str, np.ndarray]:
-        """A sampler's draws: `rows` and, if there are images, shifts `[*rows.shape, per_row, 2]`."""
+        """Return a sampler's draws: `rows` and, for images, shifts `[*rows.shape, per_row, 2]`."""
         if not (self.layout.images and largest):
             return {"rows": rows}
         return {"rows": rows, "shifts": stream.integers(-largest, largest + 1, (*rows.shape, per_row, 2))}
 
     def observations(self, rows: Tensor, shifts: Tensor | None = None) -> Tensor:
-        """Features `[*rows.shape, D]`. Images stay uint8 until here; `shifts` is `[*rows.shape, 2]`."""
+        """Return the features `[*rows.shape, D]`, with images moved by `shifts` `[*rows.shape, 2]`."""
         vector, images = self._read_mapped(rows) if self.mapped else self._read_resident(rows)
         if images:
             if shifts is not None:
@@ -80,7 +80,7 @@ class TrainingData:
         return vector.view(*rows.shape, -1)
 
     def vectors(self, rows: Tensor) -> Tensor:
-        """The features `[N, V]` without the images."""
+        """Return the features `[N, V]` without the images."""
         if not self.mapped:
             return self._vector.index_select(0, rows)
         return self.tensor(

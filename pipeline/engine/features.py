@@ -50,16 +50,16 @@ class Layout:
         return [(image.shape[1], image.shape[2], image.shape[3]) for image in self.pixels(empty)]
 
     def vector(self, columns: Columns, rows: int) -> np.ndarray:
-        """`[rows, vector_size]` in raw units, with choices one-hot."""
+        """Return `[rows, vector_size]` in raw units, with choices one-hot."""
         parts = [_flat(leaf, columns[path]) for path, leaf in self.vectors.items()]
         return np.concatenate([np.empty((rows, 0)), *parts], axis=1)
 
     def pixels(self, columns: Columns) -> list[np.ndarray]:
-        """Each image as `[rows, H, W, C]`."""
+        """Return each image as `[rows, H, W, C]`."""
         return [_channels_last(box, columns[path]) for path, box in self.images.items()]
 
     def vector_chunks(self, columns: Columns, rows: int) -> Iterator[np.ndarray]:
-        """The first `rows` vectors, a few megabytes at a time."""
+        """Yield the first `rows` vectors, a few megabytes at a time."""
         size = max(1, _VALUES_PER_CHUNK // max(1, self.vector_size))
         for start in range(0, rows, size):
             chunk = np.arange(start, min(start + size, rows))
@@ -92,7 +92,7 @@ class ObservationScaler:
         return scaled.clip(-LARGEST_FEATURE, LARGEST_FEATURE, out=scaled).astype(np.float32)
 
     def vectors(self, columns: Columns, rows: np.ndarray) -> np.ndarray:
-        """The standardised vectors at `rows` of columns that may be memory-mapped."""
+        """Return the standardised vectors at `rows` of columns that may be memory-mapped."""
         chosen = {path: take(columns[path], rows) for path in self.layout.vectors}
         return self.standardise(self.layout.vector(chosen, len(rows)))
 
@@ -104,7 +104,7 @@ class ObservationScaler:
         return np.concatenate([vector, *images], axis=1)
 
     def columns(self, features: np.ndarray) -> Columns:
-        """The inverse of `features`, but for rounding and clipping. Numbers past its own are ignored."""
+        """Undo `features`, but for rounding and clipping. Numbers past its own are ignored."""
         members = self.layout.vectors | self.layout.images
         *parts, _ = np.split(features, np.cumsum([_width(leaf) for leaf in members.values()]), axis=1)
         columns, first = {}, 0

@@ -38,11 +38,11 @@ class Goals:
         return self.source.goals_at(self.rows)
 
     def on_the_way(self, steps: int) -> Tensor:
-        """The rows `steps` on, cut short at the goal or the episode's end."""
+        """Return the rows `steps` on, cut short at the goal or the episode's end."""
         return self.source.ahead(self.starts, self.steps_away.clamp(max=steps))
 
     def subgoals(self, steps: int) -> Tensor:
-        """`[S, B, G]`: what was reached at those rows."""
+        """Return what was reached `steps` on the way, `[S, B, G]`."""
         return self.source.goals_at(self.on_the_way(steps))
 
 
@@ -79,7 +79,7 @@ class GoalSampler:
         return WithGoals(self.inner.gather(draws), tuple(goals))
 
     def ahead(self, rows: Tensor, steps: Tensor | int) -> Tensor:
-        """The rows of the observations `steps` on, or of the episode's last known one."""
+        """Return the rows of the observations `steps` on, or of the episode's last known one."""
         wanted = rows + steps
         return torch.where(wanted > self._last_of_row.take(rows), self._end_of_row.take(rows), wanted)
 
@@ -87,7 +87,7 @@ class GoalSampler:
         return self._step_of_row.take(rows)
 
     def steps_left(self, rows: Tensor) -> Tensor:
-        """How many observations of their episodes are known after these steps' own."""
+        """Count the known observations of their episodes that follow these steps' own."""
         last = self._last_of_row.take(rows)
         return last - rows + (self._end_of_row.take(rows) != last)
 

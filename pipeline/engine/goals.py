@@ -30,7 +30,7 @@ class GoalSpace:
 
     @classmethod
     def named(cls, layout: Layout, coordinates: Sequence[int | str] | None) -> Self:
-        """Each is a Dict's member, a sensor's name, or an index among the numbers of the Box members."""
+        """Choose coordinates, each a Dict's member, a sensor's name, or an index among the Box numbers."""
         if coordinates is None:
             return cls.named(layout, [ACHIEVED]) if _carries_its_goal(layout) else cls(layout)
         names = _columns_by_name(layout)
@@ -64,14 +64,14 @@ class GoalSpace:
         return _carries_its_goal(self.layout) and self == self.named(self.layout, None)
 
     def of(self, features: Tensor) -> Tensor:
-        """The goal `[..., size]` that observations `[..., D]` have reached."""
+        """Return the goal `[..., size]` that observations `[..., D]` have reached."""
         if self.columns is None:
             return features
         parts = [features[..., run] for run in self._runs]
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
     def blind(self, features: Tensor) -> Tensor:
-        """Features with zeros for `desired_goal`, which would contradict any other goal."""
+        """Return the features with zeros for `desired_goal`, which would contradict any other goal."""
         if not self.is_observed:
             return features
         own = _columns_by_name(self.layout)[DESIRED]

@@ -13,17 +13,17 @@ LOG_STD_RANGE = (-5.0, 2.0)
 
 
 def squared_td_loss(errors: Tensor) -> Tensor:
-    """Errors `[S, K, B]`: the mean over the batch, summed over the critics."""
+    """Average the squares of errors `[S, K, B]` over the batch, and sum over the critics."""
     return errors.square().sum((1, 2)) / errors.shape[2]
 
 
 def expectile_loss(errors: Tensor, expectile: float) -> Tensor:
-    """Per seed, for targets minus predictions `[S, B]`."""
+    """Return each seed's expectile loss, for targets minus predictions `[S, B]`."""
     return (torch.where(errors < 0, 1 - expectile, expectile) * errors.square()).mean(1)
 
 
 def normalised(values: Tensor) -> Tensor:
-    """Per seed, the mean of `[S, B]` over its mean size, which passes no gradient."""
+    """Divide each seed's mean of `[S, B]` by its mean size, which passes no gradient."""
     return values.mean(1) / values.detach().abs().mean(1).clamp_(min=1e-8)
 
 
@@ -32,7 +32,7 @@ def advantage_weights(advantages: Tensor, inverse_temperature: float) -> Tensor:
 
 
 def gaussian_nll(mean: Tensor, log_std: Tensor, values: Tensor) -> Tensor:
-    """Summed over the last axis, without the constant."""
+    """Return the Gaussian negative log-likelihood, summed over the last axis and without the constant."""
     return (0.5 * ((values - mean) * (-log_std).exp()).square() + log_std).sum(-1)
 
 
@@ -42,7 +42,7 @@ def elementwise_nll(mean: Tensor, log_std: Tensor, values: Tensor) -> Tensor:
 
 
 def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """A tanh-Gaussian sample and its log density. `outputs` holds the means, then the log deviations."""
+    """Return a tanh-Gaussian sample and its log density. `outputs` holds the means, then the log stds."""
     mean, log_std = outputs.chunk(2, dim=-1)
     log_std = log_std.clamp(*LOG_STD_RANGE)
     raw = torch.addcmul(mean, log_std.exp(), noise)
@@ -52,10 +52,10 @@ def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def tanh_mean_nll(outputs: Tensor, log_std: Tensor, actions: Tensor) -> Tensor:
-    """For a Gaussian actor whose mean alone is squashed."""
+    """Return the negative log-likelihood under a Gaussian actor whose mean alone is squashed."""
     return gaussian_nll(outputs.tanh(), log_std.clamp(*LOG_STD_RANGE), actions)
 
 
 def soft_actions(actions: Actions, outputs: Tensor) -> Tensor:
-    """A continuous action itself, or the probability of each discrete one."""
+    """Return a continuous action itself, or the probability of each discrete one."""
     return actions.choose(outputs) if actions.continuous else outputs.softmax(-1)

@@ -15,7 +15,7 @@ def mapping_of(array: np.ndarray) -> mmap.mmap | None:
 
 
 def take(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`array[rows]`. Mapped pages go back to the system's file cache, so the process stays small."""
+    """Return `array[rows]`, and give mapped pages back to the system so that the process stays small."""
     mapping = mapping_of(array)
     if mapping is None or not hasattr(mmap, "MADV_DONTNEED"):
         return array[rows]

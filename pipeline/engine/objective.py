@@ -15,10 +15,10 @@ Noise = Mapping[str, Tensor]
 
 class Sampler(Protocol):
     def draw(self, stream: np.random.Generator, updates: int) -> dict[str, np.ndarray]:
-        """One seed's random choices for the next `updates`, which is each array's leading axis."""
+        """Draw one seed's random choices for the next `updates`, which is each array's leading axis."""
 
     def gather(self, draws: dict[str, Tensor]) -> Any:
-        """The batch for one update's choices, stacked along the seed axis."""
+        """Gather the batch for one update's choices, stacked along the seed axis."""
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,11 @@ class Objective(ABC):
     def phases(self) -> Sequence[Phase]: ...
 
     def noise(self) -> dict[str, tuple[int, ...]]:
-        """The standard normal arrays that one seed needs for one update, by name."""
+        """Return the shapes of the standard normal arrays that one seed needs for one update, by name."""
         return {}
 
     def diagnostics(self, batch: Any) -> dict[str, Tensor]:
-        """One value per seed for each name. It is asked only when logging."""
+        """Return figures to log, with one value per seed. It is called only when logging."""
         return {}
 
     def reset_targets(self) -> None:

@@ -17,6 +17,6 @@ class Pack:
         return len(self.seeds)
 
     def streams(self, purpose: str, block: int = 0) -> list[np.random.Generator]:
-        """One generator per seed. What a seed draws depends neither on its pack nor on earlier draws."""
+        """Return one generator per seed, which depends neither on the pack nor on earlier draws."""
         key = (self.task, zlib.crc32(purpose.encode()), block)
         return [np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key)) for seed in self.seeds]

@@ -109,7 +109,7 @@ class TransitionSampler:
 
 
 def scaled_rewards(data: Transitions, scale: float | None) -> np.ndarray:
-    """Times `scale`, or else of unit spread.
+    """Return the rewards times `scale`, or else with a standard deviation of 1.
 
     They are centred only if no episode terminates: otherwise a shift would change what ending is worth.
     """

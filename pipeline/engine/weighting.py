@@ -48,7 +48,7 @@ def episode_logits(merit: np.ndarray, temperature: float) -> np.ndarray:
 
 
 def rows_of_best_episodes(data: Transitions, fraction: float) -> np.ndarray:
-    """True for the steps of the best `fraction` of episodes by return, and at least one episode.
+    """Flag the steps of the best `fraction` of episodes by return, and at least one episode.
 
     Isolated steps have no return, and are never among them.
     """

@@ -56,11 +56,11 @@ class Windows:
         return self.real & self.source.has_next.take(self.rows)
 
     def inputs(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """A `DecisionNetwork`'s arguments, from a pack of one seed."""
+        """Return a `DecisionNetwork`'s arguments, from a pack of one seed."""
         return self.returns_to_go[0], self.observations[0], self.actions[0], self.steps[0]
 
     def mean(self, by_step: Tensor, among: Tensor | None = None) -> Tensor:
-        """Per seed, over the real steps, or those `among` them."""
+        """Return each seed's mean over the real steps, or over those `among` them."""
         among = self.real if among is None else among
         return (by_step * among).sum((1, 2)) / among.sum((1, 2)).clamp(min=1)
 

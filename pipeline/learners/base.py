@@ -77,7 +77,7 @@ class MLPConfig(LearnerConfig):
 class ValueConfig(MLPConfig):
     discount: float = Field(0.99, ge=0, lt=1)
     target_rate: Fraction = 0.005
-    reward_scale: PositiveFloat | Literal["auto"] = "auto"  # auto gives the rewards unit spread
+    reward_scale: PositiveFloat | Literal["auto"] = "auto"  # auto gives the rewards a standard deviation of 1
 
 
 class Learner(Objective):
@@ -92,7 +92,7 @@ class Learner(Objective):
 
     @classmethod
     def build(cls, config: Any, problem: Problem) -> "Learner":
-        """A method that takes another form for some problems chooses it here."""
+        """Build the learner. A method that takes another form for some problems chooses it here."""
         return cls(config, problem)
 
     @classmethod
@@ -115,7 +115,7 @@ class Learner(Objective):
         return mlp_spec(self.mlp_actor)
 
     def value_bound(self, data: Transitions) -> float:
-        """No true value is larger in size than this, so a critic beyond it has diverged."""
+        """Return the largest size that a true value can have. A critic beyond it has diverged."""
         return np.inf
 
     def diagnostics(self, batch: Any) -> dict[str, Tensor]:
@@ -129,7 +129,7 @@ class Learner(Objective):
     def network(
         self, name: str, outputs: int, learning_rate: float | None = None, schedule: Schedule | None = None
     ) -> Group:
-        """An MLP on observations. `name` keys its initial weights."""
+        """Build an MLP on observations, with its optimiser. `name` keys its initial weights."""
         pack = self.problem.pack
         if name == "actor" and self.problem.make_actor:
             network = self.problem.make_actor(self.config.hidden, outputs)
@@ -181,7 +181,7 @@ class ValueLearner(Learner):
         }
 
     def twin_critics(self, layer_norm: bool = False) -> Group:
-        """They read a continuous action, or give one value per discrete action."""
+        """Build two critics, which read a continuous action or give one value per discrete action."""
         pack, size = self.problem.pack, self.problem.actions.size
         outputs, action_size = (size, 0) if self.problem.discrete else (1, size)
         network = Ensemble(
@@ -191,17 +191,17 @@ class ValueLearner(Learner):
         return Group(network, pack, self.config.learning_rate)
 
     def q(self, critic: Any, observations: Tensor, actions: Tensor, first_only: bool = False) -> Tensor:
-        """The values `[S, K, B]` that `critic`, or its target, gives to `actions`."""
+        """Return the values `[S, K, B]` that `critic`, or its target, gives to `actions`."""
         if self.problem.discrete:
             return (critic(observations, first_only=first_only) * actions[:, None]).sum(-1)
         return critic(observations, actions, first_only).squeeze(-1)
 
     def value_of(self, observations: Tensor, actions: Tensor) -> Tensor:
-        """The critics' mean, `[S, B]`."""
+        """Return the critics' mean value, `[S, B]`."""
         return self.q(self.critic, observations, actions).mean(1)
 
     def bellman_error(self, batch: Batch, values: Tensor, next_value: Tensor) -> Tensor:
-        """Each critic's `values` minus the one-step target, `[S, K, B]`."""
+        """Return each critic's `values` minus the one-step target, `[S, K, B]`."""
         target = torch.addcmul(batch.rewards, batch.continues, next_value, value=self.config.discount)
         return values - target[:, None]
 

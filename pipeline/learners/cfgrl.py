@@ -74,14 +74,14 @@ class GuidedNetwork(nn.Module):
         self.register_buffer("waves", torch.from_numpy(waves).float())
 
     def condition(self, observations: Tensor, goals: Tensor | None, label: Tensor) -> Tensor:
-        """`mark` `[S, B, 1]` is 1 for an action that was good or led to the goal, -1 if bad and 0 for any."""
+        """Add `mark` `[S, B, 1]` to the inputs: 1 for a good action, -1 for a bad one and 0 for any."""
         if goals is None:
             return torch.cat([self.encoder(observations), label], -1)
         seen, wanted = self.encoder(observations, goals)
         return torch.cat([seen, wanted * label, label], -1)
 
     def noise_at(self, condition: Tensor) -> Tensor:
-        """Nearly standard normal over situations, yet a function of them, so that acting is repeatable."""
+        """Return nearly standard normal noise that the inputs fix, so that acting is repeatable."""
         phases = condition @ self.waves * (_WAVE_FREQUENCY / math.sqrt(condition.shape[-1]))
         return phases.sin().unflatten(-1, (-1, _WAVES)).sum(-1) * math.sqrt(2 / _WAVES)
 

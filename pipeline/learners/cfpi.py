@@ -98,7 +98,7 @@ class CFPI(ValueLearner):
 
 
 def starting_points(mixture: Mixture, bound: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Each component, and their precision-weighted blend: mean, variance, bound left, and whether allowed."""
+    """Return the mean, variance, bound left and permission of each component and of their blend."""
     weights, variances = mixture.log_weights.exp(), (2 * mixture.log_stds).exp()
     log_peaks = mixture.log_weights - mixture.log_stds.sum(-1)
     left = bound - (log_peaks.amax(1, keepdim=True) - log_peaks)
@@ -118,6 +118,6 @@ def starting_points(mixture: Mixture, bound: float) -> tuple[Tensor, Tensor, Ten
 
 
 def best_step(variances: Tensor, slopes: Tensor, bounds: Tensor) -> Tensor:
-    """The step that gains most on `slopes` while a Gaussian's log density falls by at most `bounds`."""
+    """Return the step that gains most on `slopes` while the log density falls by at most `bounds`."""
     length = (variances * slopes.square()).sum(-1, keepdim=True).sqrt()
     return (2 * bounds.clamp(min=0)).sqrt()[..., None] * variances * slopes / (length + 1e-7)

@@ -44,7 +44,7 @@ class TrainConfig(Settings):
         return self.part(EngineConfig)
 
     def part(self, kind: type[Part]) -> Part:
-        """The settings that belong to `kind`, validated."""
+        """Return the settings that belong to `kind`, validated."""
         return kind.parse({k: v for k, v in self.settings.items() if k in kind.model_fields}, "settings")
 
     def part_kinds(self) -> list[type[Settings]]:

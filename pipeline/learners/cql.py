@@ -66,7 +66,7 @@ class CQL(ValueLearner):
         return squared_td_loss(errors) + self.conservatism * gap.mean(2).sum(1)
 
     def actor_loss(self, batch: Batch, noise: Noise) -> Tensor:
-        """SAC's actor and temperature losses together. The entropy aimed at is minus the action's size."""
+        """Add SAC's actor and temperature losses. The target entropy is minus the action's size."""
         actions, log_density = squashed_gaussian(self.actor(batch.observations), noise["action"])
         log_temperature = self.log_temperature().squeeze(-1)
         values = self.q(self.critic, batch.observations, actions).amin(1)

@@ -47,7 +47,7 @@ class ValuedSettings(TransformerSettings):
 
 
 def twin_critics(stream: np.random.Generator, layout: Layout, actions: Actions, hidden: Any) -> Ensemble:
-    """Each gives a value and a reward, for the action that it reads or for every discrete one."""
+    """Build two critics that each give a value and a reward, for one action or every discrete one."""
     outputs, action_size = (2, actions.size) if actions.continuous else (2 * actions.size, 0)
     return Ensemble([stream], layout, hidden, outputs, action_size=action_size, copies=2)
 
@@ -55,7 +55,7 @@ def twin_critics(stream: np.random.Generator, layout: Layout, actions: Actions, 
 def critic_outputs(
     critics: Any, space: Actions, observations: Tensor, actions: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Values and rewards `[2, ...]` for `[..., D]` and `[..., A]`. Discrete actions may be probabilities."""
+    """Return values and rewards `[2, ...]` for `[..., D]` and actions or probabilities `[..., A]`."""
     shape, observations, actions = actions.shape[:-1], observations.flatten(0, -2), actions.flatten(0, -2)
     if space.continuous:
         outputs = critics(observations[None], actions[None])[0]
@@ -105,7 +105,7 @@ class DTR(DecisionTransformer):
         return cloning - self.config.value_weight * progress * gain + self.critic_loss(batch, values.detach())
 
     def values_of(self, batch: Windows, outputs: Tensor) -> Tensor:
-        """`[1, B, K]`: the lower target's value of what the transformer would do."""
+        """Return the lower target's value `[1, B, K]` of what the transformer would do."""
         space = self.problem.actions
         actions = space.choose(outputs) if space.continuous else outputs.softmax(-1)
         return critic_outputs(self.critic_target, space, batch.observations, actions)[0].amin(0)
@@ -119,7 +119,7 @@ class DTR(DecisionTransformer):
         )
 
     def value_targets(self, batch: Windows, own_values: Tensor) -> tuple[Tensor, Tensor]:
-        """Logged rewards up to a window's last step, then the policy's value. Also, which steps have one."""
+        """Return the logged rewards to a window's end plus the policy's value, and which steps have one."""
         is_last = batch.real & ~functional.pad(batch.real[..., 1:], (0, 1))
         goes_on = is_last & (batch.transitions.continues > 0)
         paid = torch.where(goes_on, own_values, batch.transitions.rewards) * batch.real

@@ -62,7 +62,7 @@ class SlotEncoder(nn.Module):
         self.transformer = BidirectionalTransformer(shape.width, shape.layers, shape.attention_heads, 0.0)
 
     def forward(self, states: Tensor, shown: Tensor, goals: Tensor) -> Tensor:
-        """Slots `[B, slots, W]` from `[B, K, D]`, the current state last, of which some are `shown`."""
+        """Summarise the `shown` states of `[B, K, D]`, the current one last, as `[B, slots, W]`."""
         slots, goal = self.slots.expand(states.shape[0], -1, -1), self.goal(goals)[:, None]
         tokens = torch.cat([slots, goal, self.state(self.goals.blind(states)) + self.places], 1)
         always = shown.new_ones(shown.shape[0], slots.shape[1] + 1)
@@ -81,7 +81,7 @@ class CodingNetwork(nn.Module):
         )
 
     def forward(self, states: Tensor, shown: Tensor, goals: Tensor) -> tuple[Tensor, Tensor]:
-        """The outputs for an action, and the slots. Cloning passes no gradient to the summariser."""
+        """Return the outputs for an action, and the slots. Cloning passes no gradient to the encoder."""
         slots = self.summariser(states, shown, goals)
         outputs = self.policy.forward(states[None, :, -1], goals[None], slots.detach().flatten(1)[None])
         return outputs[0], slots
@@ -143,7 +143,7 @@ class GCPC(GoalLearner):
         return ((errors * real).sum() / real.sum())[None], cloning[None]
 
     def states_around(self, goals: Goals) -> tuple[Tensor, Tensor]:
-        """The states `[B, T, D]` before and after each step, and which of them its episode really has."""
+        """Return the states `[B, T, D]` around each step, and which of them its episode really has."""
         source, rows = goals.source, goals.starts[0, :, None]
         offsets = self._offsets.maximum(-source.steps_before(rows)).minimum(source.steps_left(rows))
         return source.data.observations(source.ahead(rows, offsets)), offsets == self._offsets

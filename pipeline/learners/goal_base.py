@@ -93,11 +93,11 @@ class GoalValue(Group):
         self.bound = max(1 / (1 - discount), 2 * _OUTPUT_SCALE)  # an untrained value is no sign of divergence
 
     def of(self, observations: Tensor, goals: Tensor) -> Tensor:
-        """`[S, B]`."""
+        """Return the values `[S, B]` of observations for goals."""
         return _OUTPUT_SCALE * self(observations, goals).squeeze(-1)
 
     def loss(self, observations: Tensor, goals: Goals) -> Tensor:
-        """A jump costs 1 and is discounted once, however many steps it takes."""
+        """Return the expectile loss. A jump costs 1 and is discounted once, however long it is."""
         with torch.no_grad():
             landed = goals.source.data.observations(goals.on_the_way(self.jump))
             beyond = (_OUTPUT_SCALE * self.target(landed, goals.values).squeeze(-1)).clamp_(max=0)
@@ -106,7 +106,7 @@ class GoalValue(Group):
 
     @torch.no_grad()
     def gain(self, observations: Tensor, later: Tensor, goals: Tensor) -> Tensor:
-        """How much nearer to the goals the `later` observations are."""
+        """Return how much nearer to the goals the `later` observations are."""
         return self.of(later, goals) - self.of(observations, goals)
 
     def state(self) -> dict[str, Tensor]:

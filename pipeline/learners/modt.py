@@ -63,7 +63,7 @@ class MODT(DecisionTransformer):
         return sum((weights[name.removesuffix("_surprise")] * loss for name, loss in losses.items()), total)
 
     def diagnostics(self, batch: Windows) -> dict[str, Tensor]:
-        """Each objective's negative log likelihood, per number predicted."""
+        """Return each objective's negative log-likelihood, per number predicted."""
         model, log_stds = self.model, self.log_std().clamp(*LOG_STD_RANGE)
         of_actions, of_outcomes = log_stds.split(self._sizes, -1)
         hidden = model.every_hidden_state(model.tokens(*batch.inputs()))[None]

@@ -121,7 +121,7 @@ class PLDM(GoalLearner):
         )
 
     def unrolled(self, latents: Tensor, actions: Tensor) -> Tensor:
-        """The latent `[S, B, K, Z]` after each action, from the first latent alone."""
+        """Predict the latent `[S, B, K, Z]` after each action, from the first latent alone."""
         predicted = []
         for action in actions.unbind(2):
             predicted.append(latents := self.model.advance(latents, action))

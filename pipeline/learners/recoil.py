@@ -83,14 +83,14 @@ class ReCOIL(IQL):
         return self._highest_value
 
     def bellman_error(self, batch: Batch, values: Tensor, next_value: Tensor) -> Tensor:
-        """A demonstration that terminates counts as going on for ever, so that finishing costs nothing."""
+        """Treat a demonstration that terminates as going on for ever, so that finishing costs nothing."""
         highest, discount, size = self._highest_value, self.config.discount, next_value.shape[1]
         if_shown = highest * (torch.arange(size, device=next_value.device) < size // 2)
         later = torch.where(batch.continues > 0, next_value.clamp(0, highest), if_shown)
         return values - ((1 - discount) * if_shown + discount * later)[:, None]
 
     def cloning_weights(self, advantages: Tensor) -> Tensor:
-        """A demonstration has no advantage where nothing else was tried, so the rest may not outweigh it."""
+        """Weight the steps so that other data cannot outweigh demonstrations, which have no advantage."""
         half = advantages.shape[1] // 2
         others = advantage_weights(advantages[:, half:], self.config.inverse_temperature)
         others = others / others.mean(1, keepdim=True).clamp(min=1)

@@ -42,7 +42,7 @@ class SequenceLearner(OwnActorLearner):
     needs = LearnerNeeds(rewards=True, discrete_actions_allowed=True, seeds_can_share_a_pack=False)
 
     def group(self, network: nn.Module, steps: int, learning_rate: float | None = None) -> Group:
-        """This learner's optimiser, for `steps` updates of `network`."""
+        """Give `network` this learner's optimiser, for `steps` updates."""
         return Group(
             network, self.problem.pack, learning_rate or self.config.learning_rate,
             weight_decay=self.config.weight_decay, max_gradient_norm=self.config.max_gradient_norm,
@@ -50,7 +50,7 @@ class SequenceLearner(OwnActorLearner):
         )  # fmt: skip
 
     def fixed(self, setting: str, value: Any) -> Any:
-        """`value`, unless a warm start's weights were made for another."""
+        """Return `value`, unless a warm start's weights were made for another."""
         start = self.problem.start
         return start.settings.get(setting, value) if start else value
 

@@ -59,7 +59,7 @@ def train_pack(
     checkpoints: Path | None = None,
     warm_start: Policy | None = None,
 ) -> Trained:
-    """A second call with the same `checkpoints` folder carries on where the first was stopped."""
+    """Train one policy per seed. A second call with the same `checkpoints` resumes the first."""
     config.check(data.schema, data.name)
     data = usable_episodes(data, config)
     inputs = [data.version, warm_start.fingerprint if warm_start else None]
@@ -94,7 +94,7 @@ def train_pack(
 
 
 def usable_episodes(data: Transitions, config: TrainConfig) -> Transitions:
-    """Isolated steps are left out for a learner, or a weighting, that would mistake them for episodes."""
+    """Leave out isolated steps if the learner, or the weighting, would mistake them for episodes."""
     if not config.learner_class.needs.isolated_steps_allowed:
         return without_isolated_steps(data, config.learner)
     if config.engine.weighting != "uniform":
@@ -115,7 +115,7 @@ def without_isolated_steps(data: Transitions, user: str) -> Transitions:
 def make_trainer(
     config: TrainConfig, seeds: Sequence[int], checkpoints: Path | None, inputs: Sequence[str | None]
 ) -> Trainer:
-    """Checkpoints go in a subfolder keyed by the config, seeds and `inputs`, so runs never mix."""
+    """Build a trainer whose checkpoints are keyed by the config, seeds and `inputs`, so runs never mix."""
     if len(seeds) > 1 and not config.learner_class.needs.seeds_can_share_a_pack:
         raise ConfigError(f"{config.learner} trains one seed per pack, got {list(seeds)}.")
     runtime = Runtime.choose(config.engine, config.learner_config.widest_layer)
@@ -151,7 +151,7 @@ def build_learner(
 
 
 def find_divergence(logs: Sequence[Log], value_bound: float = math.inf) -> list[str | None]:
-    """Per seed, the first sign that its training went wrong, if any."""
+    """Return, for each seed, the first sign that its training went wrong, if any."""
     return [
         next((sign for log in logs if (sign := _sign_of_divergence(log, index, value_bound))), None)
         for index in range(len(logs[0].seeds))

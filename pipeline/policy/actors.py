@@ -35,19 +35,19 @@ class Actor(ABC):
 
     @abstractmethod
     def step(self, features: Tensor, rewards: Tensor, memory: Any) -> tuple[Tensor, Any]:
-        """Scaled actions `[B, A]` for features `[B, D]`. `rewards` are the previous step's, in raw units."""
+        """Map features `[B, D]` to scaled actions `[B, A]`. `rewards` are the previous step's, raw."""
 
     def aim(self, memory: Any, goals: Tensor) -> Any:
-        """`memory` with these standardised goals `[B, G]`: before the first step, and perhaps before any."""
+        """Return `memory` with these standardised goals `[B, G]`. It may be called before any step."""
         raise NotImplementedError
 
     def plain_network(self, memory: Any) -> tuple[Network, slice] | None:
-        """The network and its outputs that `step` chooses from, if that is all it does."""
+        """Return the network and its outputs that `step` chooses from, if that is all it does."""
         return None
 
 
 def build_actor(spec: ActorSpec, scalers: Sequence[Scalers]) -> Actor:
-    """An actor of the right shape, with arbitrary weights."""
+    """Build an actor of the right shape, with arbitrary weights."""
     learner = resolve_built_in(spec.kind, LEARNERS, "learner") if spec.kind in LEARNERS else None
     kind = getattr(learner, "Actor", None) or resolve_built_in(spec.kind, ACTORS, "kind of policy network")
     return kind(spec.settings, scalers if kind.takes_every_task else scalers[0])
@@ -101,7 +101,7 @@ def mlp_spec(network: Network, heads: int = 1) -> ActorSpec:
 
 
 def weights_of_seed(network: torch.nn.Module, index: int) -> dict[str, Tensor]:
-    """One seed's weights, copied out of a pack."""
+    """Copy one seed's weights out of a pack."""
     stacked = getattr(network, "members", 1) > 1
     return {
         name: (tensor[index : index + 1] if stacked else tensor)

@@ -32,7 +32,7 @@ class TaskSpec(Settings):
     dataset: Schema
 
     def spaces_differ(self, other: "TaskSpec") -> str | None:
-        """How, in words that follow "differ in"."""
+        """Say how the tasks' spaces differ, in words that follow "differ in", or return None."""
         for kind in ("observation", "action"):
             if how := difference(*(getattr(task.dataset, f"{kind}_space") for task in (self, other))):
                 return f"their {kind} spaces: {how}"
@@ -82,7 +82,7 @@ def write_folder(folder: Path, files: dict[str, bytes], state: Tensors) -> None:
 
 
 def read_folder(folder: Path) -> tuple[PolicySpec, Tensors, list[Scalers], Tensors, list[Tensors]]:
-    """The spec, the weights, the tasks' scalers, what training carries on, and the tasks' models."""
+    """Read the spec, the weights, the tasks' scalers, what training carries on, and the tasks' models."""
     spec = _read_spec(folder / SPEC_FILE)
     tensors = _read_tensors(folder / WEIGHTS_FILE)
     try:

@@ -42,7 +42,7 @@ def record_action(
 
 
 def comparable_models(models: Sequence[Tensors], scalers: Sequence[Scalers]) -> list[Tensors]:
-    """The models in single precision, with what makes likelihoods in different tasks' units comparable."""
+    """Return the models in single precision, with the term that makes their likelihoods comparable."""
     return [
         {name: tensor.float() for name, tensor in model.items()}
         | {"log_unit": torch.tensor(np.log(each.observations.deviation).mean()).float()}

@@ -52,7 +52,7 @@ class GoalReader:
         return whole if self._goals.columns is None else f"{self._goals.size} coordinates or {whole}"
 
     def read(self, goal: Any, batch: int) -> np.ndarray:
-        """`[batch, G]`."""
+        """Return a caller's goal, or goals, standardised as `[batch, G]`."""
         if not isinstance(goal, PerEpisode):
             return self._one(goal).repeat(batch, 0)
         if len(goal) != batch:
@@ -60,7 +60,7 @@ class GoalReader:
         return np.concatenate([self._one(each) for each in goal])
 
     def standardised(self, coordinates: np.ndarray) -> np.ndarray:
-        """For rows of raw coordinates."""
+        """Standardise rows of raw coordinates."""
         mean, deviation = self._scaler.mean[self._columns], self._scaler.deviation[self._columns]
         scaled = (coordinates.reshape(len(coordinates), -1) - mean) / deviation
         return scaled.clip(-LARGEST_FEATURE, LARGEST_FEATURE).astype(np.float32)

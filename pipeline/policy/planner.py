@@ -44,7 +44,7 @@ class PlannerSettings(Settings):
         return self
 
     def for_planner(self) -> dict[str, Any]:
-        """These fields alone, out of settings that inherit them."""
+        """Return the planner's fields alone, out of settings that inherit them."""
         return self.model_dump(include=set(PlannerSettings.model_fields))
 
 
@@ -69,7 +69,7 @@ class Planner:
         return Plan(0, torch.zeros(self.settings.horizon, batch, self._actions.size))
 
     def step(self, score: PlanScorer, starts: Tensor, plan: Plan) -> tuple[Tensor, Plan]:
-        """Scaled actions `[B, A]`, and the rest of the plan for the next step to start from."""
+        """Return scaled actions `[B, A]`, and the rest of the plan for the next step to start from."""
         settings, actions = self.settings, plan.actions
         if plan.step % settings.replan_every == 0:
             stream, size = np.random.default_rng(plan.step), max(1, _ROWS_PER_PASS // settings.samples)
@@ -144,7 +144,7 @@ def planning_spec(model: WorldModel, planner: PlannerSettings) -> ActorSpec:
 
 
 def _expected_return(simulate: Callable[..., Sequence[Tensor]], starts: Tensor, tried: Tensor) -> Tensor:
-    """A reward counts by the odds that the episode has lasted until then."""
+    """A reward counts by the probability that the episode has lasted until then."""
     observations = starts.repeat_interleave(tried.shape[2], 0)
     total, alive = torch.zeros(len(observations)), torch.ones(len(observations))
     for actions in tried.flatten(1, 2):

@@ -67,7 +67,7 @@ class Policy:
         return Path(folder)
 
     def adjusted(self, **settings: Any) -> Self:
-        """The same weights, acting by other settings, such as cfgrl's `guidance`. It can be saved."""
+        """Return a policy with the same weights and other settings, such as cfgrl's `guidance`."""
         known, network = self.actor.adjustable, self.spec.network
         if unknown := [key for key in settings if key not in known]:
             hint = suggest(unknown[0], known) if known else "Nor can any other."
@@ -95,7 +95,7 @@ class Policy:
         return self.scalers[0].actions.space
 
     def spaces(self, task: int | str | None = None) -> tuple[Space, Box | Discrete]:
-        """A task's observation and action spaces."""
+        """Return a task's observation and action spaces."""
         index = 0 if self._infers(task) else self.task_index(task)
         return self.spec.tasks[index].dataset.observation_space, self.scalers[index].actions.space
 
@@ -137,7 +137,7 @@ class Policy:
         self._episode = self.aimed(self._episode, goal) if self._episode else self.initial_state(1, goal=goal)
 
     def act(self, observation: Any, reward: float = 0.0) -> Any:
-        """The action for one raw observation. `reward` is the previous step's.
+        """Return the action for one raw observation. `reward` is the previous step's.
 
         A discrete action comes as its label where the dataset has labels, and else as an int.
         """
@@ -163,7 +163,7 @@ class Policy:
         *,
         target: float | None = None,
     ) -> Prediction:
-        """The observation and the return to go that an mtm, modt or mamba policy expects after each action.
+        """Predict the observation and the return to go after each action, with mtm, modt or mamba.
 
         The arguments are one episode from its start, a row per step. modt and mamba also read its `rewards`,
         and `target` as the whole episode's return.
@@ -173,13 +173,13 @@ class Policy:
         )
 
     def recover_actions(self, observations: Any) -> np.ndarray:
-        """The actions that an mtm policy thinks led from each of these observations to the next."""
+        """Return the actions that an mtm policy thinks led from each observation to the next."""
         return recover_actions(self.actor, self.observation_space, self.scalers[0], observations)
 
     def initial_state(
         self, batch: int, task: int | str | None = None, target: float | None = None, goal: Any = None
     ) -> PolicyState:
-        """What `step` takes at the start of `batch` episodes. The other arguments are as for `reset`."""
+        """Return what `step` takes at the start of `batch` episodes. The rest is as for `reset`."""
         if self._infers(task):
             each = [self.actor.initial_memory(batch, index, target) for index in range(len(self.scalers))]
             state = PolicyState(0, batch, each, Belief(torch.zeros(len(each), batch)))
@@ -199,7 +199,7 @@ class Policy:
     def step(
         self, observations: Columns, rewards: ArrayLike, state: PolicyState
     ) -> tuple[np.ndarray, PolicyState]:
-        """Raw actions for a batch of raw observations, and the state to pass in next."""
+        """Return raw actions for a batch of raw observations, and the state to pass in next."""
         check_observations(self._leaves[state.task], observations, state.batch)
         rewards = np.array(rewards, np.float32)
         if (self.actor.reads_history or state.belief) and not np.isfinite(rewards).all():

@@ -30,16 +30,16 @@ class Predictor:
     def next_steps(
         self, features: Tensor, actions: Tensor, rewards: Tensor | None, target: float | None
     ) -> tuple[Tensor, Tensor]:
-        """For each step, from it and the earlier ones: the next features, and the return still to go."""
+        """Predict each step's next features and return still to go, from it and the earlier ones."""
         raise ConfigError("This policy cannot predict. One that `train` made with mtm, modt or mamba can.")
 
     def actions_between(self, features: Tensor) -> Tensor:
-        """The scaled action that led from each row to the next."""
+        """Return the scaled action that led from each row to the next."""
         raise ConfigError("This policy cannot recover actions. One that `train` made with mtm can.")
 
 
 def trailing_windows(ends: Tensor, context: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """In batches: the rows `[N, K]` of the window that leads up to each end, and the end's place in it."""
+    """Yield, in batches, the rows `[N, K]` of the window up to each end, and the end's place in it."""
     for some in ends.split(_WINDOWS_PER_PASS):
         places = some.clamp(max=context - 1)
         yield torch.minimum((some - places)[:, None] + torch.arange(context), some[:, None]), places

@@ -28,7 +28,7 @@ class OwnGraph(ABC):
 
     @abstractmethod
     def recurrence(self, memory: Any) -> Recurrence | None:
-        """For episodes that start from `memory`. None traces `step` itself, and `no_graph` refuses."""
+        """Return the graph of episodes that start from `memory`, or None to trace `step` itself."""
 
 
 def no_graph(reason: str) -> ConfigError:
@@ -46,12 +46,12 @@ def recurrence_of(actor: Actor, memory: Any, learner: str) -> Recurrence | None:
 
 
 def present_slot(steps: Tensor, context: int) -> Tensor:
-    """`[B, K]`: true at the place of each episode's present step."""
+    """Flag the place of each episode's present step, `[B, K]`."""
     return torch.arange(context) == steps.clamp(max=context - 1)[:, None]
 
 
 def slide_window(window: Tensor, steps: Tensor) -> Tensor:
-    """`[B, K, ...]` with room for the step after these."""
+    """Return the window `[B, K, ...]` with room for the step after these."""
     context = window.shape[1]
     shifted = window.index_select(1, torch.tensor([*range(1, context), 0]))
     return torch.where((steps + 1 >= context).view(-1, *[1] * (window.dim() - 1)), shifted, window)
@@ -69,7 +69,7 @@ class WindowedActor(Actor, OwnGraph):
 
     @abstractmethod
     def advance(self, features: Tensor, rewards: Tensor, memory: WindowState) -> tuple[Tensor, Tensor]:
-        """Scaled actions, and the next state."""
+        """Return scaled actions, and the next state."""
 
     def step(self, features: Tensor, rewards: Tensor, memory: WindowState) -> tuple[Tensor, WindowState]:
         actions, state = self.advance(features, rewards, memory)

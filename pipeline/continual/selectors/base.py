@@ -32,7 +32,7 @@ class SeedContext:
     actor: Network
 
     def act(self, observations: Tensor) -> Tensor:
-        """The learned policy: observations `[B, D]` to actions `[B, A]`."""
+        """Return the learned policy's actions `[B, A]` at observations `[B, D]`."""
         return self.context.actions_of(self.actor, observations[None])[0]
 
     def memory_of(self, rows: np.ndarray) -> ReplayMemory:
@@ -63,16 +63,16 @@ class Selector(ABC):
 
     @abstractmethod
     def priority(self, seed: SeedContext, budget: int) -> np.ndarray:
-        """One number per step, and optionally one more per final observation. The highest are stored."""
+        """Rate each step, and optionally each final observation. The highest are stored."""
 
     def for_each_step(self, measure: Callable[[Tensor], Tensor]) -> np.ndarray:
-        """`measure(rows)` over all the task's steps, a chunk at a time, joined along the last axis."""
+        """Call `measure(rows)` on all the task's steps in chunks, and join along the last axis."""
         rows = self.data.tensor(np.arange(self.data.transitions.steps))
         size = max(1, min(4096, _VALUES_PER_CHUNK * 16 // self.data.observations(rows[:1]).numel()))
         return torch.cat([measure(chunk) for chunk in rows.split(size)], -1).cpu().numpy()
 
     def update(self, earlier: Sequence[ReplayMemory], with_logged_actions: bool) -> list[ReplayMemory]:
-        """Each seed's memory, with this task's best rows added and the budget kept."""
+        """Return each seed's memory, with this task's best rows added and the budget kept."""
         budget, memories = self._budget(with_logged_actions), []
         with self.context.trainer.runtime.active():
             for seed in seeds_of(self.context):
@@ -91,7 +91,7 @@ class Selector(ABC):
         kept = shrink_to_budget(memory, budget, self.config.replay_unit == "episodes")
         if len(kept.tasks.unique()) < len(memory.tasks.unique()):
             raise ConfigError(
-                f"A total budget of {budget} rows leaves one of {self.lesson.task_count} tasks none."
+                f"A total budget of {budget} rows leaves one of {self.context.task_count} tasks none."
             )
         return kept
 

@@ -40,7 +40,7 @@ class Match(Selector):
 
 class Coverage(VectorSelector):
     def priority(self, seed: SeedContext, budget: int) -> np.ndarray:
-        """The radius that holds a few of some random observations. Unlike a count, it needs no scale."""
+        """Rate a step by the radius that holds a few random observations, which needs no scale."""
         steps = self.data.transitions.steps
         landmarks = self.data.vectors(
             self.data.tensor(seed.stream.choice(steps, min(steps, _LANDMARKS), replace=False))

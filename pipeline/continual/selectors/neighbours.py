@@ -16,7 +16,7 @@ class FullSearch:
         self._chunks = [(chunk, chunk.square().sum(1)) for chunk in vectors.split(_VECTORS_PER_PASS)]
 
     def nearest(self, queries: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """Each query's nearest vector, by position, and the distance to it."""
+        """Return the position of each query's nearest vector, and the distance to it."""
         squares, positions = [], []
         for index, (vectors, norms) in enumerate(self._chunks):
             partial = torch.addmm(norms, queries, vectors.T, alpha=-2).cpu().numpy()

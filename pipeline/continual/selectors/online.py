@@ -33,5 +33,5 @@ class Online(Selector):
         return ReplayMemory(observations, seed.act(observations), tasks, episodes, steps)
 
     def priority(self, seed: SeedContext, budget: int) -> np.ndarray:
-        """No logged step is stored."""
+        """Rate nothing, since no logged step is stored."""
         return np.zeros(self.data.transitions.steps)

@@ -18,7 +18,7 @@ class ReservoirConfig(BudgetConfig):
 
 
 def hashed_uniform(*identity: np.ndarray | int) -> np.ndarray:
-    """A number in [0, 1) that a row's identity fixes, so the sample needs no stored keys (SplitMix64)."""
+    """Hash a row's identity to a number in [0, 1) by SplitMix64, so the sample needs no stored keys."""
     state = np.zeros(1, np.uint64)
     for part in identity:
         state = state + np.asarray(part).astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)

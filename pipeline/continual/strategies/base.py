@@ -61,7 +61,7 @@ class Strategy(ABC):
         return network.actor_spec(context.action_size)
 
     def learner_policy(self, context: TaskContext, position: int) -> Policy | None:
-        """One seed's learner as a policy for this task alone, or with a `learner_class` for all tasks."""
+        """Return one seed's learner as a policy for this task, or with a `learner_class` for all tasks."""
         assert context.learner
         if isinstance(network := context.learner.actor.network, Network):
             teacher = context.teacher()
@@ -70,13 +70,13 @@ class Strategy(ABC):
 
 
 def trained_network(context: TaskContext, heads: int | None = None) -> Network:
-    """The actor of a continuing learner, as the network that acts."""
+    """Return a copy of a continuing learner's actor, as the network that acts."""
     assert context.learner
     return context.network((), heads or context.task_count, context.learner.mlp_actor)
 
 
 def own_learner(state: ContinualState, context: TaskContext) -> Learner:
-    """A learner for this task alone. For a known task it starts from what was learned, if the sizes agree."""
+    """Build a learner for this task alone. For a known task it starts from what was learned, if it fits."""
     learner, network = context.new_learner(), state.network
     if (
         isinstance(network, Network)
@@ -89,14 +89,14 @@ def own_learner(state: ContinualState, context: TaskContext) -> Learner:
 
 
 def other_tasks(state: ContinualState, context: TaskContext) -> list[ReplayMemory]:
-    """The memories, less any rows of this task: its new data supersedes them."""
+    """Return the memories without the rows of this task, which its new data supersedes."""
     return [memory[memory.tasks != context.index] for memory in state.memories]
 
 
 def remember(
     state: ContinualState, context: TaskContext, with_logged_actions: bool = False
 ) -> list[ReplayMemory]:
-    """The memories with this task's rows, as the selector and the budget say."""
+    """Return the memories with this task's rows added, as the selector and the budget say."""
     selector = selector_named(context.config.selector)
     return selector(context.config.part(selector.Config), context).update(
         other_tasks(state, context), with_logged_actions

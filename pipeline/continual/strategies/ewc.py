@@ -47,7 +47,7 @@ class EWC(Strategy):
 
 
 def fisher_information(context: TaskContext, samples: int) -> Tensor:
-    """Its diagonal, for a unit Gaussian around the actor's outputs. Each gradient is of one observation."""
+    """Estimate the diagonal of the Fisher information, for a unit Gaussian around the actor's outputs."""
     assert context.learner
     actor, data, size = context.learner.actor, context.data, context.action_size
     streams = context.pack.streams("fisher")

@@ -17,7 +17,7 @@ _SWEEPS = 10
 
 
 def project(gradient: Tensor, references: Tensor) -> Tensor:
-    """The nearest to `gradient` `[S, P]` that opposes none of `references` `[S, T, P]`.
+    """Return the vector nearest to `gradient` `[S, P]` that opposes none of `references` `[S, T, P]`.
 
     It solves the dual by coordinate descent, which is exact for one reference and needs no host.
     """

@@ -129,6 +129,6 @@ class Generative(Strategy):
 
 
 def task_codes(context: TaskContext) -> Tensor:
-    """Fixed, nearly orthogonal codes, so that the generator does not grow with the number of tasks."""
+    """Return fixed, nearly orthogonal codes, so that the generator does not grow with the tasks."""
     angles = np.outer(np.arange(1, context.task_count + 1), np.sqrt(np.arange(2, _CODE_SIZE + 2)) * 997)
     return context.data.tensor(np.sin(angles).astype(np.float32))

@@ -1,7 +1,7 @@
 """Idempotent experience replay (IDER), carried over from classification to control.
 
-As in OER, a keeper clones each task's learner and the memory. It also reads a guess of its action, and
-learns to give its own answer back. The keeper as it was before this task must give that answer back too.
+As in OER, a student clones each task's learner and the memory. It also reads a guess of its action, and
+learns to give its own answer back. The student as it was before this task must give that answer back too.
 """
 
 from collections.abc import Sequence
@@ -47,19 +47,19 @@ class IdempotentNetwork(nn.Module):
         return self.front.forward(observations).relu()
 
     def answer(self, features: Tensor, guesses: Tensor, tasks: Tensor) -> Tensor:
-        """The outputs `[S, B, A]` of each row's own head."""
+        """Return the outputs `[S, B, A]` of each row's own head."""
         outputs, size = self.back.forward(torch.cat([features, guesses], -1)), self.shape.outputs
         return outputs.gather(2, tasks[..., None] * size + torch.arange(size, device=tasks.device))
 
     def first_answer(self, features: Tensor, tasks: Tensor, continuous: bool) -> Tensor:
-        """The blank guess is the middle of a continuous range, or equal odds on each discrete action."""
+        """Answer the blank guess: the middle of a continuous range, or equal probabilities."""
         size = self.shape.outputs
         return self.answer(
             features, features.new_full((*tasks.shape, size), 0 if continuous else 1 / size), tasks
         )
 
     def copy_weights(self, source: "IdempotentNetwork") -> None:
-        """All of a network that may have fewer heads."""
+        """Copy all weights of a network that may have fewer heads."""
         for name, weights in source.named_parameters():
             self.get_parameter(name).data[..., : weights.shape[-1]] = weights
 
@@ -83,7 +83,7 @@ class IdempotentStudent(ReplayStudent):
         if self.replay is None or self.before is None:
             return self._cloning(new, *self.answers(new)).mean(1)
         old = self.retrieve(new, noise["replayed"])
-        # The earlier keeper has no head for this task, so new observations take the recalled rows' heads.
+        # The earlier student has no head for this task, so new observations take the recalled rows' heads.
         crossed = old._replace(observations=new.observations)
         rows = ReplayBatch(*(torch.cat(parts, 1) for parts in zip(new, old, crossed, strict=True)))
         first, second = self.answers(rows)
@@ -98,7 +98,7 @@ class IdempotentStudent(ReplayStudent):
         return on_new + config.replay_weight * on_old + distillation
 
     def answers(self, rows: ReplayBatch) -> tuple[Tensor, Tensor]:
-        """The outputs for a blank guess, and then for that answer as the guess."""
+        """Return the outputs for a blank guess, and then for that answer as the guess."""
         features = self.now.features(rows.observations)
         first = self.now.first_answer(features, rows.tasks, self.actions.continuous)
         return first, self.now.answer(features, soft_actions(self.actions, first), rows.tasks)

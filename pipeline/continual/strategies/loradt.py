@@ -54,7 +54,7 @@ class Adapters(nn.Module):
             self.up.append(torch.zeros(layer.out_features, rank))
 
     def weights_for(self, backbone: nn.Module) -> dict[str, Tensor]:
-        """W + BA for each adapted layer of `backbone`, by parameter name."""
+        """Return W + BA for each adapted layer of `backbone`, by parameter name."""
         with torch.autocast(self.up[0].device.type, enabled=False):  # bf16 would round a small BA away
             return {
                 f"{layer}.weight": torch.addmm(backbone.get_parameter(f"{layer}.weight"), up, down)
@@ -89,7 +89,7 @@ class AdaptedTransformers(TaskTransformers):
 
 
 def longest_of(tasks: Sequence[TransformerSettings]) -> TransformerSettings:
-    """The task whose step embeddings cover every other's."""
+    """Return the task whose step embeddings cover every other's."""
     return max(tasks, key=lambda task: task.longest_episode)
 
 

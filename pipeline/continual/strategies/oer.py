@@ -85,14 +85,14 @@ class SlottedNetwork(nn.Module):
             self.register_buffer(name, torch.tensor([slot.start for slot in slots]), persistent=False)
 
     def forward(self, observations: Tensor, tasks: Tensor, size: int) -> Tensor:
-        """`[S, B, size]` from rows filled up with zeros. Outputs past a task's own mean nothing."""
+        """Return outputs `[S, B, size]` for zero-padded rows. Those past a task's own mean nothing."""
         places = self._places("first_inputs", tasks, observations.shape[-1], self._width)
         slotted = observations.new_zeros(*tasks.shape, self._width).scatter_add_(2, places, observations)
         places = self._places("first_outputs", tasks, size, self.network.outputs)
         return self.network.forward(slotted).gather(2, places)
 
     def grow_from(self, earlier: "Network | SlottedNetwork") -> None:
-        """Slots and heads are only ever added at the end."""
+        """Copy the weights of a smaller network. Slots and heads are only ever added at the end."""
         source = earlier.network if isinstance(earlier, SlottedNetwork) else earlier
         for old, new in zip(source.parameters(), self.network.parameters(), strict=True):
             new.data[:, : old.shape[1], : old.shape[2]] = old.data

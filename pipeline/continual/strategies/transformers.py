@@ -34,7 +34,7 @@ class TaskTransformers(nn.Module, ABC):
 
     @abstractmethod
     def network_of(self, task: int) -> DecisionNetwork:
-        """The plain Decision Transformer that acts for one task."""
+        """Return the plain Decision Transformer that acts for one task."""
 
 
 class TransformerStrategy(Strategy):
@@ -59,7 +59,7 @@ class TransformerStrategy(Strategy):
 
 
 def transformer_learner(earlier: TaskTransformers | None, context: TaskContext) -> DecisionTransformer:
-    """For a new task a fresh one. For a known task it starts from what was learned, with the same scale."""
+    """Build a task's learner. For a known task it starts from what was learned, with the same scale."""
     if earlier is None:
         return _build(context, None)
     is_known = context.index < len(earlier.tasks)

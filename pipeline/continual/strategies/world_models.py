@@ -63,7 +63,7 @@ class LoggedOutcomes:
             units.highest = units.highest.maximum(outcomes.amax(0))
 
     def moments(self) -> tuple[Tensor, Tensor]:
-        """The outcomes' mean and deviation."""
+        """Return the mean and standard deviation of the outcomes."""
         count = int(self.usable.sum())
         mean = torch.stack([outcomes.double().sum(0) for _, outcomes in self.chunks()]).sum(0) / count
         squares = torch.stack([(outcomes - mean).square().sum(0) for _, outcomes in self.chunks()])
@@ -76,7 +76,7 @@ class WorldModelConfig(LearnerConfig, PlannerSettings):
 
 
 class WorldModelLearner(Learner):
-    """Regression of one task's outcomes, each in units of its own spread."""
+    """Regression of one task's outcomes, each in units of its own standard deviation."""
 
     Config = WorldModelConfig
     needs = LearnerNeeds(
@@ -128,7 +128,7 @@ class WorldModelStrategy(Strategy):
                 raise DataError(f"{name!r} has no rewards, which {config.strategy} plans for.")
 
     def grown_model(self, state: ContinualState, context: TaskContext) -> Any:
-        """The model so far, with room for this task."""
+        """Return the model so far, with room for this task."""
         config, stream = context.config, context.pack.streams("world model")[0]
         model = self.Model(config.part(self.Model.Shape), context.scalers, stream)
         model.to(context.pack.device).requires_grad_(False)

@@ -28,7 +28,7 @@ class Denoiser(nn.Module):
         return self.mlp.forward(torch.cat([blend, condition, clock], -1))
 
     def loss(self, data: Tensor, condition: Tensor, level: Tensor, noise: Tensor) -> Tensor:
-        """Per seed. `level`, `[S, B, 1]`, and `noise` are standard normal."""
+        """Return each seed's denoising loss. `level`, `[S, B, 1]`, and `noise` are standard normal."""
         data_share = torch.special.ndtr(level)
         velocity = self(noise.lerp(data, data_share), condition, data_share)
         return (velocity - (data - noise)).square().mean((1, 2))
@@ -43,7 +43,7 @@ class Denoiser(nn.Module):
         blank: Tensor | None = None,
         guidance: float | Tensor = 1.0,
     ) -> Tensor:
-        """Euler steps from `noise` to data.
+        """Take Euler steps from `noise` to data.
 
         `blank` is the condition that stood for "none" in training. `guidance` 0 samples under it, 1 under
         `condition`, and more goes on in that direction (classifier-free guidance).

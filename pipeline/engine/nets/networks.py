@@ -36,12 +36,12 @@ class Network(nn.Module):
         return self.mlp.forward(self.encoder.forward(observations))
 
     def trunk(self) -> dict[str, nn.Parameter]:
-        """All parameters but the last layer's."""
+        """Return all parameters but the last layer's."""
         last_layer = set(self.mlp.layers[-1])
         return {name: weights for name, weights in self.named_parameters() if weights not in last_layer}
 
     def copy_weights(self, source: "Network", columns: range) -> None:
-        """Take its trunk, and its output `columns` as the first outputs."""
+        """Copy the source's trunk, and its output `columns` as the first outputs."""
         for name, weights in source.trunk().items():
             self.get_parameter(name).data.copy_(weights)
         for old, new in zip(source.mlp.layers[-1], self.mlp.layers[-1], strict=True):
@@ -75,7 +75,7 @@ class Ensemble(nn.Module):
     def forward(
         self, observations: Tensor, actions: Tensor | None = None, first_only: bool = False
     ) -> Tensor:
-        """`actions` is `[S, B, A]`, or `[S, N, B, A]` to score N of them at each observation."""
+        """Score `actions` `[S, B, A]`, or `[S, N, B, A]` for N of them at each observation."""
         copies, every = (1, self.copies) if first_only else (self.copies, 1)
         inputs = self._inputs(observations, actions, copies, every)
         outputs = self.mlp.forward(inputs.flatten(1, -2), every)
@@ -161,7 +161,7 @@ Stacked = TypeVar("Stacked", Network, Ensemble)
 
 
 def one_seed(network: Stacked, index: int, seeds: int) -> Stacked:
-    """A copy that holds only the members of one of its `seeds`."""
+    """Return a copy that holds only the members of one of its `seeds`."""
     single = copy.deepcopy(network)
     single.members = count = network.members // seeds
     for parameter in single.parameters():
@@ -171,13 +171,13 @@ def one_seed(network: Stacked, index: int, seeds: int) -> Stacked:
 
 
 def plasticity(name: str, activations: Sequence[Tensor]) -> dict[str, Tensor]:
-    """Per member, the share of ReLU outputs above 0, and the share of dormant units."""
+    """Return each member's share of ReLU outputs above 0, and its share of dormant units."""
     active = (torch.cat(list(activations), -1) > 0).float().mean((1, 2))
     return {f"{name}_active": active, f"{name}_dormant": dormant_share(activations)}
 
 
 def dormant_share(activations: Sequence[Tensor], threshold: float = 0.025) -> Tensor:
-    """Per member, the share of units whose mean activation is at most `threshold` times their layer's."""
+    """Return each member's share of units whose mean activation is at most `threshold` of the layer's."""
     means = [layer.abs().mean(1) for layer in activations]
     return torch.cat([mean <= threshold * mean.mean(1, keepdim=True) for mean in means], 1).float().mean(1)
 

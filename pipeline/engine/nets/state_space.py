@@ -23,7 +23,7 @@ class ScanCache(NamedTuple):
 def selective_scan(
     x: Tensor, step_sizes: Tensor, rates: Tensor, into: Tensor, out_of: Tensor, state: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """h = exp(step size * rate) h + step size * into * x, and y = out_of . h. Gives y and the last h.
+    """Scan h = exp(step size * rate) h + step size * into * x, and return y = out_of . h and the last h.
 
     `x` and `step_sizes` are `[B, T, W]`, `rates` `[N, W]`, and `into` and `out_of` `[B, T, N]`.
     """
@@ -53,7 +53,7 @@ class ScanBranch(nn.Module):
         self._sizes = [width, state_size, state_size]
 
     def forward(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """`inputs` begins with the `taps - 1` that came before the first to be scanned."""
+        """Scan `inputs`, which begins with the `taps - 1` that came before the first to be scanned."""
         length = inputs.shape[1] - len(self.taps) + 1
         first, *others = self.taps.unbind()
         x = inputs[:, :length] * first

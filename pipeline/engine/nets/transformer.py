@@ -22,26 +22,26 @@ class Backbone(nn.Module, ABC):
     def forward(
         self, tokens: Tensor, wanted: slice = ALL, cache: Cache | None = None
     ) -> tuple[Tensor, Cache]:
-        """Outputs at the `wanted` positions of `[B, T, W]`; the last layer skips the others.
+        """Return the outputs at the `wanted` positions of `[B, T, W]`. The last layer skips the others.
 
         `cache` stands for earlier tokens, and comes back extended by these.
         """
 
     @abstractmethod
     def feed_forward_layers(self) -> dict[str, nn.Linear]:
-        """By name, the layers that work on each token alone. Low-rank adapters go on these."""
+        """Return, by name, the layers that work on each token alone. Low-rank adapters go on these."""
 
 
 @contextmanager
 def seeded(stream: np.random.Generator) -> Iterator[None]:
-    """Layers made inside take their first weights from `stream`, and torch's own generator is left alone."""
+    """Seed the layers made inside from `stream`, and leave torch's own generator alone."""
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(int(stream.integers(2**62)))
         yield
 
 
 def init_gpt_weights(*parts: nn.Module) -> None:
-    """GPT's first weights, for every linear layer and embedding in `parts`."""
+    """Initialise every linear layer and embedding in `parts` as GPT does."""
     for module in (each for part in parts for each in part.modules()):
         if isinstance(module, nn.Linear | nn.Embedding):
             nn.init.normal_(module.weight, std=0.02)
@@ -50,7 +50,7 @@ def init_gpt_weights(*parts: nn.Module) -> None:
 
 
 def in_fp32(head: nn.Module, hidden: Tensor) -> Tensor:
-    """bf16 keeps 8 bits, too few for a last layer."""
+    """Run a layer in single precision, since bf16 keeps too few bits for a last layer."""
     with torch.autocast("cuda" if hidden.is_cuda else "cpu", enabled=False):
         return head(hidden.float())
 
@@ -83,7 +83,7 @@ class TransformerBlock(nn.Module):
     def forward(
         self, x: Tensor, past: KeysAndValues | None, wanted: slice, visible: Tensor | None = None
     ) -> tuple[Tensor, KeysAndValues]:
-        """`visible` `[..., T, T]` says which tokens each one attends to; by default those up to itself."""
+        """Let each token attend to those `visible` `[..., T, T]`, by default the ones up to itself."""
         normed = self.attention_norm(x)
         keys, values = self._split_heads(self.key(normed)), self._split_heads(self.value(normed))
         if past:
@@ -139,7 +139,7 @@ class CausalTransformer(_Blocks, Backbone):
 
 class BidirectionalTransformer(_Blocks):
     def forward(self, tokens: Tensor, shown: Tensor | None = None, wanted: slice = ALL) -> Tensor:
-        """Outputs at the `wanted` positions of `[B, T, W]`. Only tokens `shown` `[B, T]` are read."""
+        """Return the outputs at the `wanted` positions of `[B, T, W]`, reading only tokens `shown`."""
         own = torch.eye(tokens.shape[1], dtype=torch.bool, device=tokens.device)
         if shown is None:
             return self._run(tokens, wanted, None, torch.ones_like(own))[0]

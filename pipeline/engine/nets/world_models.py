@@ -63,7 +63,7 @@ class WorldModel(nn.Module, ABC):
             own[name][tuple(map(slice, values.shape))] = values
 
     def simulator(self, task: int) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]:
-        """From observations and actions to the next observations, the raw rewards and the odds of an end."""
+        """Return a function from observations and actions to next observations, rewards and P(end)."""
         predict, units = self.predictor(task), self.units[task]
 
         def step(observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -121,7 +121,7 @@ class HyperModel(WorldModel):
         bias.data.copy_(torch.cat(plain, -1) / self._gain)
 
     def generate(self, embeddings: Tensor) -> Tensor:
-        """All weights of a model for each embedding, `[T, P]`."""
+        """Generate all weights of a model for each embedding, `[T, P]`."""
         return self.hypernetwork.forward(embeddings[None])[0] * self._gain
 
     def predictor(self, task: int) -> PredictOutcomes:
@@ -155,7 +155,7 @@ class SparseShape(Settings):
 
 
 def node_weights(positions: Tensor, bins: int) -> Tensor:
-    """`[..., bins + 1]`: a position from 0 to `bins` is shared between the two nodes beside it."""
+    """Share a position from 0 to `bins` between the two nodes beside it, `[..., bins + 1]`."""
     return (1 - (positions[..., None] - torch.arange(bins + 1, device=positions.device)).abs()).relu()
 
 
@@ -172,13 +172,13 @@ class SparseGrids(nn.Module):
         self.weights = nn.Parameter(torch.zeros(shape.features, outputs), requires_grad=False)
 
     def features(self, inputs: Tensor) -> Tensor:
-        """`[N, features]`. A row sums to the number of grids."""
+        """Return the sparse features `[N, features]`. A row sums to the number of grids."""
         bins = self.shape.bins
         across, down = node_weights((self._places(inputs) + 1) * (bins / 2), bins).unbind(2)
         return (down[..., None] * across[..., None, :]).transpose(0, 1).flatten(1)
 
     def predictor(self) -> PredictOutcomes:
-        """`features(inputs) @ weights`, reading only the corners that count."""
+        """Return a function for `features(inputs) @ weights` that reads only the corners that count."""
         side = self.shape.bins + 1
         tables = self.weights.view(self.shape.grids, side, side, -1).permute(0, 3, 1, 2).contiguous()
 

@@ -87,7 +87,7 @@ class ADT(SequenceLearner):
 
     @abstractmethod
     def guidance(self, batch: Paired) -> tuple[Tensor, Tensor, Tensor]:
-        """For the windows' steps: their prompts, their advantages, and where those are known."""
+        """Return the prompts and advantages of the windows' steps, and where those are known."""
 
     def actor_loss(self, batch: Paired, noise: Noise) -> Tensor:
         windows = batch.windows

@@ -42,7 +42,7 @@ class PromptedNetwork(nn.Module):
             init_gpt_weights(self.transformer, self.head)
 
     def forward(self, prompts: Tensor, observations: Tensor, actions: Tensor) -> Tensor:
-        """Outputs `[B, K, A]` for windows `[B, K, ...]`. Each sees neither its own action nor later steps."""
+        """Map windows `[B, K, ...]` to outputs `[B, K, A]`. None sees its own action or later steps."""
         return self.outputs(
             torch.stack([self.situation(prompts, observations), self.action_embedding(actions)], 2)
         )
@@ -54,6 +54,6 @@ class PromptedNetwork(nn.Module):
         return self.situation_embedding(torch.cat([prompts / self.prompt_units, features], -1))
 
     def outputs(self, tokens: Tensor) -> Tensor:
-        """For tokens `[B, K, 2, W]`."""
+        """Return the outputs for tokens `[B, K, 2, W]`."""
         hidden = self.transformer((tokens + self.places).flatten(1, 2)[:, :-1], slice(0, None, 2))[0]
         return in_fp32(self.head, hidden)

@@ -17,7 +17,7 @@ class DTConfig(SequenceModelConfig):
     target_return: float | None = None  # what the policy aims for; by default the best return in the data
 
     def network_options(self) -> dict[str, Any]:
-        """The fields of `TransformerShape` in which a relative of this learner differs."""
+        """Return the fields of `TransformerShape` in which a relative of this learner differs."""
         return {}
 
 

@@ -75,30 +75,30 @@ class DecisionNetwork(nn.Module):
                 self.regions = Regions(width, action_size, shape.regions)
 
     def forward(self, returns_to_go: Tensor, observations: Tensor, actions: Tensor, steps: Tensor) -> Tensor:
-        """Outputs `[B, K, A]` for windows `[B, K, ...]`.
+        """Map windows `[B, K, ...]` to outputs `[B, K, A]`.
 
         Each sees no later step, and of its own action at most the region.
         """
         return self.read_out(self.hidden_states(self.tokens(returns_to_go, observations, actions, steps)))
 
     def tokens(self, returns_to_go: Tensor, observations: Tensor, actions: Tensor, steps: Tensor) -> Tensor:
-        """`[..., tokens_per_step, W]` for each step."""
+        """Embed each step as `[..., tokens_per_step, W]`."""
         tokens = [self.situation_tokens(returns_to_go, observations, steps)]
         if self.shape.regions:
             tokens.append(self.region_token(self.regions.of(actions), steps))
         return torch.cat([*tokens, self.action_token(actions, steps)], -2)
 
     def hidden_states(self, tokens: Tensor) -> Tensor:
-        """From `[B, K, tokens_per_step, W]` to `[B, K, W]`, at the tokens just ahead of the actions."""
+        """Map `[B, K, tokens_per_step, W]` to the states `[B, K, W]` just ahead of the actions."""
         per_step = tokens.shape[2]
         return self.transformer(tokens.flatten(1, 2)[:, :-1], slice(per_step - 2, None, per_step))[0]
 
     def every_hidden_state(self, tokens: Tensor) -> Tensor:
-        """Shaped like `tokens`. A step's last has seen its action, so forecasts are read there."""
+        """Return a state for every token. A step's last has seen its action, so forecasts read it."""
         return self.transformer(tokens.flatten(1, 2))[0].unflatten(1, tokens.shape[1:3])
 
     def situation_tokens(self, returns_to_go: Tensor, observations: Tensor, steps: Tensor) -> Tensor:
-        """`[..., 2, W]`: what is known before acting. Returns are in raw units."""
+        """Embed what is known before acting as `[..., 2, W]`. Returns are in raw units."""
         features = self.encoder(observations.flatten(0, -2)[None]).view(*steps.shape, -1)
         returns = self.return_embedding(returns_to_go[..., None] / self.shape.return_scale)
         return torch.stack([returns, self.observation_embedding(features)], -2) + self._when(steps)
@@ -167,12 +167,12 @@ class Forecast(nn.Module):
         return (torch.cat([change, batch.rewards[..., None]], -1) - self.centre) / self.spread
 
     def means(self, errors: Tensor, batch: Windows) -> tuple[Tensor, Tensor]:
-        """Per seed, of `errors` shaped like the targets: for the next observation, and for the return."""
+        """Return each seed's mean of `errors` for the next observation, and for the return."""
         of_observation = errors[..., :-1].sum(-1) / max(1, errors.shape[-1] - 1)
         return batch.mean(of_observation, batch.has_next), batch.mean(errors[..., -1])
 
     def outcomes(self, hidden: Tensor, observations: Tensor) -> tuple[Tensor, Tensor]:
-        """The next observations' features, and the rewards in raw units."""
+        """Return the next observations' features, and the rewards in raw units."""
         predicted = self(hidden) * self.spread + self.centre
         return observations + predicted[..., :-1], predicted[..., -1]
 
@@ -186,7 +186,7 @@ class Regions(nn.Module):
         self.embedding, self.head = nn.Linear(size, width), nn.Linear(width, size)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        """The logit of each number of the code."""
+        """Return the logit of each number of the code."""
         return in_fp32(self.head, hidden)
 
     def of(self, actions: Tensor) -> Tensor:
@@ -194,6 +194,6 @@ class Regions(nn.Module):
         return (actions[..., None] > edges).flatten(-2).float()
 
     def chosen(self, hidden: Tensor) -> Tensor:
-        """The code of each action's median bin."""
+        """Return the code of each action's median bin."""
         above = (self(hidden) > 0).unflatten(-1, (-1, self.bins - 1)).sum(-1, keepdim=True)
         return (above > torch.arange(self.bins - 1, device=hidden.device)).flatten(-2).float()

@@ -17,7 +17,7 @@ from .actor import MaskedSettings
 from .network import ACTION, KINDS, OBSERVATION, MaskedNetwork
 
 _CUT_SHARE = 0.6  # of the windows; the others show what follows an action, which recovering it needs
-_CUTS = (0.1, 0.3)  # the odds that the cut falls on a step's return, and on that or its observation
+_CUTS = (0.1, 0.3)  # the probability that the cut falls on a step's return, and on that or its observation
 
 
 class MTMConfig(DTConfig):
@@ -27,7 +27,7 @@ class MTMConfig(DTConfig):
     context: int = Field(4, ge=2)
     dropout: float = Field(0.0, ge=0, lt=1)
     action_weight: PositiveFloat = 5.0  # of the actions' error; the other kinds weigh 1
-    # Each kind of token in each window is hidden with one of these odds.
+    # Each kind of token in each window is hidden with one of these probabilities.
     hidden_shares: tuple[Annotated[float, Field(ge=0, le=1)], ...] = Field((0.0, 0.0, 0.5, 1.0), min_length=1)
 
 
@@ -67,7 +67,7 @@ class MTM(SequenceLearner):
         return [Phase("actor", [self.actor], self.actor_loss)]
 
     def shown(self, noise: Noise) -> Tensor:
-        """`[B, K, 3]`: a random part of the tokens that come before a random cut."""
+        """Flag a random part of the tokens `[B, K, 3]` that come before a random cut."""
         shares, hidden, cut = (
             torch.special.ndtr(noise[name][0]).clamp(max=1 - 1e-6) for name in self.noise()
         )

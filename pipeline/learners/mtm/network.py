@@ -35,7 +35,7 @@ class Reconstruction(NamedTuple):
 
 
 class MaskedNetwork(nn.Module):
-    return_units: Tensor  # the mean, spread, least and greatest of the reward per step to come
+    return_units: Tensor  # the mean, std, least and greatest of the reward per step to come
     change_units: Tensor
 
     def __init__(
@@ -60,7 +60,7 @@ class MaskedNetwork(nn.Module):
     def forward(
         self, returns: Tensor, observations: Tensor, actions: Tensor, shown: Tensor
     ) -> Reconstruction:
-        """From windows `[B, K, ...]`, of which only the tokens `shown` `[B, K, 3]` are read."""
+        """Rebuild windows `[B, K, ...]` from the tokens `shown` `[B, K, 3]`."""
         seen = shown[..., OBSERVATION, None]
         both_seen = torch.cat([seen[:, 1:] & seen[:, :-1], torch.zeros_like(seen[:, :1])], 1)
         changes = self.changes(observations).where(both_seen, 0)
@@ -79,23 +79,23 @@ class MaskedNetwork(nn.Module):
         return Reconstruction(returns[..., 0], state, changes, actions)
 
     def changes(self, observations: Tensor) -> Tensor:
-        """A step moves a state little, so dynamics would drown in the error of rebuilding the state."""
+        """Return each step's change of state, which would drown in the error of rebuilding the state."""
         return pad((observations[:, 1:] - observations[:, :-1]) / self.change_units, (0, 0, 0, 1))
 
     def return_tokens(self, returns_to_go: Tensor, steps: Tensor) -> Tensor:
-        """The reward per step still to come, within the range of the data's, standardised."""
-        mean, spread, least, greatest = self.return_units.unbind()
-        return ((returns_to_go / self._left(steps)).maximum(least).minimum(greatest) - mean) / spread
+        """Return the standardised reward per step still to come, within the range of the data's."""
+        mean, std, least, greatest = self.return_units.unbind()
+        return ((returns_to_go / self._left(steps)).maximum(least).minimum(greatest) - mean) / std
 
     def returns_to_go(self, tokens: Tensor, steps: Tensor) -> Tensor:
-        mean, spread = self.return_units[:2].unbind()
-        return (tokens * spread + mean) * (self.shape.longest_episode - steps).clamp(min=0)
+        mean, std = self.return_units[:2].unbind()
+        return (tokens * std + mean) * (self.shape.longest_episode - steps).clamp(min=0)
 
     def measure(self, data: TrainingData) -> None:
         steps = data.transitions
         rates = steps.returns_to_go() / np.maximum(self.shape.longest_episode - steps.step_of_row(), 1)
-        spread = max(rates.std(), 1e-3 * np.abs(rates).max()) or 1.0
-        self.return_units.copy_(torch.tensor([rates.mean(), spread, rates.min(), rates.max()]))
+        std = max(rates.std(), 1e-3 * np.abs(rates).max()) or 1.0
+        self.return_units.copy_(torch.tensor([rates.mean(), std, rates.min(), rates.max()]))
         self.change_units.copy_(typical_change(data))
 
     def _left(self, steps: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ class BeamSearchSettings(Settings):
     beam_width: PositiveInt = 32
     horizon: PositiveInt = 3
     expansions: PositiveInt = 2  # actions tried per beam and step
-    cutoff: float = Field(0.6, ge=0, lt=1)  # the share of the odds, least likely first, that is never tried
+    cutoff: float = Field(0.6, ge=0, lt=1)  # the share of the probability, least likely first, that is never tried
     discount: float = Field(0.99, ge=0, le=1)
 
 

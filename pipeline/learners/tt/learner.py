@@ -92,7 +92,7 @@ class TT(SequenceLearner):
 
 
 def values_after(data: Transitions, rewards: np.ndarray, discount: float) -> np.ndarray:
-    """For each step, the discounted sum of its episode's later rewards."""
+    """Return, for each step, the discounted sum of its episode's later rewards."""
     values, rows, left = np.zeros(data.steps), data.last_rows, data.lengths - 1
     while len(rows := rows[left > 0] - 1):
         values[rows], left = rewards[rows + 1] + discount * values[rows + 1], left[left > 0] - 1

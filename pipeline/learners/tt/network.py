@@ -26,7 +26,7 @@ class Bins(nn.Module):
         return (values[..., None] > self.edges[columns]).sum(-1)
 
     def fit(self, column: int, values: np.ndarray) -> None:
-        """Bins of equal counts. A value that fills several gets one to itself, as do all if they are few."""
+        """Fit bins of equal counts. A value that fills several gets its own, as do all if they are few."""
         values, bins = values.astype(np.float32), self.centres.shape[1]
         distinct = np.unique(values)
         if len(distinct) <= bins:
@@ -78,12 +78,12 @@ class TokenNetwork(nn.Module):
             init_gpt_weights(self.embedding)
 
     def numbers(self, observations: Tensor, actions: Tensor, rewards: Tensor) -> Tensor:
-        """`[..., per_step]`. A discrete action is one number."""
+        """Join each step's numbers as `[..., per_step]`. A discrete action is one number."""
         chosen = actions if self.continuous else actions.argmax(-1, keepdim=True)
         return torch.cat([observations, chosen, rewards[..., None]], -1)
 
     def tables(self) -> tuple[Tensor, Tensor]:
-        """Embeddings `[per_step * bins, W]` and output weights `[per_step + 1, W, bins]`.
+        """Return the embeddings `[per_step * bins, W]` and output weights `[per_step + 1, W, bins]`.
 
         Part of each varies smoothly with the bin, so that the order of the bins need not be learned.
         """
@@ -102,7 +102,7 @@ class TokenNetwork(nn.Module):
         wanted: slice = ALL,
         cache: Cache | None = None,
     ) -> tuple[Tensor, Cache]:
-        """For the tokens `[B, T]` of a window, from the place `first` on. `cache` stands for those before.
+        """Return the states of a window's tokens `[B, T]` from `first` on. `cache` holds those before.
 
         A token carries its step's earlier ones too, so that attention need not learn to gather a state.
         """
@@ -114,7 +114,7 @@ class TokenNetwork(nn.Module):
         return self.transformer(summed + self.places[first:length], wanted, cache)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """For windows `[B, K, per_step]`, each column's logits `[B, K, per_step + 1, bins]`.
+        """Map windows `[B, K, per_step]` to each column's logits `[B, K, per_step + 1, bins]`.
 
         Nothing comes before a window's first token, so its logits mean nothing.
         """

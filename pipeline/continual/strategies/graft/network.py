@@ -55,7 +55,7 @@ class GraftedLayers(nn.Module):
         self.ups = nn.ParameterList(torch.zeros(len(streams), rank, size) for _, size in between)
 
     def layers(self, backbone: FrozenBackbone) -> list[tuple[Tensor, Tensor]]:
-        """The weights and biases of the task's plain network."""
+        """Return the weights and biases of the task's plain network."""
         middle = [matrix.float() for matrix in backbone.matrices]
         for depth, (down, up) in enumerate(zip(self.downs, self.ups, strict=True)):
             gain = 4 / math.sqrt(self.rank)  # so that any rank learns at about the pace of a full matrix

@@ -1,4 +1,4 @@
-"""Grafting: each learner is distilled into a few weights of its own on a shared, frozen stock.
+"""Grafting: each learner is distilled into a few weights of its own on a shared, frozen backbone.
 
 Stored rows slow forgetting down. The same bytes, spent on weights that no later task touches, stop it.
 """
@@ -54,7 +54,7 @@ class Graft(Strategy):
 def start_from_nearest(
     learner: Learner, earlier: GraftedNetworks, tasks: Sequence[int], context: TaskContext
 ) -> None:
-    """Each seed chooses among `tasks`. Nothing happens if none has the learner's spaces and sizes."""
+    """Start each seed's actor from the nearest of `tasks` with the learner's spaces and sizes, if any."""
     own, actor = context.tasks[context.index], learner.mlp_actor
     tasks = [task for task in tasks if not context.tasks[task].spaces_differ(own)]
     if not tasks or earlier.backbone.hidden != actor.hidden:

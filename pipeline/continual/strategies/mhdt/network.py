@@ -38,7 +38,7 @@ class HeadedTransformers(TaskTransformers):
 
 
 def head_of(network: DecisionNetwork) -> DecisionNetwork:
-    """A copy without the backbone."""
+    """Return a copy of a network's head, without the backbone."""
     head = copy.deepcopy(network)
     del head.transformer
     return head

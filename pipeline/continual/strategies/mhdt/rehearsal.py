@@ -36,7 +36,7 @@ class WindowMemory:
 
     @classmethod
     def of_windows(cls, data: TrainingData, task: int, starts: np.ndarray, lengths: np.ndarray) -> Self:
-        """Labelled with the logged actions."""
+        """Build a memory of these windows, labelled with the logged actions."""
         rows = np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
         logged = data.actions(data.tensor(rows))
         return cls(
@@ -60,7 +60,7 @@ class WindowMemory:
         return cls(own_widths, *(state.extras[f"{name}.{task}"][0] for name in _EXTRAS))
 
     def added_to(self, state: ContinualState, task: int) -> ContinualState:
-        """In place of any earlier windows of that task."""
+        """Add these windows to a memory, in place of any earlier ones of that task."""
         others = [memory[memory.tasks != task] for memory in state.memories]
         own = zip(_EXTRAS, (self.returns_to_go, self.lengths), strict=True)
         return replace(
@@ -70,7 +70,7 @@ class WindowMemory:
         )
 
     def positions(self, length: int) -> tuple[Tensor, Tensor]:
-        """`[N, length]`: each window's rows, padded with its last, and which of them are real."""
+        """Return each window's rows `[N, length]`, padded with its last, and which of them are real."""
         ends, offsets = self.lengths.cumsum(0)[:, None], torch.arange(length, device=self.lengths.device)
         wanted = ends - self.lengths[:, None] + offsets
         return torch.minimum(wanted, ends - 1), wanted < ends
@@ -87,7 +87,7 @@ class WindowMemory:
 def choose_windows(
     data: TrainingData, context: int, budget: int, engine: EngineConfig, stream: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """First rows and lengths. Episodes are cut every `context` steps, and random pieces fill the budget.
+    """Cut episodes every `context` steps, and return the starts and lengths of random pieces that fit.
 
     Pieces are drawn without repeats, with the odds that training gives their episodes.
     """
@@ -133,13 +133,13 @@ class Rehearsal:
         )
 
     def similarities(self) -> Tensor:
-        """The cosine between each earlier head and the student's as it is now; -1 if their sizes differ."""
+        """Return the cosine between each earlier head and the student's, or -1 if their sizes differ."""
         return cosine_similarity(self._signatures, _signature(self._student)[None]).where(
             self._comparable, -1
         )
 
     def draw(self, noise: Tensor, focused: int, least_similar: int) -> tuple[Tensor, Tensor]:
-        """Tasks and windows for normal numbers `[2, B]`. The first `focused` are of unlike tasks."""
+        """Draw tasks and windows from normal numbers `[2, B]`. The first `focused` are of unlike tasks."""
         for_task, for_window = torch.special.ndtr(noise).clamp(max=1 - 1e-6)
         tasks = (for_task * len(self._counts)).long()
         if focused and least_similar < len(self._counts):
@@ -148,7 +148,7 @@ class Rehearsal:
         return tasks, self._firsts.take(tasks) + (for_window * self._counts.take(tasks)).long()
 
     def error(self, hidden: Tensor, tasks: Tensor, windows: Tensor) -> Tensor:
-        """The mean cloning loss, from the backbone's outputs `[B, length, W]` for those windows."""
+        """Return the mean cloning loss, from the backbone's outputs `[B, length, W]` for those windows."""
         with torch.autocast(hidden.device.type, enabled=False):
             outputs = torch.baddbmm(self._biases[tasks], hidden.float(), self._weights[tasks])
         actions, real = self._actions[windows], self._real[windows]
