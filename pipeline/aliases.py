@@ -16,6 +16,11 @@ from typing import Any
 MODULES: dict[str, str] = {
     "continual.guards": "continual.hooks",
     "continual.lesson": "continual.context",
+    "engine.actions": "engine.data.scalers",
+    "engine.features": "engine.data.scalers",
+    "engine.transition_sampler": "engine.data.batches",
+    "engine.weighting": "engine.data.weighting",
+    "engine.window_sampler": "engine.data.windows",
 }
 
 # "module:OldName": "NewName", or "other.module:Name" where it has left that module.

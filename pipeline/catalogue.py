@@ -27,8 +27,8 @@ LEARNERS = {
 STRATEGIES = {
     "agem": "continual.strategies.gem:AGEM",
     "derpp": "continual.strategies.replay:DER",
-    "ewc": "continual.strategies.ewc:EWC",
-    "finetune": "continual.strategies.finetune:Finetune",
+    "ewc": "continual.strategies.regularisation:EWC",
+    "finetune": "continual.strategies.baselines:Finetune",
     "finetune-model": "continual.strategies.world_models:FinetuneModel",
     "gem": "continual.strategies.gem:GEM",
     "generative": "continual.strategies.generative:Generative",
@@ -42,8 +42,8 @@ STRATEGIES = {
     "oer": "continual.strategies.oer:OER",
     "packnet": "continual.strategies.packnet:PackNet",
     "replay": "continual.strategies.replay:Replay",
-    "separate": "continual.strategies.separate:Separate",
-    "si": "continual.strategies.si:SI",
+    "separate": "continual.strategies.baselines:Separate",
+    "si": "continual.strategies.regularisation:SI",
 }
 
 SELECTORS = {
@@ -53,7 +53,7 @@ SELECTORS = {
     "model": "continual.selectors.mbes:MostLikely",
     "online": "continual.selectors.online:Online",
     "random": "continual.selectors.heuristics:RandomRows",
-    "reservoir": "continual.selectors.reservoir:Reservoir",
+    "reservoir": "continual.selectors.heuristics:Reservoir",
     "reward": "continual.selectors.heuristics:HighestReward",
     "surprise": "continual.selectors.heuristics:TDError",
 }
@@ -71,10 +71,10 @@ ACTORS = {
     "masked": "learners.mtm.actor:MaskedActor",
     "mlp": "policy.actors:MLPActor",
     "owned": "continual.strategies.packnet:OwnedActor",
-    "planning": "policy.planner:PlanningActor",
+    "planning": "continual.strategies.world_models:PlanningActor",
     "predictive-coding": "learners.gcpc:CodingActor",
     "prompted": "learners.adt.actor:PromptedActor",
-    "separate": "continual.strategies.separate:SeparateActor",
+    "separate": "continual.strategies.baselines:SeparateActor",
     "slotted": "continual.strategies.oer:SlottedActor",
     "subgoals": "learners.ota:SubgoalActor",
     "transformer": "learners.dt.actor:TransformerActor",

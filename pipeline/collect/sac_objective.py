@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..engine.features import Layout
+from ..engine.data.scalers import Layout
 from ..engine.groups import Group, Target
 from ..engine.losses import squared_td_loss, squashed_gaussian
 from ..engine.nets.networks import Ensemble, Network, Vector

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..engine.features import Layout
+from ..engine.data.scalers import Layout
 from ..engine.groups import Group
 from ..engine.losses import LOG_STD_RANGE
 from ..engine.nets.mlp import StackedMLP

@@ -12,13 +12,13 @@ from ..core.code import plug_in_names
 from ..core.errors import DataError
 from ..core.spaces import Columns
 from ..engine.data import Scalers, TrainingData
-from ..engine.features import Layout
+from ..engine.data.batches import TransitionSampler
+from ..engine.data.scalers import Layout
+from ..engine.data.weighting import RowDistribution
 from ..engine.nets.networks import Network
 from ..engine.objective import Objective, Sampler
 from ..engine.pack import Pack
 from ..engine.trainer import Probe, Trainer
-from ..engine.transition_sampler import TransitionSampler
-from ..engine.weighting import RowDistribution
 from ..learners.base import Learner
 from ..learners.training import build_learner, problem_of
 from ..policy import Policy

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from ..engine.actions import Actions
 from ..engine.data import TrainingData
+from ..engine.data.scalers import Actions
 from ..engine.nets.networks import Network
 
 NO_SOURCE = -1  # the episode and step of a row that no dataset holds

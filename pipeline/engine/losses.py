@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .actions import Actions
+from .data.scalers import Actions
 
 LARGEST_WEIGHT = 100.0
 LOG_STD_RANGE = (-5.0, 2.0)

@@ -4,11 +4,11 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
+from ..engine.data.batches import Batch
 from ..engine.groups import Group, Target
 from ..engine.losses import LOG_STD_RANGE, advantage_weights, squared_td_loss, tanh_mean_nll
 from ..engine.nets.networks import Vector
 from ..engine.objective import Noise, Phase
-from ..engine.transition_sampler import Batch
 from .base import Problem, ValueConfig, ValueLearner
 
 

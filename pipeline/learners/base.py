@@ -12,16 +12,15 @@ from torch import Tensor
 from ..core.schema import Schema
 from ..core.settings import Settings
 from ..core.transitions import Transitions
-from ..engine.actions import Actions
 from ..engine.config import EngineConfig
 from ..engine.data import TrainingData
-from ..engine.features import Layout
+from ..engine.data.batches import Batch, TransitionSampler, scaled_rewards
+from ..engine.data.scalers import Actions, Layout
+from ..engine.data.weighting import RowDistribution
 from ..engine.groups import Group, Schedule
 from ..engine.nets.networks import Ensemble, Network
 from ..engine.objective import Objective, Sampler
 from ..engine.pack import Pack
-from ..engine.transition_sampler import Batch, TransitionSampler, scaled_rewards
-from ..engine.weighting import RowDistribution
 from ..policy.actors import mlp_spec
 from ..policy.folder import ActorSpec
 

@@ -4,9 +4,9 @@ import numpy as np
 from torch import Tensor
 
 from ..core.transitions import Transitions
+from ..engine.data.batches import Batch
+from ..engine.data.weighting import rows_of_best_episodes
 from ..engine.objective import Noise, Phase
-from ..engine.transition_sampler import Batch
-from ..engine.weighting import rows_of_best_episodes
 from .base import Fraction, Learner, LearnerNeeds, MLPConfig, Problem
 
 

@@ -20,7 +20,7 @@ from ..core.settings import Settings
 from ..core.transitions import Transitions
 from ..engine.config import EngineConfig
 from ..engine.data import Scalers, TrainingData
-from ..engine.goals import GoalSpace
+from ..engine.data.goals import GoalSpace
 from ..engine.nets.cnn import Encoder
 from ..engine.nets.diffusion import Denoiser
 from ..engine.nets.networks import PairEncoder

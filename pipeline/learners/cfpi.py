@@ -12,10 +12,10 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from ..core.transitions import Transitions
+from ..engine.data.batches import Batch
 from ..engine.groups import Target, cosine_decay
 from ..engine.losses import LOG_STD_RANGE, gaussian_nll, squared_td_loss
 from ..engine.objective import Noise, Phase
-from ..engine.transition_sampler import Batch
 from .base import LearnerNeeds, Problem, ValueConfig, ValueLearner
 
 _LARGEST_ACTION = 0.995  # the inverse tanh of an action at its bound is infinite

@@ -62,7 +62,7 @@ class TrainConfig(Settings):
     def check(self, schema: Schema, name: str = "data") -> None:
         """Refuse, before any training, a bad setting or a dataset that the learner cannot use."""
         from ..engine.data import learnable_actions
-        from ..engine.features import Layout
+        from ..engine.data.scalers import Layout
         from ..engine.runtime import Runtime
 
         known = {key for kind in self.part_kinds() for key in kind.model_fields}

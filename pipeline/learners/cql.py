@@ -6,11 +6,11 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from ..engine.data.batches import Batch
 from ..engine.groups import Group, Target
 from ..engine.losses import squared_td_loss, squashed_gaussian
 from ..engine.nets.networks import Vector
 from ..engine.objective import Noise, Phase
-from ..engine.transition_sampler import Batch
 from .base import Learner, LearnerNeeds, Problem, ValueConfig, ValueLearner
 
 

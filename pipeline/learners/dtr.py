@@ -11,16 +11,14 @@ from torch.nn import functional
 
 from ..core.errors import DataError
 from ..core.transitions import Transitions
-from ..engine.actions import Actions
 from ..engine.data import Scalers
-from ..engine.features import Layout
+from ..engine.data.batches import scaled_rewards
+from ..engine.data.scalers import Actions, Layout
+from ..engine.data.windows import Windows
 from ..engine.groups import Group, Target
 from ..engine.nets.networks import Ensemble
 from ..engine.objective import Noise, Phase
-from ..engine.transition_sampler import scaled_rewards
-from ..engine.window_sampler import Windows
-from ..policy.actors import checked_target
-from ..policy.recurrence import WindowedActor, WindowState, present_slot, slide_window
+from ..policy.actors import WindowedActor, WindowState, checked_target, present_slot, slide_window
 from .base import Fraction, Problem
 from .dt.actor import blank_network
 from .dt.learner import DecisionTransformer, DTConfig

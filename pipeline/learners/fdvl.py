@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from ..engine.transition_sampler import Batch
+from ..engine.data.batches import Batch
 from .iql import IQL, WeightedCloningConfig
 
 _HUBER_DELTA = 20.0

@@ -6,11 +6,10 @@ import numpy as np
 from torch import Tensor
 
 from ..engine.data import Scalers
-from ..engine.goal_sampler import WithGoals
-from ..engine.goals import GoalSpace
+from ..engine.data.goals import GoalSpace, WithGoals
 from ..engine.nets.networks import GoalNetwork
 from ..engine.objective import Noise, Phase
-from ..policy.actors import Actor, refuse_target
+from ..policy.actors import Actor
 from .base import Problem
 from .goal_base import GoalConfig, GoalLearner, GoalSettings
 
@@ -41,9 +40,6 @@ class GoalActor(Actor):
         self._actions = scalers.actions
         streams = [np.random.default_rng(0)]
         self.network = self.network_type(streams, self.goals, shape.hidden, scalers.actions.size)
-
-    def initial_memory(self, batch: int, task: int, target: float | None) -> None:
-        refuse_target(target)
 
     def aim(self, memory: Any, goals: Tensor) -> Tensor:
         return goals

@@ -12,13 +12,11 @@ from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
 from ..engine.data import Scalers
-from ..engine.goal_sampler import Goals, WithGoals
-from ..engine.goals import GoalSpace
+from ..engine.data.goals import Goals, GoalSpace, WithGoals
 from ..engine.nets.networks import GoalNetwork
 from ..engine.nets.transformer import BidirectionalTransformer, in_fp32, seeded
 from ..engine.objective import Noise, Phase
-from ..policy.actors import refuse_target
-from ..policy.recurrence import WindowedActor, WindowState
+from ..policy.actors import WindowedActor, WindowState, refuse_target
 from .base import LearnerNeeds, Problem
 from .goal_base import GoalConfig, GoalLearner, GoalSettings
 

@@ -17,9 +17,8 @@ from ..core.settings import Settings
 from ..core.transitions import Transitions
 from ..engine.config import EngineConfig
 from ..engine.data import TrainingData
-from ..engine.features import Layout
-from ..engine.goal_sampler import GoalMix, Goals, GoalSampler
-from ..engine.goals import GoalSpace
+from ..engine.data.goals import GoalMix, Goals, GoalSampler, GoalSpace
+from ..engine.data.scalers import Layout
 from ..engine.groups import Group, Target, cosine_decay
 from ..engine.losses import advantage_weights, expectile_loss
 from ..engine.nets.networks import GoalNetwork, SubgoalNetwork

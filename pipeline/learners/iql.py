@@ -6,11 +6,11 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
+from ..engine.data.batches import Batch
 from ..engine.groups import Group, Target, cosine_decay
 from ..engine.losses import advantage_weights, expectile_loss, squared_td_loss, tanh_mean_nll
 from ..engine.nets.networks import Vector
 from ..engine.objective import Noise, Phase
-from ..engine.transition_sampler import Batch
 from .base import LearnerNeeds, Problem, ValueConfig, ValueLearner
 
 

@@ -7,9 +7,9 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
+from ..engine.data.windows import Windows
 from ..engine.groups import Target
 from ..engine.objective import Noise, Phase
-from ..engine.window_sampler import Windows
 from .base import Fraction, Problem
 from .dt.learner import DecisionTransformer, DTConfig
 

@@ -12,10 +12,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from ..core.errors import DataError
 from ..core.schema import Schema
 from ..core.spaces import Discrete
+from ..engine.data.windows import Windows
 from ..engine.losses import LOG_STD_RANGE, elementwise_nll
 from ..engine.nets.networks import Vector
 from ..engine.objective import Noise, Phase
-from ..engine.window_sampler import Windows
 from .base import Problem
 from .dt.learner import DecisionTransformer, DTConfig
 

@@ -14,9 +14,8 @@ from torch import Tensor, nn
 
 from ..core.schema import Schema
 from ..core.transitions import Transitions
-from ..engine.features import Layout
-from ..engine.goal_sampler import GoalMix, WithGoals
-from ..engine.goals import GoalSpace
+from ..engine.data.goals import GoalMix, GoalSpace, WithGoals
+from ..engine.data.scalers import Layout
 from ..engine.losses import advantage_weights
 from ..engine.nets.networks import GoalNetwork, SubgoalNetwork
 from ..engine.objective import Noise, Phase

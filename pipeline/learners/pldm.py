@@ -13,12 +13,12 @@ from torch import Tensor, nn
 
 from ..engine.config import EngineConfig
 from ..engine.data import Scalers, TrainingData
-from ..engine.goals import GoalSpace
+from ..engine.data.goals import GoalSpace
+from ..engine.data.weighting import RowDistribution
+from ..engine.data.windows import Windows, WindowSampler
 from ..engine.nets.mlp import StackedMLP
 from ..engine.nets.networks import Network
 from ..engine.objective import Noise, Phase, Sampler
-from ..engine.weighting import RowDistribution
-from ..engine.window_sampler import Windows, WindowSampler
 from ..policy.actors import refuse_target
 from ..policy.planner import ActorThatPlans, Plan, Planner, PlannerSettings
 from .base import LearnerConfig, Problem

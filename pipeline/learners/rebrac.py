@@ -3,9 +3,9 @@
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from ..engine.data.batches import Batch
 from ..engine.losses import normalised
 from ..engine.objective import Noise
-from ..engine.transition_sampler import Batch
 from .td3 import TD3, TD3Config
 
 

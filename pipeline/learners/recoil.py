@@ -13,10 +13,10 @@ from ..core.schema import Schema
 from ..core.transitions import Transitions
 from ..engine.config import EngineConfig
 from ..engine.data import TrainingData
+from ..engine.data.batches import Batch, TransitionSampler
+from ..engine.data.weighting import RowDistribution, rows_of_best_episodes
 from ..engine.losses import advantage_weights
 from ..engine.objective import Sampler
-from ..engine.transition_sampler import Batch, TransitionSampler
-from ..engine.weighting import RowDistribution, rows_of_best_episodes
 from .base import Fraction, LearnerNeeds
 from .iql import IQL, IQLConfig
 

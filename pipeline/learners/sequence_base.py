@@ -7,10 +7,10 @@ from torch import nn
 
 from ..engine.config import EngineConfig
 from ..engine.data import TrainingData
+from ..engine.data.weighting import RowDistribution
+from ..engine.data.windows import WindowSampler
 from ..engine.groups import Group, cosine_decay
 from ..engine.objective import Sampler
-from ..engine.weighting import RowDistribution
-from ..engine.window_sampler import WindowSampler
 from .base import LearnerConfig, LearnerNeeds, OwnActorLearner
 
 

@@ -5,10 +5,10 @@ from abc import abstractmethod
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
+from ..engine.data.batches import Batch
 from ..engine.groups import Target
 from ..engine.losses import squared_td_loss
 from ..engine.objective import Noise, Phase
-from ..engine.transition_sampler import Batch
 from .base import Problem, ValueConfig, ValueLearner
 
 

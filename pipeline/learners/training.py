@@ -13,8 +13,8 @@ import numpy as np
 from ..core.errors import ConfigError
 from ..core.spaces import difference
 from ..core.transitions import Transitions
-from ..engine.actions import DiscreteActions
 from ..engine.data import Scalers, TrainingData, learnable_actions
+from ..engine.data.scalers import DiscreteActions
 from ..engine.logs import Log
 from ..engine.pack import Pack
 from ..engine.runtime import Runtime, choose_device

@@ -1,8 +1,9 @@
-"""Actors map scaled observations to scaled actions. This holds their base class and the plain MLP's."""
+"""Actors map scaled observations to scaled actions: their base classes, and the plain MLP's."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -13,9 +14,9 @@ from ..catalogue import ACTORS, LEARNERS
 from ..core.errors import ConfigError
 from ..core.resolve import resolve_built_in
 from ..core.settings import Settings
-from ..engine.actions import Actions
 from ..engine.data import Scalers
-from ..engine.goals import GoalSpace
+from ..engine.data.goals import GoalSpace
+from ..engine.data.scalers import Actions
 from ..engine.nets.networks import Network
 from .folder import ActorSpec
 
@@ -30,8 +31,9 @@ class Actor(ABC):
     adjustable: tuple[str, ...] = ()  # those of its `settings` that may change after training
     takes_every_task = False  # it is built from the scalers of all tasks, since their spaces may differ
 
-    @abstractmethod
-    def initial_memory(self, batch: int, task: int, target: float | None) -> Any: ...
+    def initial_memory(self, batch: int, task: int, target: float | None) -> Any:
+        """Return the memory at the start of `batch` episodes. By default there is none."""
+        refuse_target(target)
 
     @abstractmethod
     def step(self, features: Tensor, rewards: Tensor, memory: Any) -> tuple[Tensor, Any]:
@@ -159,3 +161,85 @@ class NumpyMLP:
             np.maximum(values, 0, out=values)
         values = values.dot(self._head[0]) + self._head[1]
         return np.tanh(values) if self._continuous else values
+
+
+class Recurrence(Protocol):
+    """`Actor.step` with its memory as one tensor `[B, state_size]`, which is zeros at an episode's start."""
+
+    state_size: int
+    target: Any  # the return that it aims for, or None
+
+    @property
+    def step(self) -> Callable[..., tuple[Tensor, Tensor]]:
+        """From the features, the reward, the state and any goals, to the actions and the next state."""
+
+
+class OwnGraph(ABC):
+    """Without this, an actor's `step` is traced as it is, or refused if the actor reads the history."""
+
+    @abstractmethod
+    def recurrence(self, memory: Any) -> Recurrence | None:
+        """Return the graph of episodes that start from `memory`, or None to trace `step` itself."""
+
+
+def no_graph(reason: str) -> ConfigError:
+    return ConfigError(
+        f"This policy has no ONNX form, because {reason}. With --no-onnx, only the policy folder is written."
+    )
+
+
+def recurrence_of(actor: Actor, memory: Any, learner: str) -> Recurrence | None:
+    if isinstance(actor, OwnGraph):
+        return actor.recurrence(memory)
+    if actor.reads_history:
+        raise no_graph(f"what this {learner} policy carries from step to step is not a tensor of one size")
+    return None
+
+
+def present_slot(steps: Tensor, context: int) -> Tensor:
+    """Flag the place of each episode's present step, `[B, K]`."""
+    return torch.arange(context) == steps.clamp(max=context - 1)[:, None]
+
+
+def slide_window(window: Tensor, steps: Tensor) -> Tensor:
+    """Return the window `[B, K, ...]` with room for the step after these."""
+    context = window.shape[1]
+    shifted = window.index_select(1, torch.tensor([*range(1, context), 0]))
+    return torch.where((steps + 1 >= context).view(-1, *[1] * (window.dim() - 1)), shifted, window)
+
+
+class WindowState(NamedTuple):
+    state: Tensor
+    target: float | None = None
+    goals: Tensor | None = None
+
+
+class WindowedActor(Actor, OwnGraph):
+    reads_history = True
+    state_size: int
+
+    @abstractmethod
+    def advance(self, features: Tensor, rewards: Tensor, memory: WindowState) -> tuple[Tensor, Tensor]:
+        """Return scaled actions, and the next state."""
+
+    def step(self, features: Tensor, rewards: Tensor, memory: WindowState) -> tuple[Tensor, WindowState]:
+        actions, state = self.advance(features, rewards, memory)
+        return actions, memory._replace(state=state)
+
+    def aim(self, memory: WindowState, goals: Tensor) -> WindowState:
+        return memory._replace(goals=goals)
+
+    def recurrence(self, memory: WindowState) -> Recurrence:
+        return _Advancing(self, self.state_size, memory.target)
+
+
+@dataclass
+class _Advancing:
+    actor: WindowedActor
+    state_size: int
+    target: float | None
+
+    def step(
+        self, features: Tensor, reward: Tensor, state: Tensor, goals: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        return self.actor.advance(features, reward, WindowState(state, self.target, goals))

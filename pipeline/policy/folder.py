@@ -16,9 +16,8 @@ from ..core.files import publishing
 from ..core.schema import Schema
 from ..core.settings import Settings
 from ..core.spaces import Box, difference
-from ..engine.actions import BoxActions, DiscreteActions
 from ..engine.data import Scalers, learnable_actions
-from ..engine.features import Layout, ObservationScaler
+from ..engine.data.scalers import BoxActions, DiscreteActions, Layout, ObservationScaler
 
 FORMAT = 1
 SPEC_FILE = "policy.json"

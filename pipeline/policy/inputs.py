@@ -7,8 +7,8 @@ import numpy as np
 
 from ..core.errors import DataError
 from ..core.spaces import Box, Columns, Discrete, Leaf, MultiDiscrete, Space, describe, flatten, label, leaves
-from ..engine.features import LARGEST_FEATURE, ObservationScaler
-from ..engine.goals import GoalSpace
+from ..engine.data.goals import GoalSpace
+from ..engine.data.scalers import LARGEST_FEATURE, ObservationScaler
 
 
 def check_observations(

@@ -14,11 +14,10 @@ from torch import Tensor, nn
 
 from ..core.errors import ConfigError
 from ..core.spaces import Box, Discrete, Leaf, MultiDiscrete, label, leaves
-from ..engine.actions import BoxActions
-from ..engine.features import LARGEST_FEATURE
-from ..engine.goals import DESIRED, GoalSpace
+from ..engine.data.goals import DESIRED, GoalSpace
+from ..engine.data.scalers import LARGEST_FEATURE, BoxActions
+from .actors import recurrence_of
 from .policy import Policy
-from .recurrence import recurrence_of
 
 FORMAT = 1  # of the inputs, outputs and metadata
 OPSET = 18

@@ -4,23 +4,17 @@ The random numbers depend on the step's number alone and serve every episode ali
 deterministic and no episode depends on the others in its batch.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 import torch
-from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 
-from ..core.errors import ConfigError, suggest
 from ..core.settings import Settings
-from ..engine.actions import Actions
-from ..engine.data import Scalers
-from ..engine.nets.world_models import WORLD_MODELS, WorldModel
-from .actors import Actor, refuse_target
-from .folder import ActorSpec
-from .recurrence import OwnGraph, no_graph
+from ..engine.data.scalers import Actions
+from .actors import Actor, OwnGraph, no_graph
 
 # From starts `[B, D]` and scaled actions `[H, B, N, A]` to what each sequence is worth, `[B, N]`.
 PlanScorer = Callable[[Tensor, Tensor], Tensor]
@@ -97,57 +91,3 @@ class Planner:
         gaps = scores - scores.amax(1, keepdim=True)
         weights = (gaps / (self.settings.temperature * gaps.std(1, keepdim=True) + 1e-12)).softmax(1)
         return (tried * weights[..., None]).sum(2)
-
-
-class PlanningSettings(PlannerSettings):
-    model: str
-    shape: dict[str, JsonValue]
-
-
-class PlanningMemory(NamedTuple):
-    planner: Planner
-    score: PlanScorer
-    plan: Plan
-
-
-class PlanningActor(ActorThatPlans):
-    network: WorldModel
-    takes_every_task = True
-
-    def __init__(self, settings: dict[str, Any], scalers: Sequence[Scalers]) -> None:
-        self.settings, self._scalers = PlanningSettings.model_validate(settings), scalers
-        if (kind := WORLD_MODELS.get(name := self.settings.model)) is None:
-            raise ConfigError(f"Unknown kind of world model {name!r}. {suggest(name, WORLD_MODELS)}")
-        shape = kind.Shape.model_validate(self.settings.shape)
-        self.network = kind(shape, scalers, np.random.default_rng(0))
-
-    def initial_memory(self, batch: int, task: int, target: float | None) -> PlanningMemory:
-        refuse_target(target)
-        planner = Planner(self.settings, self._scalers[task].actions)
-        return PlanningMemory(
-            planner, partial(_expected_return, self.network.simulator(task)), planner.blank(batch)
-        )
-
-    def step(
-        self, features: Tensor, rewards: Tensor, memory: PlanningMemory
-    ) -> tuple[Tensor, PlanningMemory]:
-        actions, plan = memory.planner.step(memory.score, features, memory.plan)
-        return actions, memory._replace(plan=plan)
-
-
-def planning_spec(model: WorldModel, planner: PlannerSettings) -> ActorSpec:
-    """Describe the actor that plans in `model` with these settings."""
-    settings = PlanningSettings(
-        model=model.kind, shape=model.shape.model_dump(mode="json"), **planner.for_planner()
-    )
-    return ActorSpec(kind="planning", settings=settings.model_dump(mode="json"))
-
-
-def _expected_return(simulate: Callable[..., Sequence[Tensor]], starts: Tensor, tried: Tensor) -> Tensor:
-    """A reward counts by the probability that the episode has lasted until then."""
-    observations = starts.repeat_interleave(tried.shape[2], 0)
-    total, alive = torch.zeros(len(observations)), torch.ones(len(observations))
-    for actions in tried.flatten(1, 2):
-        observations, rewards, ends = simulate(observations, actions)
-        total, alive = total.addcmul(alive, rewards), alive.addcmul(alive, ends, value=-1)
-    return total.view(len(starts), -1)

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from ..core.errors import ConfigError, DataError, suggest
 from ..core.spaces import Box, Columns, Discrete, Space, flatten, leaves
 from ..engine.data import Scalers
-from ..engine.goals import DESIRED
+from ..engine.data.goals import DESIRED
 from .actors import NumpyMLP, build_actor
 from .folder import PolicySpec, Tensors, encode_files, read_folder, write_folder
 from .inference import Belief, comparable_models, record_action, update_belief

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ..core.errors import ConfigError, DataError
 from ..core.spaces import Discrete, Space, flatten, leaves, nest
-from ..engine.actions import Actions
 from ..engine.data import Scalers
+from ..engine.data.scalers import Actions
 from .inputs import check_observations
 
 _WINDOWS_PER_PASS = 512

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..core.errors import DataError
 from ..core.spaces import Box, Columns, Discrete, Leaf, Space, join, label, leaves, nest
-from ..engine.goals import GoalSpace
+from ..engine.data.goals import GoalSpace
 from ..policy.inputs import PerEpisode
 
 

@@ -12,17 +12,16 @@ from ..core.errors import DataError
 from ..core.schema import Schema
 from ..core.spaces import Box
 from ..core.transitions import Transitions
-from ..engine.actions import BoxActions
 from ..engine.data import Scalers, TrainingData, learnable_actions
-from ..engine.features import LARGEST_FEATURE, Layout
+from ..engine.data.batches import Batch, TransitionSampler
+from ..engine.data.scalers import LARGEST_FEATURE, BoxActions, Layout
+from ..engine.data.weighting import RowDistribution
 from ..engine.groups import Group, cosine_decay
 from ..engine.losses import gaussian_nll
 from ..engine.nets.dynamics import mean_and_log_std
 from ..engine.nets.networks import Ensemble
 from ..engine.objective import Noise, Objective, Phase
 from ..engine.pack import Pack
-from ..engine.transition_sampler import Batch, TransitionSampler
-from ..engine.weighting import RowDistribution
 from ..lake.versions.commits import merged_schema
 from ..learners.training import prepare
 from .base import StoredBatch, Transform, TransformSettings

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..core.spaces import Box, Columns, Space
-from ..engine.features import Layout, ObservationScaler
+from ..engine.data.scalers import Layout, ObservationScaler
 
 REWARD = Box(shape=(), dtype="float64")
 

@@ -11,7 +11,7 @@ from scipy.stats import spearmanr
 from ..core.episodes import EpisodeBatch
 from ..core.errors import DataError
 from ..core.schema import Schema
-from ..engine.features import ObservationScaler
+from ..engine.data.scalers import ObservationScaler
 from ..lake.dataset import contents_of
 from ..lake.query.selection import filter_mask
 from ..lake.storage.members import public_table

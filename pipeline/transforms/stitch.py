@@ -11,8 +11,8 @@ from scipy.spatial import KDTree
 from ..core.episodes import EpisodeBatch
 from ..core.errors import DataError
 from ..engine.data import Scalers, learnable_actions
-from ..engine.transition_sampler import TransitionSampler
-from ..engine.weighting import RowDistribution
+from ..engine.data.batches import TransitionSampler
+from ..engine.data.weighting import RowDistribution
 from ..learners.training import prepare
 from .base import WEIGHTING_SETTINGS, Needs, Transform, TransformSettings
 from .model_rollouts import ModelRollout, NoveltyIndex, replayed_returns, rollouts

@@ -10,6 +10,8 @@ from torch.nn import functional
 
 from ..core.errors import DataError
 from ..engine.data import TrainingData
+from ..engine.data.batches import Batch, TransitionSampler
+from ..engine.data.weighting import RowDistribution
 from ..engine.groups import Group, cosine_decay
 from ..engine.nets.diffusion import Denoiser
 from ..engine.nets.dynamics import RewardedDynamics, disagreement
@@ -17,8 +19,6 @@ from ..engine.nets.networks import Ensemble
 from ..engine.objective import Noise, Objective, Phase
 from ..engine.pack import Pack
 from ..engine.trainer import Trainer
-from ..engine.transition_sampler import Batch, TransitionSampler
-from ..engine.weighting import RowDistribution
 from .logged_values import REWARD, LoggedValues, raw_vectors
 
 _ROWS_PER_PASS = 2**11

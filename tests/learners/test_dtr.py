@@ -7,7 +7,7 @@ import torch
 from replaylake.core.errors import DataError
 from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box, Dict
-from replaylake.engine.transition_sampler import scaled_rewards
+from replaylake.engine.data.batches import scaled_rewards
 from replaylake.learners.dtr import critic_outputs
 from replaylake.learners.training import train_pack
 from tests.learners.support import small, untrained

@@ -9,7 +9,7 @@ import torch
 
 from replaylake.core.errors import DataError
 from replaylake.core.transitions import ISOLATED, Transitions
-from replaylake.engine.weighting import rows_of_best_episodes
+from replaylake.engine.data.weighting import rows_of_best_episodes
 from replaylake.lake import Lake
 from replaylake.learners.config import LEARNERS, TrainConfig
 from replaylake.learners.training import train_pack

@@ -9,9 +9,9 @@ import torch
 from scipy import optimize, stats
 
 from replaylake.engine.data import Scalers, TrainingData
+from replaylake.engine.data.windows import Windows
 from replaylake.engine.losses import advantage_weights, squashed_gaussian
 from replaylake.engine.pack import Pack
-from replaylake.engine.window_sampler import Windows
 from replaylake.learners.cfpi import Mixture, best_step, starting_points
 from replaylake.learners.training import build_learner
 from tests.learners.support import small

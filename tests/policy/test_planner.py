@@ -4,7 +4,7 @@ import torch
 
 from replaylake.core.errors import ConfigError
 from replaylake.core.spaces import Box, Discrete
-from replaylake.engine.actions import BoxActions, DiscreteActions
+from replaylake.engine.data.scalers import BoxActions, DiscreteActions
 from replaylake.policy.planner import Planner, PlannerSettings
 
 PUSH = BoxActions(Box.of((1,), low=-1, high=1), np.array([-1.0]), np.array([1.0]))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from replaylake.core.errors import ConfigError, DataError
 from replaylake.core.spaces import Box
-from replaylake.engine.actions import BoxActions
+from replaylake.engine.data.scalers import BoxActions
 from replaylake.learners.training import train_pack
 from replaylake.policy import Policy
 from tests.learners.support import small

@@ -8,8 +8,8 @@ from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box, Discrete
 from replaylake.core.transitions import Transitions
 from replaylake.engine.data import Scalers
-from replaylake.engine.transition_sampler import TransitionSampler
-from replaylake.engine.weighting import RowDistribution
+from replaylake.engine.data.batches import TransitionSampler
+from replaylake.engine.data.weighting import RowDistribution
 from replaylake.learners.config import TrainConfig
 from replaylake.learners.training import make_trainer, prepare
 from replaylake.transforms.apply import apply_transform

@@ -1,6 +1,7 @@
-"""Selectors that rank steps by one simple measure, after Isele and Cosgun (2018)."""
+"""Selectors that rank steps by one simple measure: those of Isele and Cosgun (2018), and a reservoir."""
 
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import torch
@@ -9,7 +10,8 @@ from torch import Tensor
 from ...core.errors import ConfigError, DataError
 from ...core.schema import Schema
 from ...learners.base import ValueLearner
-from ..settings import ContinualSettings
+from ..memory import ReplayMemory
+from ..settings import BudgetConfig, ContinualSettings
 from .base import SeedContext, Selector, VectorSelector
 
 _LANDMARKS, _NEIGHBOURS = 1024, 8
@@ -79,3 +81,48 @@ class TDError(Selector):
             return learner.bellman_error(batch, values[:, None], next_value).squeeze(1).abs()
 
         return self.for_each_step(error)
+
+
+class ReservoirConfig(BudgetConfig):
+    replay_scope: Literal["total"] = "total"
+    replay_unit: Literal["rows"] = "rows"
+
+
+def hashed_uniform(*identity: np.ndarray | int) -> np.ndarray:
+    """Hash a row's identity to a number in [0, 1) by SplitMix64, so the sample needs no stored keys."""
+    state = np.zeros(1, np.uint64)
+    for part in identity:
+        state = state + np.asarray(part).astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+        state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        state ^= state >> np.uint64(31)
+    return (state >> np.uint64(11)) / 2**53
+
+
+class Reservoir(Selector):
+    """WMAR's two stores: half the budget for the newest rows, half for a uniform sample of all ever seen.
+
+    It ignores where one task ends, so its budget is always a total.
+    """
+
+    Config = ReservoirConfig
+
+    def priority(self, seed: SeedContext, budget: int) -> np.ndarray:
+        transitions = self.data.transitions
+        keys = hashed_uniform(
+            self.context.pack.seeds[seed.index],
+            self.context.index,
+            transitions.episode_of_row(),
+            transitions.step_of_row(),
+        )
+        newest = np.arange(transitions.steps) >= transitions.steps - budget // 2
+        return np.where(newest, 1 + np.arange(transitions.steps), keys)
+
+    def retain(self, memory: ReplayMemory, seed: SeedContext, budget: int) -> ReplayMemory:
+        tasks, episodes, steps = (
+            values.cpu().numpy() for values in (memory.tasks, memory.episodes, memory.steps)
+        )
+        task_order = np.cumsum(np.diff(tasks, prepend=tasks[0]) != 0)
+        priority = hashed_uniform(self.context.pack.seeds[seed.index], tasks, episodes, steps)
+        priority[np.lexsort((steps, episodes, task_order))[::-1][: budget // 2]] = 1
+        return memory[self.data.tensor(np.sort(np.argsort(-priority, kind="stable")[:budget]))]

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from ...core.errors import ConfigError
 from ...core.schema import Schema
-from ...engine.features import Layout
+from ...engine.data.batches import Batch
+from ...engine.data.scalers import Layout
 from ...engine.groups import Group, cosine_decay
 from ...engine.nets.diffusion import Denoiser
 from ...engine.objective import Noise, Objective, Phase
-from ...engine.transition_sampler import Batch
 from ..context import TaskContext
 from ..memory import ReplayMemory, ReplaySampler, own_head_outputs
 from ..settings import ContinualSettings

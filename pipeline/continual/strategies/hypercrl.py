@@ -7,9 +7,9 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from ...engine.data.batches import Batch
 from ...engine.nets.world_models import HyperModel, HyperShape
 from ...engine.objective import Noise
-from ...engine.transition_sampler import Batch
 from ..context import TaskContext
 from ..state import ContinualState
 from .world_models import WorldModelLearner, WorldModelStrategy

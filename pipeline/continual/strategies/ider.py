@@ -13,12 +13,12 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from ...engine.data import Scalers
-from ...engine.features import Layout
+from ...engine.data.batches import Batch
+from ...engine.data.scalers import Layout
 from ...engine.losses import soft_actions
 from ...engine.nets.mlp import StackedMLP
 from ...engine.nets.networks import Network
 from ...engine.objective import Noise
-from ...engine.transition_sampler import Batch
 from ...policy.actors import Actor, MLPSettings, refuse_target
 from ...policy.folder import ActorSpec
 from ..context import TaskContext

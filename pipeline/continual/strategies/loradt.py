@@ -17,9 +17,9 @@ from torch.func import functional_call
 from ...core.errors import DataError
 from ...core.settings import Settings
 from ...engine.data import Scalers
+from ...engine.data.windows import Windows
 from ...engine.nets.mlp import initial_weights
 from ...engine.objective import Noise, Objective, Phase
-from ...engine.window_sampler import Windows
 from ...learners.dt.actor import blank_network
 from ...learners.dt.learner import DecisionTransformer
 from ...learners.dt.network import DecisionNetwork, TransformerSettings

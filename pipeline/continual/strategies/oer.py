@@ -1,6 +1,6 @@
 """Offline experience replay (Gai, Wang and He 2023), with its dual behaviour cloning.
 
-A fresh learner solves the task undisturbed. The keeper, which is what acts, then clones that learner on the
+A fresh learner solves the task undisturbed. The student, which is what acts, then clones that learner on the
 task's data while it keeps cloning the earlier ones on the memory.
 """
 
@@ -16,9 +16,9 @@ from torch import Tensor, nn
 from ...core.settings import Settings
 from ...core.spaces import Box
 from ...engine.data import Scalers
-from ...engine.features import Layout
+from ...engine.data.batches import Batch
+from ...engine.data.scalers import Layout
 from ...engine.nets.networks import Network
-from ...engine.transition_sampler import Batch
 from ...policy.actors import NetworkPerTask
 from ...policy.folder import ActorSpec
 from ..context import TaskContext

@@ -11,10 +11,10 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from ...core.settings import Settings
+from ...engine.data.batches import Batch
 from ...engine.groups import Group, cosine_decay
 from ...engine.nets.networks import Network
 from ...engine.objective import Noise, Objective, Phase
-from ...engine.transition_sampler import Batch
 from ..context import TaskContext
 from ..memory import ReplayBatch, ReplayMemory, ReplaySampler, replay_errors
 

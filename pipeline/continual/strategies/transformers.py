@@ -9,8 +9,8 @@ from torch import nn
 from ...core.errors import ConfigError, DataError
 from ...core.schema import Schema
 from ...core.settings import Settings
-from ...engine.actions import Actions
 from ...engine.data import Scalers
+from ...engine.data.scalers import Actions
 from ...learners.dt.actor import TransformerActor
 from ...learners.dt.learner import DecisionTransformer, DTConfig
 from ...learners.dt.network import DecisionNetwork, TransformerSettings

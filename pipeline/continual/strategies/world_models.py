@@ -1,26 +1,35 @@
-"""What the strategies that learn a world model and plan in it share, and their baseline."""
+"""What the strategies that learn a world model and plan in it share: their actor, and their baseline."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import JsonValue, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from ...core.errors import DataError
+from ...core.errors import ConfigError, DataError, suggest
 from ...core.schema import Schema
-from ...engine.data import TrainingData
-from ...engine.features import Layout
+from ...engine.data import Scalers, TrainingData
+from ...engine.data.batches import Batch
+from ...engine.data.scalers import Layout
 from ...engine.groups import Group, cosine_decay
-from ...engine.nets.world_models import HeadedModel, HeadedShape, OutcomeUnits, PredictOutcomes, WorldModel
+from ...engine.nets.world_models import (
+    WORLD_MODELS,
+    HeadedModel,
+    HeadedShape,
+    OutcomeUnits,
+    PredictOutcomes,
+    WorldModel,
+)
 from ...engine.objective import Noise, Phase
-from ...engine.transition_sampler import Batch
 from ...learners.base import Learner, LearnerConfig, LearnerNeeds
 from ...learners.training import problem_of
 from ...policy import Policy
+from ...policy.actors import refuse_target
 from ...policy.folder import ActorSpec
-from ...policy.planner import PlannerSettings, planning_spec
+from ...policy.planner import ActorThatPlans, Plan, Planner, PlannerSettings, PlanScorer
 from ..context import TaskContext
 from ..settings import ContinualSettings
 from ..state import ContinualState
@@ -152,3 +161,57 @@ class FinetuneModel(WorldModelStrategy):
         model = self.grown_model(state, context)
         context.train(WorldModelLearner(model, context))
         return ContinualState(model)
+
+
+class PlanningSettings(PlannerSettings):
+    model: str
+    shape: dict[str, JsonValue]
+
+
+class PlanningMemory(NamedTuple):
+    planner: Planner
+    score: PlanScorer
+    plan: Plan
+
+
+class PlanningActor(ActorThatPlans):
+    network: WorldModel
+    takes_every_task = True
+
+    def __init__(self, settings: dict[str, Any], scalers: Sequence[Scalers]) -> None:
+        self.settings, self._scalers = PlanningSettings.model_validate(settings), scalers
+        if (kind := WORLD_MODELS.get(name := self.settings.model)) is None:
+            raise ConfigError(f"Unknown kind of world model {name!r}. {suggest(name, WORLD_MODELS)}")
+        shape = kind.Shape.model_validate(self.settings.shape)
+        self.network = kind(shape, scalers, np.random.default_rng(0))
+
+    def initial_memory(self, batch: int, task: int, target: float | None) -> PlanningMemory:
+        refuse_target(target)
+        planner = Planner(self.settings, self._scalers[task].actions)
+        return PlanningMemory(
+            planner, partial(_expected_return, self.network.simulator(task)), planner.blank(batch)
+        )
+
+    def step(
+        self, features: Tensor, rewards: Tensor, memory: PlanningMemory
+    ) -> tuple[Tensor, PlanningMemory]:
+        actions, plan = memory.planner.step(memory.score, features, memory.plan)
+        return actions, memory._replace(plan=plan)
+
+
+def planning_spec(model: WorldModel, planner: PlannerSettings) -> ActorSpec:
+    """Describe the actor that plans in `model` with these settings."""
+    settings = PlanningSettings(
+        model=model.kind, shape=model.shape.model_dump(mode="json"), **planner.for_planner()
+    )
+    return ActorSpec(kind="planning", settings=settings.model_dump(mode="json"))
+
+
+def _expected_return(simulate: Callable[..., Sequence[Tensor]], starts: Tensor, tried: Tensor) -> Tensor:
+    """A reward counts by the probability that the episode has lasted until then."""
+    observations = starts.repeat_interleave(tried.shape[2], 0)
+    total, alive = torch.zeros(len(observations)), torch.ones(len(observations))
+    for actions in tried.flatten(1, 2):
+        observations, rewards, ends = simulate(observations, actions)
+        total, alive = total.addcmul(alive, rewards), alive.addcmul(alive, ends, value=-1)
+    return total.view(len(starts), -1)

@@ -12,12 +12,12 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from ..data import TrainingData
-from ..features import Layout
+from ..data.batches import Batch
+from ..data.scalers import Layout
 from ..groups import Group, cosine_decay
 from ..losses import LOG_STD_RANGE, elementwise_nll, gaussian_nll
 from ..objective import Noise, Objective, Phase
 from ..pack import Pack
-from ..transition_sampler import Batch
 from .networks import Ensemble
 
 LEAST_STD = 1e-3  # of a change, in standard deviations of the observation itself

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..features import Layout
-from ..goals import GoalSpace
+from ..data.goals import GoalSpace
+from ..data.scalers import Layout
 from .cnn import Encoder
 from .mlp import StackedMLP
 

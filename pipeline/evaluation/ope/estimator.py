@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.schema import Schema, part_read
 from ...core.spaces import Discrete, difference
-from ...engine.actions import DiscreteActions
+from ...engine.data.scalers import DiscreteActions
 from ...policy import Policy
 from .episodes import CannotEstimate, LoggedEpisodes, actions_along_histories, replayed_actions
 from .estimates import Estimate, ValueEstimate, number, return_scale

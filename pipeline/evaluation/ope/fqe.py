@@ -15,13 +15,13 @@ from torch import Tensor
 
 from ...engine.config import EngineConfig
 from ...engine.data import Scalers, TrainingData
+from ...engine.data.batches import scaled_rewards
 from ...engine.groups import Group, Target, cosine_decay
 from ...engine.nets.networks import Network
 from ...engine.objective import Noise, Objective, Phase
 from ...engine.pack import Pack
 from ...engine.runtime import Runtime
 from ...engine.trainer import Trainer
-from ...engine.transition_sampler import scaled_rewards
 from .episodes import CannotEstimate, LoggedEpisodes
 
 _HEADS = 4

@@ -10,10 +10,9 @@ from torch import Tensor
 from ...core.schema import keeping
 from ...core.spaces import Box, label
 from ...core.transitions import Transitions
-from ...engine.actions import BoxActions
 from ...engine.data import Scalers
-from ...engine.features import Layout, ObservationScaler
-from ...engine.mapped import take
+from ...engine.data.mapped import take
+from ...engine.data.scalers import BoxActions, Layout, ObservationScaler
 from .estimates import Drift
 
 _QUERIES, _REFERENCES, _NEIGHBOURS = 1000, 8000, 50

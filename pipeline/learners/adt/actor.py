@@ -8,10 +8,9 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from ...engine.data import Scalers
-from ...engine.goals import GoalSpace
+from ...engine.data.goals import GoalSpace
 from ...engine.nets.networks import Network, SubgoalNetwork
-from ...policy.actors import refuse_target
-from ...policy.recurrence import WindowedActor, WindowState, present_slot, slide_window
+from ...policy.actors import WindowedActor, WindowState, present_slot, refuse_target, slide_window
 from .network import PromptedNetwork, PromptedShape
 
 

@@ -16,17 +16,16 @@ from ...core.schema import Schema
 from ...core.transitions import Transitions
 from ...engine.config import EngineConfig
 from ...engine.data import TrainingData
-from ...engine.features import Layout
-from ...engine.goal_sampler import GoalMix, GoalSampler
-from ...engine.goals import GoalSpace
+from ...engine.data.batches import TransitionSampler, scaled_rewards
+from ...engine.data.goals import GoalMix, GoalSampler, GoalSpace
+from ...engine.data.scalers import Layout
+from ...engine.data.weighting import RowDistribution
+from ...engine.data.windows import Paired, PairedSampler
 from ...engine.groups import Group, cosine_decay
 from ...engine.losses import LARGEST_WEIGHT, advantage_weights
 from ...engine.nets.dynamics import typical_change
 from ...engine.nets.networks import SubgoalNetwork
 from ...engine.objective import Noise, Phase, Sampler
-from ...engine.paired_sampler import Paired, PairedSampler
-from ...engine.transition_sampler import TransitionSampler, scaled_rewards
-from ...engine.weighting import RowDistribution
 from ..base import Fraction, Learner, LearnerNeeds, Problem
 from ..goal_base import GoalValue, check_subgoals, subgoal_loss
 from ..iql import IQL, IQLConfig

@@ -6,8 +6,8 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from ...core.settings import Settings
-from ...engine.features import Layout
-from ...engine.goals import GoalSpace
+from ...engine.data.goals import GoalSpace
+from ...engine.data.scalers import Layout
 from ...engine.nets.cnn import Encoder
 from ...engine.nets.transformer import CausalTransformer, in_fp32, init_gpt_weights, seeded
 

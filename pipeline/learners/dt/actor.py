@@ -9,12 +9,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ...core.errors import DataError
-from ...engine.actions import Actions
 from ...engine.data import Scalers
+from ...engine.data.scalers import Actions
 from ...engine.nets.transformer import LAST, Cache
-from ...policy.actors import Actor, checked_target
+from ...policy.actors import Actor, OwnGraph, Recurrence, checked_target, present_slot, slide_window
 from ...policy.predictions import Predictor, trailing_windows
-from ...policy.recurrence import OwnGraph, Recurrence, present_slot, slide_window
 from .network import TOKENS_PER_STEP, DecisionNetwork, TransformerSettings
 
 

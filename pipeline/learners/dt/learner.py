@@ -6,8 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from ...engine.data import TrainingData
+from ...engine.data.windows import Windows
 from ...engine.objective import Noise, Phase
-from ...engine.window_sampler import Windows
 from ..base import LearnerConfig, Problem
 from ..sequence_base import SequenceLearner, SequenceModelConfig
 from .network import DecisionNetwork, TransformerSettings

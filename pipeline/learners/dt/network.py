@@ -10,12 +10,12 @@ from torch import Tensor, nn
 
 from ...core.settings import Settings
 from ...engine.data import TrainingData
-from ...engine.features import Layout
+from ...engine.data.scalers import Layout
+from ...engine.data.windows import Windows
 from ...engine.nets.cnn import Encoder
 from ...engine.nets.dynamics import LEAST_STD, typical_change
 from ...engine.nets.state_space import StateSpace
 from ...engine.nets.transformer import Backbone, CausalTransformer, in_fp32, init_gpt_weights, seeded
-from ...engine.window_sampler import Windows
 
 TOKENS_PER_STEP = 3  # and one more with regions
 OPTIONS = ("backbone", "state_size", "forecasts", "regions")

@@ -8,9 +8,8 @@ from torch import Tensor
 
 from ...core.errors import ConfigError
 from ...engine.data import Scalers
-from ...policy.actors import checked_target
+from ...policy.actors import WindowedActor, WindowState, checked_target, present_slot, slide_window
 from ...policy.predictions import Predictor, trailing_windows
-from ...policy.recurrence import WindowedActor, WindowState, present_slot, slide_window
 from .network import MaskedNetwork, MaskedShape
 
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ...engine.data import TrainingData
+from ...engine.data.windows import Windows
 from ...engine.objective import Noise, Phase
-from ...engine.window_sampler import Windows
 from ..base import LearnerNeeds, Problem
 from ..dt.learner import DTConfig
 from ..sequence_base import SequenceLearner

@@ -15,8 +15,7 @@ from torch.quasirandom import SobolEngine
 from ...core.settings import Settings
 from ...engine.data import Scalers
 from ...engine.nets.transformer import LAST, Cache
-from ...policy.actors import Actor, refuse_target
-from ...policy.recurrence import OwnGraph, no_graph
+from ...policy.actors import Actor, OwnGraph, no_graph, refuse_target
 from .network import TokenNetwork, TokenShape
 
 _TOKENS_PER_PASS = 2**16  # bounds the cache, however large the batch
@@ -26,7 +25,7 @@ class BeamSearchSettings(Settings):
     beam_width: PositiveInt = 32
     horizon: PositiveInt = 3
     expansions: PositiveInt = 2  # actions tried per beam and step
-    cutoff: float = Field(0.6, ge=0, lt=1)  # the share of the probability, least likely first, that is never tried
+    cutoff: float = Field(0.6, ge=0, lt=1)  # the probability, least likely first, that is never tried
     discount: float = Field(0.99, ge=0, le=1)
 
 

@@ -10,11 +10,11 @@ from ...core.schema import Schema
 from ...core.spaces import Box
 from ...core.transitions import Transitions
 from ...engine.data import TrainingData
-from ...engine.features import Layout
-from ...engine.mapped import take
+from ...engine.data.mapped import take
+from ...engine.data.scalers import Layout
+from ...engine.data.windows import Windows
 from ...engine.nets.dynamics import sample_rows
 from ...engine.objective import Noise, Phase
-from ...engine.window_sampler import Windows
 from ..base import LearnerNeeds, Problem
 from ..sequence_base import SequenceLearner, SequenceModelConfig
 from .actor import BeamSearchSettings, BeamSettings

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from ...core.settings import Settings
-from ...engine.actions import Actions
+from ...engine.data.scalers import Actions
 from ...engine.nets.transformer import ALL, Cache, CausalTransformer, init_gpt_weights, seeded
 
 _WAVES = 6

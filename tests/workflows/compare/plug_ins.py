@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from replaylake.continual.strategies.finetune import Finetune
+from replaylake.continual.strategies.baselines import Finetune
 
 
 class Fragile(Finetune):

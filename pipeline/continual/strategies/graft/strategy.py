@@ -12,7 +12,7 @@ import torch
 from pydantic import NonNegativeInt
 from torch import Tensor
 
-from ....engine.features import ObservationScaler
+from ....engine.data.scalers import ObservationScaler
 from ....engine.nets.networks import Network
 from ....learners.base import Learner
 from ...context import TaskContext

@@ -16,8 +16,8 @@ from torch.nn.functional import cosine_similarity, pad
 
 from ....engine.config import EngineConfig
 from ....engine.data import Scalers, TrainingData
-from ....engine.weighting import RowDistribution
-from ....engine.window_sampler import Windows
+from ....engine.data.weighting import RowDistribution
+from ....engine.data.windows import Windows
 from ....learners.dt.network import DecisionNetwork
 from ...memory import ReplayMemory, episodes_that_fit
 from ...state import ContinualState
@@ -89,7 +89,7 @@ def choose_windows(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Cut episodes every `context` steps, and return the starts and lengths of random pieces that fit.
 
-    Pieces are drawn without repeats, with the odds that training gives their episodes.
+    Pieces are drawn without repeats, with the probabilities that training gives their episodes.
     """
     transitions, steps = data.transitions, data.transitions.step_of_row()
     pieces = RowDistribution.over(data, steps % context == 0, engine)

@@ -14,9 +14,9 @@ from torch.nn.functional import pad
 
 from ....core.errors import ConfigError
 from ....core.settings import Settings
+from ....engine.data.windows import Windows
 from ....engine.losses import soft_actions
 from ....engine.objective import Noise, Objective, Phase
-from ....engine.window_sampler import Windows
 from ....learners.dt.learner import DecisionTransformer
 from ....learners.dt.network import DecisionNetwork
 from ...context import TaskContext

@@ -4,8 +4,8 @@ import torch
 
 from replaylake.continual.sequence import learn_sequence
 from replaylake.policy import Policy
+from tests.continual.strategies.test_strategies import actions
 from tests.continual.test_sequence import GOALS, config, run
-from tests.continual.test_strategies import actions
 from tests.toys import Slider
 
 

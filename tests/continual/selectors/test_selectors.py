@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from replaylake.continual.memory import fair_shares
-from replaylake.continual.selectors.reservoir import hashed_uniform
+from replaylake.continual.selectors.heuristics import hashed_uniform
 from replaylake.continual.sequence import learn_sequence
 from replaylake.core.errors import ConfigError
 from tests.continual.test_sequence import config

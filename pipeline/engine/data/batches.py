@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.transitions import Transitions
-from .data import TrainingData
+from ...core.transitions import Transitions
+from .training_data import TrainingData
 from .weighting import RowDistribution
 
 _LARGEST_TABLE = 256 * 2**20

@@ -1,15 +1,19 @@
-"""Batches of consecutive steps, for any sequence model."""
+"""Batches of consecutive steps for sequence models, alone or paired with independent single steps."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .data import TrainingData
-from .transition_sampler import Batch, TransitionSampler
+from ..objective import Sampler
+from .batches import Batch, TransitionSampler
+from .training_data import TrainingData
 from .weighting import RowDistribution
+
+_OF_STEPS = "steps."
 
 
 @dataclass(frozen=True)
@@ -106,3 +110,28 @@ class WindowSampler:
             source=self,
             drawn=(rows, shifts),
         )
+
+
+@dataclass(frozen=True)
+class Paired:
+    """The single steps' fields show through."""
+
+    windows: Windows
+    steps: Any
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.steps, name)
+
+
+@dataclass(frozen=True)
+class PairedSampler:
+    windows: Sampler
+    steps: Sampler
+
+    def draw(self, stream: np.random.Generator, updates: int) -> dict[str, np.ndarray]:
+        of_steps = {_OF_STEPS + name: each for name, each in self.steps.draw(stream, updates).items()}
+        return self.windows.draw(stream, updates) | of_steps
+
+    def gather(self, draws: dict[str, Tensor]) -> Paired:
+        of_steps = {k.removeprefix(_OF_STEPS): v for k, v in draws.items() if k.startswith(_OF_STEPS)}
+        return Paired(self.windows.gather(draws), self.steps.gather(of_steps))

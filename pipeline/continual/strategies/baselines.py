@@ -1,7 +1,7 @@
-"""A reference: one policy per task. It never forgets and never shares."""
+"""The two baselines: fine-tuning, which does nothing against forgetting, and one policy per task."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import PositiveInt
 from torch import nn
@@ -13,8 +13,24 @@ from ...policy.actors import NetworkPerTask
 from ...policy.folder import ActorSpec
 from ..context import TaskContext
 from ..state import ContinualState, placed
-from .base import Strategy
+from .base import Strategy, trained_network
 from .student import Distillation, DistillationConfig
+
+
+class FinetuneConfig(Settings):
+    heads: Literal["per-task", "shared"] = "per-task"
+
+
+class Finetune(Strategy):
+    """Each task's learner starts from the last one's actor."""
+
+    Config = FinetuneConfig
+    fixed_settings = ("heads",)
+
+    def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
+        shared = self.config.heads == "shared"
+        context.train(context.continuing_learner(state.network, shared))
+        return ContinualState(trained_network(context, 1 if shared else None))
 
 
 class SeparateSettings(Settings):
@@ -32,7 +48,7 @@ class SeparateNetworks(nn.Module):
 
 
 class Separate(Strategy):
-    """With `keeper_hidden`, each learner is distilled to that size, which is how it meets a byte budget."""
+    """It never forgets and never shares. With `keeper_hidden`, each learner is distilled to that size."""
 
     Config = DistillationConfig
     takes_differing_spaces = takes_differing_images = True

@@ -4,8 +4,8 @@ import torch
 
 from replaylake.core.errors import DataError
 from replaylake.engine.losses import soft_actions
+from tests.continual.strategies.test_strategies import actions
 from tests.continual.test_sequence import config, run
-from tests.continual.test_strategies import actions
 from tests.learners.support import Interrupted, stop_at
 from tests.toys import Slider
 

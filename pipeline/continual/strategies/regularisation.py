@@ -1,8 +1,12 @@
-"""Elastic weight consolidation (Kirkpatrick et al. 2017): hold weights by their Fisher information."""
+"""Strategies that hold the trunk's weights near their old values, each by its importance.
+
+Elastic weight consolidation (Kirkpatrick et al. 2017) measures that by the Fisher information, and synaptic
+intelligence (Zenke et al. 2017) by how much a weight lowered the loss.
+"""
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from ...core.settings import Settings
@@ -65,3 +69,36 @@ def fisher_information(context: TaskContext, samples: int) -> Tensor:
         actor.gradient.zero_()
     actor.track_gradient(False)
     return total / samples
+
+
+class SIConfig(Settings):
+    penalty: NonNegativeFloat = 100.0
+    damping: PositiveFloat = 0.1
+
+
+class PathIntegral(EWCPenalty):
+    def __init__(self, learner: Learner, importance: Tensors, penalty: float) -> None:
+        super().__init__(learner, importance, penalty)
+        self.credit, self._gradient, self._before = (torch.zeros_like(self.anchor) for _ in range(3))
+
+    def state(self) -> Tensors:
+        return {"credit": self.credit}
+
+    def edit_gradient(self, noise: Noise) -> None:
+        self._gradient.copy_(self.actor.gradient)  # without the penalty
+        self._before.copy_(self.actor.weights)
+        super().edit_gradient(noise)
+
+    def after_step(self) -> None:
+        self.credit.addcmul_(self._gradient, self._before - self.actor.weights)
+
+
+class SI(Strategy):
+    Config = SIConfig
+    needs_state = True
+
+    def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
+        path = PathIntegral(context.continuing_learner(state.network), state.extras, self.config.penalty)
+        context.train(path.learner, path)
+        earned = path.credit.relu() / ((path.actor.weights - path.anchor).square() + self.config.damping)
+        return ContinualState(trained_network(context), extras=path.of_trunk(path.importance + earned))

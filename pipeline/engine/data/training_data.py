@@ -1,48 +1,14 @@
 """A dataset made ready for sampling: scaled, and on the device unless it is memory-mapped."""
 
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.errors import DataError
-from ..core.schema import Schema
-from ..core.spaces import Box, Discrete, describe
-from ..core.transitions import Transitions
-from .actions import Actions, BoxActions, DiscreteActions
-from .features import ObservationScaler
+from ...core.transitions import Transitions
 from .mapped import mapping_of, take
-
-
-@dataclass(frozen=True)
-class Scalers:
-    """All that lies between a task's raw units and a network's."""
-
-    observations: ObservationScaler
-    actions: Actions
-
-    @classmethod
-    def fit(cls, data: Transitions) -> Self:
-        space = learnable_actions(data.schema, data.name)
-        if data.actions is None or not data.steps:
-            raise DataError(f"The dataset {data.name!r} is empty, so there is nothing to learn from.")
-        return cls(
-            ObservationScaler.fit(data.schema.observation_space, data.observations, data.steps),
-            BoxActions.fit(space, data.actions[""]) if isinstance(space, Box) else DiscreteActions(space),
-        )
-
-
-def learnable_actions(schema: Schema, name: str) -> Box | Discrete:
-    if schema.action_space is None:
-        raise DataError(f"The dataset {name!r} has no actions, so no policy can be learned from it.")
-    if not isinstance(schema.action_space, Box | Discrete):
-        raise DataError(
-            f"The actions of {name!r} are {describe(schema.action_space)}; learners need a Box or a Discrete."
-        )
-    return schema.action_space
+from .scalers import Scalers
 
 
 class TrainingData:

@@ -5,11 +5,10 @@ import torch
 from replaylake.core.errors import ConfigError
 from replaylake.core.spaces import Box, Dict, Discrete
 from replaylake.engine.data import Scalers, TrainingData
-from replaylake.engine.features import Layout, ObservationScaler
-from replaylake.engine.goal_sampler import GoalMix, GoalSampler
-from replaylake.engine.goals import GoalSpace
-from replaylake.engine.transition_sampler import TransitionSampler
-from replaylake.engine.weighting import RowDistribution
+from replaylake.engine.data.batches import TransitionSampler
+from replaylake.engine.data.goals import GoalMix, GoalSampler, GoalSpace
+from replaylake.engine.data.scalers import Layout, ObservationScaler
+from replaylake.engine.data.weighting import RowDistribution
 from tests.toys import transitions
 
 # Each observation is its episode and its step. The second episode's final one is unknown.

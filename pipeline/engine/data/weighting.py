@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from ..core.errors import DataError
-from ..core.transitions import Transitions
-from .config import EngineConfig
-from .data import TrainingData
+from ...core.errors import DataError
+from ...core.transitions import Transitions
+from ..config import EngineConfig
+from .training_data import TrainingData
 
 
 @dataclass(frozen=True)

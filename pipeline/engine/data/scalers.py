@@ -1,4 +1,8 @@
-"""From raw observations to what a network reads: one standardised vector, then each image's pixels."""
+"""Between raw units and a network's.
+
+Observations become one standardised vector, then each image's pixels. Actions become [-1, 1] for a Box, and
+one-hot for a Discrete space.
+"""
 
 import math
 from collections.abc import Iterator
@@ -7,9 +11,13 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from ..core.errors import ConfigError
-from ..core.spaces import Box, Columns, Discrete, Leaf, MultiDiscrete, Space, label, leaves
+from ...core.errors import ConfigError, DataError
+from ...core.schema import Schema
+from ...core.spaces import Box, Columns, Discrete, Leaf, MultiDiscrete, Space, describe, label, leaves
+from ...core.transitions import Transitions
 from .mapped import take
 
 _MOST_CHANNELS = 16
@@ -154,3 +162,101 @@ def _channels_last(box: Box, images: np.ndarray) -> np.ndarray:
     if len(box.shape) == 2:
         return images[..., None]
     return np.moveaxis(images, 1, -1) if box.channels == "first" else images
+
+
+@dataclass(frozen=True)
+class BoxActions:
+    space: Box
+    low: np.ndarray
+    high: np.ndarray
+    continuous = True
+
+    @classmethod
+    def fit(cls, space: Box, logged: np.ndarray) -> Self:
+        """Take the space's bounds, or where it has none the most extreme logged action."""
+        low, high = (bound.ravel() for bound in space.bounds())
+        logged = logged.reshape(len(logged), -1)
+        return cls(
+            space,
+            np.where(np.isfinite(low), low, np.minimum(logged.min(0), high)),
+            np.where(np.isfinite(high), high, np.maximum(logged.max(0), low)),
+        )
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.space.shape)
+
+    def encode(self, raw: np.ndarray) -> np.ndarray:
+        span = np.where(self.high > self.low, self.high - self.low, 1.0)
+        scaled = (raw.reshape(len(raw), -1) - (self.high + self.low) / 2) * (2 / span)
+        return scaled.clip(-1, 1, out=scaled).astype(np.float32)
+
+    def decode(self, actions: np.ndarray) -> np.ndarray:
+        raw = self.low + (actions.astype(np.float64) + 1) * ((self.high - self.low) / 2)
+        if not self.space.dtype.startswith("float"):
+            raw = raw.round()
+        return raw.clip(self.low, self.high).astype(self.space.dtype).reshape(-1, *self.space.shape)
+
+    def choose(self, outputs: Tensor) -> Tensor:
+        """Return the action for an actor's outputs. Those past the first `size` serve only its training."""
+        return (outputs if outputs.shape[-1] == self.size else outputs[..., : self.size]).tanh()
+
+    def cloning_loss(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        return (self.choose(outputs) - actions).square().mean(-1)
+
+
+@dataclass(frozen=True)
+class DiscreteActions:
+    space: Discrete
+    continuous = False
+
+    @property
+    def size(self) -> int:
+        return self.space.n
+
+    def encode(self, raw: np.ndarray) -> np.ndarray:
+        return (raw.reshape(-1, 1) == self.space.start + np.arange(self.size)).astype(np.float32)
+
+    def decode(self, actions: np.ndarray) -> np.ndarray:
+        return (actions.argmax(-1) + self.space.start).astype(self.space.dtype)
+
+    def choose(self, outputs: Tensor) -> Tensor:
+        return torch.zeros_like(outputs).scatter_(-1, outputs.argmax(-1, keepdim=True), 1.0)
+
+    def cloning_loss(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        return -(outputs.log_softmax(-1) * actions).sum(-1)
+
+    def never_logged(self, raw: np.ndarray) -> list[str]:
+        missing = np.setdiff1d(np.arange(self.size), np.unique(raw).astype(np.int64) - self.space.start)
+        return [self.space.labels[i] if self.space.labels else str(i + self.space.start) for i in missing]
+
+
+Actions = BoxActions | DiscreteActions
+
+
+@dataclass(frozen=True)
+class Scalers:
+    """All that lies between a task's raw units and a network's."""
+
+    observations: ObservationScaler
+    actions: Actions
+
+    @classmethod
+    def fit(cls, data: Transitions) -> Self:
+        space = learnable_actions(data.schema, data.name)
+        if data.actions is None or not data.steps:
+            raise DataError(f"The dataset {data.name!r} is empty, so there is nothing to learn from.")
+        return cls(
+            ObservationScaler.fit(data.schema.observation_space, data.observations, data.steps),
+            BoxActions.fit(space, data.actions[""]) if isinstance(space, Box) else DiscreteActions(space),
+        )
+
+
+def learnable_actions(schema: Schema, name: str) -> Box | Discrete:
+    if schema.action_space is None:
+        raise DataError(f"The dataset {name!r} has no actions, so no policy can be learned from it.")
+    if not isinstance(schema.action_space, Box | Discrete):
+        raise DataError(
+            f"The actions of {name!r} are {describe(schema.action_space)}; learners need a Box or a Discrete."
+        )
+    return schema.action_space

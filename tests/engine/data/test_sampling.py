@@ -9,10 +9,10 @@ from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box, Dict, Discrete, MultiDiscrete
 from replaylake.engine.config import EngineConfig
 from replaylake.engine.data import Scalers, TrainingData
-from replaylake.engine.features import ObservationScaler
-from replaylake.engine.transition_sampler import TransitionSampler, scaled_rewards
-from replaylake.engine.weighting import RowDistribution, episode_logits
-from replaylake.engine.window_sampler import WindowSampler
+from replaylake.engine.data.batches import TransitionSampler, scaled_rewards
+from replaylake.engine.data.scalers import ObservationScaler
+from replaylake.engine.data.weighting import RowDistribution, episode_logits
+from replaylake.engine.data.windows import WindowSampler
 from tests.toys import transitions
 
 
