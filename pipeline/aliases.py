@@ -160,7 +160,7 @@ def _add_member(base: Any, old: str, new: str) -> None:
         share(kind)
 
     earlier, existing = vars(base).get("__init_subclass__"), [base]
-    base.__init_subclass__ = classmethod(on_subclass)  # type: ignore[arg-type]
+    base.__init_subclass__ = classmethod(on_subclass)
     for kind in existing:
         share(kind)
         existing += kind.__subclasses__()

@@ -36,9 +36,7 @@ def follow(monkeypatch, tmp_path):
             # The nearest package that exists also looks in the scratch folder.
             folder = next(each for each in Path(path).parents if (REPOSITORY / "pipeline" / each).is_dir())
             package = import_module(".".join(["replaylake", *folder.parts]))
-            monkeypatch.setattr(
-                package, "__path__", [*package.__path__, str(tmp_path / "replaylake" / folder)]
-            )
+            monkeypatch.setattr(package, "__path__", [*package.__path__, str(tmp_path / folder)])
         monkeypatch.setitem(table, *re.search(r'`"(.+?)": "(.+?)",`', text).groups())
 
     return section

@@ -113,7 +113,7 @@ def disagreement(predictions: Tensor) -> Tensor:
 
 def stored_member(ensemble: Ensemble, member: int) -> dict[str, Tensor]:
     """Return one member of a Gaussian ensemble as named half-precision tensors, to keep in a policy."""
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for depth, (weight, bias) in enumerate(ensemble.mlp.layers):
         tensors |= {f"weights.{depth}": weight[member], f"biases.{depth}": bias[member]}
     return {name: tensor.detach().half().cpu().contiguous() for name, tensor in tensors.items()}
