@@ -6,7 +6,7 @@ under one name, so an episode that it played is skipped only while that code's d
 played again, and replaces the stored one if they differ.
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from pydantic import JsonValue
 
 from ..core.episodes import EpisodeBatch
 from ..core.errors import ConfigError, suggest
+from ..core.events import note, progress
 from ..core.parallel import parallel_map
 from ..core.schema import EnvSpec, ReferenceScores, Schema
 from ..envs.factory import describe_env, env_code, env_maker
@@ -76,20 +77,16 @@ def collect(
     workers: int = 1,
     cache_dir: Path,
     policy: "Policy | None" = None,
-    on_progress: Callable[[str, int, int], None] | None = None,
-    on_note: Callable[[str], None] | None = None,
 ) -> Dataset:
     """Make the dataset `into` hold the config's episodes. `policy` is the one that the config names."""
-    report = on_progress or (lambda label, done, total: None)
-    note = on_note or (lambda text: None)
     schema = check(config)
     assert schema.env is not None
     policy = _checked_policy(config, schema, policy)
     code = user_code(*code_of(config))
     played = cache_dir / "collected" / code if code else None
-    committer = Committer(lake, into, schema, config.model_dump(mode="json"), note, played)
+    committer = Committer(lake, into, schema, config.model_dump(mode="json"), played)
     if config.behaviour in TRAINER_SETTINGS:
-        trained = train(config, schema, cache_dir, policy, partial(report, f"Training {config.behaviour}"))
+        trained = train(config, schema, cache_dir, policy, partial(progress, f"Training {config.behaviour}"))
         committer.use_references(trained.record.references)
         parts = trained_parts(config, trained, policy)
     else:
@@ -100,10 +97,10 @@ def collect(
     wanted = [(part, _origins(part, schema.env, config.seed)) for part in parts]
     missing = [(part, committer.missing(origins)) for part, origins in wanted]
     first = total - sum(len(origins) for _, origins in missing) + 1
-    with closing(_episodes(missing, schema.env, config.seed, workers, note)) as episodes, committer:
+    with closing(_episodes(missing, schema.env, config.seed, workers)) as episodes, committer:
         for done, episode in enumerate(episodes, first):
             committer.add(episode)
-            report(f"Collecting {into}", done, total)
+            progress(f"Collecting {into}", done, total)
     return lake.open(into)
 
 
@@ -146,11 +143,7 @@ def _origins(part: Part, env: EnvSpec, seed: int) -> dict[int, str]:
 
 
 def _episodes(
-    missing: list[tuple[Part, dict[int, str]]],
-    env: EnvSpec,
-    seed: int,
-    workers: int,
-    note: Callable[[str], None],
+    missing: list[tuple[Part, dict[int, str]]], env: EnvSpec, seed: int, workers: int
 ) -> Generator[EpisodeBatch, None, None]:
     jobs: list[EpisodeJob] = []
     for part, origins in missing:
@@ -183,15 +176,9 @@ class Committer:
     """
 
     def __init__(
-        self,
-        lake: Lake,
-        name: str,
-        schema: Schema,
-        details: dict[str, JsonValue],
-        note: Callable[[str], None],
-        played: Path | None = None,
+        self, lake: Lake, name: str, schema: Schema, details: dict[str, JsonValue], played: Path | None
     ) -> None:
-        self._lake, self._name, self._schema, self._details, self._note = lake, name, schema, details, note
+        self._lake, self._name, self._schema, self._details = lake, name, schema, details
         self._held: set[str] = set()
         self._waiting: list[EpisodeBatch] = []
         self._steps = self._bytes = self._clipped = self._replaced = 0
@@ -207,7 +194,7 @@ class Committer:
     def use_references(self, measured: ReferenceScores) -> None:
         """Store the reference scores, unless the dataset has some: its scores must stay comparable."""
         if measured.expert <= measured.random:
-            self._note(
+            note(
                 f"The trained behaviour scores {measured.expert:.4g} and random play {measured.random:.4g}, "
                 "so no reference scores are stored. Train it for longer."
             )
@@ -233,9 +220,9 @@ class Committer:
     def __exit__(self, *error: object) -> None:
         self._commit()
         if self._clipped:
-            self._note(f"{self._clipped:,} actions were out of range. The env got them clipped, as stored.")
+            note(f"{self._clipped:,} actions were out of range. The env got them clipped, as stored.")
         if self._replaced:
-            self._note(
+            note(
                 f"{self._replaced:,} episodes came out differently, as after an edit of the env or the "
                 "behaviour, and replaced the stored ones. Earlier versions of the dataset keep those."
             )

@@ -98,8 +98,6 @@ class Collect(Stage[DatasetResult]):
             workers=self.workers,
             cache_dir=self.project.cache,
             policy=self.policy,
-            on_progress=progress_of(self.name),
-            on_note=note,
         )
         if self.snapshot:
             dataset.snapshot(draft)

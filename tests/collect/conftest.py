@@ -2,6 +2,7 @@ import pytest
 
 from replaylake.collect.collection import collect
 from replaylake.collect.config import CollectConfig
+from replaylake.core.events import Note, Progress, listening
 from replaylake.lake import Lake
 
 
@@ -28,7 +29,10 @@ def run(lake, cache_dir, notes):
         config = CollectConfig.parse(
             {"env": env if "-v" in env or ":" in env else f"tests.envs.toys:{env}"} | fields, "test"
         )
-        options = {"workers": workers, "cache_dir": cache_dir, "policy": policy, "on_progress": on_progress}
-        return collect(lake, into, config, **options, on_note=notes.append)
+        with (
+            listening(lambda note: notes.append(note.text), Note),
+            listening(lambda at: on_progress and on_progress(at.activity, at.done, at.total), Progress),
+        ):
+            return collect(lake, into, config, workers=workers, cache_dir=cache_dir, policy=policy)
 
     return run
