@@ -3,6 +3,7 @@ vars:
   - imports: {}
     collect: {}
     transforms: {}
+    methods: {}
 stages:
   import:
     foreach: ${imports}
@@ -33,6 +34,22 @@ stages:
         - outputs/data/${key}:
             persist: true
       always_changed: true
+  learner:
+    cmd: replaylake stage learner
+    params:
+      - params.yaml:
+    deps:
+      - outputs/data
+    outs:
+      - outputs/policies/_learner:
+          persist: true
+      - outputs/scores/_learner/evaluation.json:
+          persist: true
+      - outputs/scores/_learner/scores.csv:
+          persist: true
+    metrics:
+      - outputs/scores/_learner/metrics.json:
+          persist: true
   train:
     foreach: ${methods}
     do:
@@ -63,12 +80,13 @@ stages:
   report:
     cmd: replaylake stage report
     params:
-      - methods
+      - params.yaml:
     deps:
       - outputs/policies
       - outputs/scores
     outs:
-      - outputs/report
+      - outputs/report:
+          persist: true
   register:
     cmd: replaylake stage register
     params:

@@ -48,14 +48,13 @@ def run_bare() -> None:
     from replaylake.config import read_config
     from replaylake.runner.run import worker_count
     from replaylake.workflows.pipeline import Pipeline
-    from replaylake.workflows.plan import plan
 
     gc.set_threshold(50_000)  # as the command does
     atexit.register(gc.freeze)
     pipeline = Pipeline(Untracked(Path.cwd()), read_config(Path("params.yaml")), worker_count(None))
     pipeline.check()
-    for wave in plan(pipeline.config)[:-1]:
-        pipeline.run(wave.step.kind, wave.names)
+    for kind, names in list(pipeline.plan.items())[:-1]:
+        pipeline.run(kind, names)
     assert not {"mlflow", "prefect"} & sys.modules.keys()
 
 

@@ -4,10 +4,8 @@ from typing import Any
 
 from prefect import flow
 
-from ..stages.flywheel.config import read_flywheel_config
-from ..workflows.flywheel import Flywheel
-from .cluster import PrefectRayCluster
-from .tasks import in_project, publish_table, run_as_task
+from ..workflows.flywheel import Flywheel, read_flywheel_config
+from .tasks import PrefectRayCluster, in_project, publish_table, run_as_task
 
 
 @flow(name="replaylake-flywheel")
@@ -18,6 +16,6 @@ def flywheel_flow(
     with in_project() as project:
         settings = read_flywheel_config(project, project.root / config if config else None, options or {})
         with settings.running(project, PrefectRayCluster):
-            result = Flywheel(project, settings, workers).turn(run_as_task)
+            result = Flywheel(project, settings, workers, run_as_task).run()
     publish_table("rounds", [row | {"reasons": " ".join(row["reasons"])} for row in result["rounds"]])
     return result

@@ -1,6 +1,5 @@
-"""The whole pipeline as one flow, with a task per wave of the plan."""
+"""The whole pipeline as one flow, with a task per dataset and method."""
 
-from pathlib import Path
 from typing import Any
 
 from prefect import flow
@@ -9,9 +8,7 @@ from prefect.artifacts import create_link_artifact
 from ..config import CONFIG_FILE, read_config
 from ..runner.run import worker_count
 from ..workflows.pipeline import Pipeline
-from ..workflows.plan import plan
-from .cluster import PrefectRayCluster
-from .tasks import in_project, publish_table, stage_task
+from .tasks import PrefectRayCluster, in_project, publish_table, run_as_task
 
 
 @flow(name="replaylake-pipeline")
@@ -19,18 +16,14 @@ def pipeline_flow(
     config: str = CONFIG_FILE, workers: int | None = None, force: bool = False
 ) -> dict[str, Any]:
     """Import, collect, transform, train, evaluate, report and register, as the config file says."""
-    outcomes = []
     with in_project() as project:
-        settings = read_config(project.root / Path(config))
+        settings = read_config(project.root / config)
         with settings.running(project, PrefectRayCluster):
-            pipeline = Pipeline(project, settings, worker_count(workers), force)
-            pipeline.check()
-            for wave in plan(settings):
-                outcomes += stage_task(pipeline.run, wave.step.kind)(wave.step.kind, wave.names)
+            pipeline = Pipeline(project, settings, worker_count(workers), force, run_as_task)
+            outcomes = pipeline.run_all()
     stages = [outcome.record() for outcome in outcomes]
-    methods = {
-        summary.name: summary.metrics() for summary in (method.summary() for method in pipeline.methods)
-    }
+    summaries = (method.summary() for method in pipeline.methods)
+    methods = {summary.name: summary.metrics() for summary in summaries}
     publish_table("stages", stages)
     publish_table("methods", [{"method": name} | metrics for name, metrics in methods.items()])
     create_link_artifact(pipeline.report.as_uri(), "Report", key="report")

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 from uuid import UUID
 from zoneinfo import available_timezones
 
+from ..config import read_config
 from ..core.errors import ConfigError, ReplaylakeError, suggest
 from ..core.events import note
 from ..project import Project
-from ..stages.nightly.checking import checked_night
+from ..workflows.nightly import Night
 from .server import check_connection, named_server, prefect_server
 
 if TYPE_CHECKING:
@@ -53,8 +54,9 @@ def serve(
     project: Project, config: Path, timetable: Timetable, workers: int | None, port: int | None
 ) -> Iterator[dict[str, Any]]:
     """Deploy the flows, yield their description once, and run them until stopped. A stop pauses them."""
-    model = checked_night(project, config, workers).model
-    name = model.replace(".", "-")  # Prefect may take what follows a dot for a file's suffix
+    night = Night(project, read_config(config), workers)
+    night.check()
+    name = night.config.model.replace(".", "-")  # Prefect may take what follows a dot for a file's suffix
     if port is not None and named_server():
         raise ConfigError("--port is for a server of the project's own, but PREFECT_API_URL names another.")
     os.environ["REPLAYLAKE_HOME"] = str(project.root)  # for the runs, each a process of its own

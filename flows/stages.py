@@ -7,7 +7,8 @@ from prefect import flow
 from ..api import TrainingResult, TransformResult, continual_train, train, transform
 from ..collect.config import CollectConfig
 from ..runner.run import run_stage, worker_count
-from ..stages.collect import Collect, DatasetResult
+from ..stages import DatasetResult
+from ..stages.collect import Collect
 from .tasks import in_project, publish_table, stage_task
 
 

@@ -15,7 +15,8 @@ from .registry.loading import open_policy
 from .runner.run import run_stage, worker_count
 from .runner.tasks import pin_task
 from .stages.evaluate import EvaluateMethod
-from .stages.report import MethodFolders, Register
+from .stages.register import Register
+from .stages.report import MethodFolders
 from .stages.train import Train
 from .stages.transform import TransformStage, run_transform
 from .transforms.config import TransformConfig

@@ -1,20 +1,34 @@
-"""The project's one config, as `params.yaml` holds it."""
+"""The project's one config, as `params.yaml` holds it. Each workflow reads the sections that it needs."""
 
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt, StringConstraints, model_validator
+from pydantic import (
+    ByteSize,
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    StringConstraints,
+    ValidationInfo,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
 
 from .collect.config import CollectConfig
-from .continual.config import ContinualConfig
+from .continual.config import ContinualConfig, training_config
 from .core.errors import ConfigError, suggest
 from .core.secrets import holds_password
 from .core.settings import Settings, read_yaml
+from .evaluation.config import EstimateConfig, GateConfig
+from .formats.config import FilesConfig
+from .formats.logs.spec import Duration
 from .learners.config import TrainConfig
 from .runner.ray import Placement
-from .stages.chains import TransformEntry, check_sources, root_of
-from .stages.import_ import FilesConfig
-from .stages.unattended_config import MaintenanceConfig, NightlyOptions
+from .transforms.config import TransformConfig
 
 CONFIG_FILE = "params.yaml"
 
@@ -22,22 +36,35 @@ CONFIG_FILE = "params.yaml"
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 ModelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
 Fields = dict[str, JsonValue]
+Refs = Annotated[list[str], Field(min_length=1)]
+# In seconds. Unlike the gaps of a log, it may be none at all.
+Wait = Annotated[Duration, WrapValidator(lambda value, parse: 0.0 if value in (0, "0") else parse(value))]
+_DAY = 24 * 3600
+
+
+class TransformEntry(TransformConfig):
+    source: str  # a dataset of the same config, listed before this one
+
+    @property
+    def inputs(self) -> list[str]:
+        """The source, and then any other dataset that the transform reads."""
+        return [self.source, *self.side_datasets().values()]
 
 
 class TrainingSection(Settings):
-    tasks: list[Name] = Field(min_length=1)  # in the order of learning
+    tasks: list[str] = Field([], min_length=1)  # in the order of learning
     seeds: list[NonNegativeInt] = Field([0], min_length=1)
     learner: str = "td3bc"
-    steps: PositiveInt  # updates per task
+    steps: PositiveInt | None = None  # updates per task
     settings: Fields = {}
     score_episodes: PositiveInt = 10  # per cell of the score matrix
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        for field, values in (("tasks", self.tasks), ("seeds", self.seeds)):
-            if len(set(values)) < len(values):
-                raise ValueError(f"{field} names one twice: {values}")
-        return self
+    @field_validator("tasks", "seeds")
+    @classmethod
+    def _check_distinct(cls, values: list[Any], info: ValidationInfo) -> list[Any]:
+        if len(set(values)) < len(values):
+            raise ValueError(f"{info.field_name} names one twice: {values}")
+        return values
 
 
 class EvaluationSection(Settings):
@@ -49,32 +76,118 @@ class RegistrySection(Settings):
     model: ModelName
 
 
+class CompareSection(Settings):
+    sequences: dict[Annotated[str, Field(min_length=1)], Refs] = {}
+    grid: list[Fields] = Field([{}], min_length=1)
+    exclude: list[Fields] = []
+    scored: Literal["matrix", "final"] = "matrix"
+    curve_points: NonNegativeInt = 0
+    baseline: str | None = None  # by default the first method
+    held_out: dict[str, str] = {}  # for a task with no simulator, the dataset to estimate on
+    holdout: float = Field(0.2, gt=0, lt=1)  # the share set aside where `held_out` names none
+    estimate: EstimateConfig = EstimateConfig()
+
+    @field_validator("grid", "exclude", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return [value] if isinstance(value, dict) else value
+
+
+class Holdout(Settings):
+    share: float = Field(0.2, gt=0, lt=1)
+    last: Duration | None = None  # in place of the share, such as 14d
+    by: Literal["auto", "time", "random"] = "auto"  # by time where every episode has one
+    min_episodes: int = Field(10, ge=2)  # a smaller dataset waits for more
+
+
+class NightlySection(Settings):
+    update: Literal["retrain", "warm-start", "continual"] = "retrain"
+    methods: list[str] | None = None  # by default all; with none, the plain learner
+    judge: Literal["auto", "logs", "simulator"] = "auto"  # the simulator where every task has one
+    window: Duration | None = None  # of logs, older episodes are neither learned nor judged on
+    holdout: Holdout = Holdout()
+    gate: GateConfig = GateConfig()
+    approval_wait: Wait = 0
+    min_new_steps: NonNegativeInt = 0
+    settle: Wait = 5.0  # a file that changed within this time may be half copied
+    fresh_episodes: bool = False  # collect with a new seed every night
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.holdout.last and self.holdout.by == "random":
+            raise ValueError("holdout.last goes by time, so holdout.by cannot be random")
+        if self.window and self.holdout.last and self.window <= self.holdout.last:
+            raise ValueError("the window includes the holdout, so it must be longer than holdout.last")
+        return self
+
+
+class FlywheelSection(Placement):
+    """What it leaves out is taken from the command's flags, or from the rest of the file."""
+
+    data: str | None = None  # the dataset to start from
+    model: ModelName | None = None
+    into: str | None = None  # the dataset that grows; by default MODEL-flywheel
+    rounds: PositiveInt = 3  # in all, with those that the model has had
+    episodes: PositiveInt = 20  # collected per round
+    noise: NonNegativeFloat = 0.2
+    seed: NonNegativeInt = 0  # of the collections
+    learner: str = "td3bc"
+    steps: PositiveInt | None = None  # updates per round
+    settings: Fields = {}
+    seeds: list[NonNegativeInt] = Field([0], min_length=1)  # of training; the gate picks the best
+    warm_start: bool = False  # from the champion's weights
+    gate: GateConfig = GateConfig()
+    trust: list[str] = []  # a module:Class env that the data names, and that may be imported
+
+
+class MaintenanceSection(Settings):
+    budget: ByteSize = ByteSize(20 * 10**9)  # for caches and unfinished work together
+    grace: Wait = 7.0 * _DAY
+
+
 class ProjectConfig(Placement):
-    """All that the file may hold. The pipeline and the nightly job each ask a little more of it."""
+    """All that the file may hold."""
 
     collect: dict[Name, CollectConfig] = {}
     imports: dict[Name, FilesConfig] = {}
     transforms: dict[Name, TransformEntry] = {}  # datasets made from those above, or from each other
-    training: TrainingSection
-    methods: dict[Name, Fields] = {}  # each adds to `training`, or overrides it
+    training: TrainingSection = TrainingSection()
+    methods: dict[Name, Fields] = {}  # each adds to `training`, or overrides it; with none, the plain learner
     evaluation: EvaluationSection = EvaluationSection()
-    registry: RegistrySection
-    compare: Fields | None = None  # read by `replaylake compare` alone
-    flywheel: Fields | None = None  # read by `replaylake flywheel` alone
-    nightly: NightlyOptions = NightlyOptions()
-    maintenance: MaintenanceConfig = MaintenanceConfig()
+    registry: RegistrySection | None = None
+    compare: CompareSection = CompareSection()
+    flywheel: FlywheelSection | None = None
+    nightly: NightlySection = NightlySection()
+    maintenance: MaintenanceSection = MaintenanceSection()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_sections(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        return {
+            key: value for key, value in values.items() if value is not None or key not in cls.model_fields
+        }
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        check_sources(self.transforms, [*self.collect, *self.imports])
-        datasets = [*self.collect, *self.imports, *self.transforms]
-        for names in (datasets, list(self.methods)):
+        known = [*self.collect, *self.imports]
+        for name, entry in self.transforms.items():
+            if entry.source not in known:
+                hint = "List it first." if entry.source in self.transforms else suggest(entry.source, known)
+                raise ValueError(f"transforms.{name}.source: no earlier dataset is {entry.source!r}. {hint}")
+            known.append(name)
+        for names in (known, list(self.methods)):
             if len({name.lower() for name in names}) < len(names):
                 raise ValueError(f"each name is a folder, so these must differ in more than case: {names}")
-        for task in self.training.tasks:
-            if task not in datasets:
-                raise ValueError(f"training.tasks: unknown dataset {task!r}. {suggest(task, datasets)}")
         return self
+
+    @property
+    def datasets(self) -> dict[str, str]:
+        """The kind of stage that makes each dataset."""
+        sections: dict[str, Mapping[str, Settings]]
+        sections = {"collect": self.collect, "import": self.imports, "transform": self.transforms}
+        return {name: kind for kind, section in sections.items() for name in section}
 
     @property
     def envs(self) -> set[str]:
@@ -82,69 +195,62 @@ class ProjectConfig(Placement):
         configs: list[CollectConfig | FilesConfig] = [*self.collect.values(), *self.imports.values()]
         return {config.env for config in configs if config.env}
 
-    def learner_config(self) -> TrainConfig:
-        """For one task, with no continual method."""
-        return TrainConfig.parse(
-            self.training.model_dump(include={"learner", "steps", "settings"}), "training"
+    @property
+    def model(self) -> str:
+        """The registered model's name."""
+        if self.registry is None:
+            raise ConfigError("registry.model is missing. Name the model, as in `registry: {model: plant}`.")
+        return self.registry.model
+
+    def upstream(self, names: Iterable[str]) -> list[str]:
+        """Return `names` and all the datasets that they are made from, each after its inputs."""
+        found: dict[str, None] = {}
+        for name in names:
+            earlier = self.upstream(self.transforms[name].inputs) if name in self.transforms else []
+            found |= dict.fromkeys([*earlier, name])
+        return list(found)
+
+    def root_of(self, name: str) -> str:
+        """Return the collected or imported dataset at the start of a chain of transforms."""
+        return self.root_of(self.transforms[name].source) if name in self.transforms else name
+
+    def trainings(self, methods: Collection[str], continual: bool = False) -> dict[str, TrainConfig]:
+        """Return each method's config by name, or with no method the plain learner's.
+
+        With `continual`, even a single task is learned so that the policy can take more.
+        """
+        tasks, shared = (
+            self.training.tasks,
+            self.training.model_dump(include={"learner", "steps", "settings"}),
         )
-
-    def method_config(self, name: str) -> ContinualConfig:
-        fields = self.training.model_dump(include={"learner", "steps"}) | self.methods[name]
-        if isinstance(own := fields.get("settings", {}), dict):
-            fields["settings"] = self.training.settings | own
-        return ContinualConfig.parse(fields, f"methods.{name}")
-
-
-class PipelineConfig(ProjectConfig):
-    methods: dict[Name, Fields] = Field(min_length=1)
-
-
-class NightlyConfig(ProjectConfig):
-    @model_validator(mode="after")
-    def _check_nightly(self) -> Self:
-        for name in self.nightly_methods:
-            if name not in self.methods:
-                raise ValueError(f"nightly.methods: unknown method {name!r}. {suggest(name, self.methods)}")
-        if not self.nightly_methods and (len(self.training.tasks) > 1 or self.nightly.update == "continual"):
-            raise ValueError(
-                "learning tasks in turn needs a method, such as `methods: {oer: {strategy: oer}}`"
+        if not tasks:
+            raise ConfigError("training.tasks is missing. List the datasets to learn from.")
+        if unknown := [task for task in tasks if task not in self.datasets]:
+            hint = suggest(unknown[0], self.datasets)
+            raise ConfigError(f"training.tasks: unknown dataset {unknown[0]!r}. {hint}")
+        if not methods and (continual or len(tasks) > 1):
+            raise ConfigError(
+                "Learning tasks in turn needs a method, such as `methods: {oer: {strategy: oer}}`."
             )
-        datasets = {name.lower() for name in (*self.collect, *self.imports, *self.transforms)}
-        sides = ("train", "test", "recent") if self.nightly.window else ("train", "test")
-        for name in (f"{task}-{side}" for task in self.logged_tasks for side in sides):
-            if name.lower() in datasets:
-                raise ValueError(
-                    f"the nightly job splits a task into {name!r}, so name that dataset otherwise"
-                )
-        return self
+        shared = {key: value for key, value in shared.items() if value is not None}
+        if not methods:
+            return {self.training.learner.rpartition(":")[2]: TrainConfig.parse(shared, "training")}
 
-    @property
-    def logged_tasks(self) -> list[str]:
-        """The tasks, with a transform's result replaced by the dataset that its chain starts from."""
-        return list(dict.fromkeys(root_of(self.transforms, task) for task in self.training.tasks))
+        def parsed(name: str, own: Mapping[str, Any]) -> TrainConfig:
+            fields, where = shared | dict(own), f"methods.{name}"
+            if isinstance(fields["settings"], dict):
+                fields["settings"] = self.training.settings | fields["settings"]
+            return (
+                ContinualConfig.parse(fields, where)
+                if continual
+                else training_config(fields, len(tasks), where)
+            )
 
-    @property
-    def nightly_methods(self) -> list[str]:
-        chosen = self.nightly.methods
-        return list(dict.fromkeys(self.methods if chosen is None else chosen))
+        return {name: parsed(name, self.methods[name]) for name in methods}
 
 
-def read_config(path: Path) -> PipelineConfig:
-    return PipelineConfig.parse(read_values(path), path.name)
-
-
-def read_nightly_config(path: Path) -> NightlyConfig:
-    return NightlyConfig.parse(read_values(path), path.name)
-
-
-def read_maintenance_config(path: Path) -> MaintenanceConfig:
-    """Its section alone, so that a mistake elsewhere in the file does not let the disk fill."""
-    values = read_values(path)
-    section = values.get("maintenance") if isinstance(values, dict) else values
-    return MaintenanceConfig.parse(section or {}, f"{path.name}, maintenance")
-
-
-def read_values(path: Path) -> Any:
+def read_config(path: Path, *, skip: Collection[str] = ("compare", "flywheel")) -> ProjectConfig:
+    """Read and check a config file. A mistake in a section to `skip` holds up no other workflow."""
     if not path.exists():
         raise ConfigError(f"There is no {path}. `replaylake init .` writes a {CONFIG_FILE} to start from.")
     values = read_yaml(path)
@@ -153,4 +259,11 @@ def read_values(path: Path) -> Any:
             f"{path.name} has a password in a URI. A config is recorded with every run, so give credentials "
             "in the environment."
         )
-    return values
+    if isinstance(values, dict):
+        values = {key: value for key, value in values.items() if key not in skip}
+    return ProjectConfig.parse(values, path.name)
+
+
+def all_but(*sections: str) -> set[str]:
+    """Return the names of the other sections, for `read_config` to skip."""
+    return ProjectConfig.model_fields.keys() - set(sections)

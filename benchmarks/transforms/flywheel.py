@@ -15,8 +15,7 @@ from replaylake.collect.collection import collect
 from replaylake.collect.config import CollectConfig
 from replaylake.project import Project
 from replaylake.registry.loading import open_policy
-from replaylake.stages.flywheel.config import FlywheelConfig
-from replaylake.workflows.flywheel import Flywheel
+from replaylake.workflows.flywheel import Flywheel, FlywheelConfig
 
 EPISODES, ROUNDS, STEPS = 15, 3, 1500
 TD3BC: dict[str, Any] = {
@@ -44,7 +43,7 @@ def measure(seed: int) -> dict[str, float]:
         rounds = {"rounds": ROUNDS, "episodes": EPISODES, "noise": 0.3, "seed": seed}
         training = {"steps": STEPS, "settings": TD3BC, "seeds": [seed]}
         wheel = FlywheelConfig.model_validate({"data": "first", "model": "swing"} | rounds | training)
-        for row in Flywheel(project, wheel, workers=1).turn()["rounds"]:
+        for row in Flywheel(project, wheel, workers=1).run()["rounds"]:
             serving = open_policy(project, f"models:/swing/{row['champion'] or row['version']}")
             figures[f"after round {row['round']}"] = score(serving)
         for name, label in (("first", "the first data alone"), ("more", "with random episodes instead")):

@@ -8,26 +8,13 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from ..core.errors import ReplaylakeError
 from ..project import Project
-from . import (
-    compare,
-    completion,
-    dataset,
-    files,
-    flywheel,
-    judge,
-    learn,
-    model,
-    operate,
-    project,
-    transform,
-    ui,
-)
+from . import compare, dataset, files, judge, learn, model, operate, project, transform, ui
 from .output import Output, note
 
 _MISTAKE, _INTERRUPTED = 2, 130
@@ -40,6 +27,13 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 app.meta.suppress_keyboard_interrupt = False
+
+
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> Output:
+    """Print the script that completes commands and flags. Use: source <(replaylake completion bash)"""
+    script = app.generate_completion(shell=shell)
+    return Output({"script": script}, script)
+
 
 _COMMANDS: dict[str, dict[str, Any]] = {
     "Pipeline": {
@@ -64,10 +58,10 @@ _COMMANDS: dict[str, dict[str, Any]] = {
     "Results": {"report": project.report, "model": model.app, "ui": ui.ui},
     "Operations": {
         "nightly": operate.nightly,
-        "flywheel": flywheel.flywheel,
+        "flywheel": operate.flywheel,
         "schedule": operate.schedule,
         "maintain": operate.maintain,
-        "completion": completion.completion,
+        "completion": completion,
     },
 }
 for _title, _commands in _COMMANDS.items():

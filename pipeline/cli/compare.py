@@ -41,7 +41,7 @@ def compare(
     if out and out.exists() and not out.is_dir():
         raise ConfigError(f"--out takes a folder, and {out} is a file.")
     from ..config import CONFIG_FILE
-    from ..workflows.compare.config import read_comparison
+    from ..workflows.compare.grid import read_comparison
 
     project = Project.current()
     path = config or project.root / CONFIG_FILE

@@ -243,8 +243,8 @@ def from_memory(policy: str, /, *, into: str, task: str | None = None) -> Output
         policy: Its folder, or a models:/ URI.
         task: A dataset name. By default, all.
     """
+    from ..registry.export import export_memory
     from ..registry.loading import open_policy
-    from ..stages.memory_export import export_memory
 
     project = Project.current()
     dataset = export_memory(project.lake, open_policy(project, policy), into, task)

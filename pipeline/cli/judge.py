@@ -172,18 +172,19 @@ def gate(
         trust: A module:Class env that the policy's data came from, and that may be imported.
     """
     from ..stages.gate import GateConfig
-    from ..workflows.promotion import challenge
+    from ..workflows.promotion import Promotion
 
     config = GateConfig.parse({"approval": approval} | parse_pairs(sets, "--set"), "gate")
     with showing_events():
-        result = challenge(Project.current(), model, config, data or (), trust or ())
-    decision = result.decision
-    promoted = decision.verdict == "promote" and not config.approval
-    text: list[RenderableType] = [f"Version {result.version}: {decision.verdict}", *decision.reasons]
+        attempt, outcome = Promotion(Project.current(), model, config, data or (), trust or ()).challenge()
+    decision, version, promoted = attempt.decision, attempt.version, outcome == "promoted"
+    assert decision is not None
+    text: list[RenderableType] = [f"Version {version}: {decision.verdict}", *decision.reasons]
     text += verdict_figures(decision.model_dump()["tasks"])
     if promoted:
-        text.append(f"Version {result.version} is now the champion.")
-    elif decision.verdict == "promote":
-        text.append(f"To approve: replaylake model promote {model} {result.version}")
-    record = {"model": model, "version": result.version, "promoted": promoted, "champion": result.champion}
+        text.append(f"Version {version} is now the champion.")
+    elif outcome == "awaiting-approval":
+        text.append(f"To approve: replaylake model promote {model} {version}")
+    champion = version if promoted else attempt.champion
+    record = {"model": model, "version": version, "promoted": promoted, "champion": champion}
     return Output(record | decision.model_dump(), *text)

@@ -152,7 +152,7 @@ def memory(policy: str) -> Output:
     Args:
         policy: Its folder, a models:/ URI, or a model's name, for its champion.
     """
-    from ..stages.memory_export import memory_contents
+    from ..registry.export import memory_contents
 
     held = memory_contents(_opened(policy))
     rows = ((t.task, t.steps, decimal(t.bytes), t.source_episodes, t.median_step) for t in held)

@@ -44,20 +44,20 @@ def run(config: Path | None = None, /, *, workers: Workers = None, force: Force 
     from ..config import CONFIG_FILE, read_config
     from ..flows.server import run_flow
     from ..runner.run import worker_count
-    from ..stages.report import MethodFolders
     from ..tracking.store import tracking_uri
     from ..workflows.pipeline import Pipeline
 
     project = Project.current()
     with showing_events():
         config = config or project.root / CONFIG_FILE
-        Pipeline(project, read_config(config), worker_count(workers)).check()  # a mistake waits for no server
+        pipeline = Pipeline(project, read_config(config), worker_count(workers))
+        pipeline.check()  # a mistake waits for no server
         result = run_flow(
             project, "pipeline", str(config.resolve()), workers, force, meanwhile=project.tracking
         )
     return Output(
         result | {"tracking_uri": redact(tracking_uri(project.state))},
-        methods_table([MethodFolders.named(project, name).summary() for name in result["methods"]]),
+        methods_table([method.summary() for method in pipeline.methods]),
         "",
         f"Model:  {result['model']} (version {result['version']}: {result['method']}, seed {result['seed']})",
         f"Report: {short(result['report'])}",
@@ -69,37 +69,40 @@ def stage(kind: str, name: str | None = None, /, *, workers: Workers = None) -> 
     """Run one stage of params.yaml without Prefect. This is what dvc.yaml calls.
 
     Args:
-        kind: import, collect, transform, train, evaluate, report or register.
+        kind: import, collect, transform, train, evaluate, report or register; or learner, which trains and
+            evaluates the plain learner of a config without methods.
         name: A dataset or method. By default, all of them.
     """
     from ..config import CONFIG_FILE, read_config
     from ..runner.run import worker_count
     from ..workflows.pipeline import Pipeline
-    from ..workflows.plan import DATA_KINDS, plan
+    from ..workflows.plan import DATA_KINDS
 
     project = Project.current()
     config = read_config(project.root / CONFIG_FILE)
-    waves = {wave.step.kind: wave.names for wave in plan(config)}
-    if kind not in waves:
-        raise ConfigError(f"{CONFIG_FILE} has no stage {kind!r}. {suggest(kind, waves)}")
-    if name is not None and name not in waves[kind]:
-        raise ConfigError(f"{CONFIG_FILE} has no stage `{kind} {name}`. {suggest(name, waves[kind])}")
+    plan: dict[str, list[str]] = Pipeline(project, config).plan | {"learner": []}
+    if kind not in plan:
+        raise ConfigError(f"{CONFIG_FILE} has no stage {kind!r}. {suggest(kind, plan)}")
+    if name is not None and name not in plan[kind]:
+        raise ConfigError(f"{CONFIG_FILE} has no stage `{kind} {name}`. {suggest(name, plan[kind])}")
     with showing_events(), config.running(project):
-        is_parallel = kind in (*DATA_KINDS, "train")  # for the others, no cluster is joined
+        # The other stages need no workers, so they join no cluster.
+        is_parallel = kind in (*DATA_KINDS, "train") or (kind == "learner" and not config.methods)
         pipeline = Pipeline(
             project, config, worker_count(workers) if is_parallel or workers is not None else 1
         )
         if kind in DATA_KINDS:  # they come first, so no work is done for a config that must fail
             pipeline.check()
         pipeline.catch_up([name] if name and kind == "transform" else [])
-        outcomes = pipeline.run(kind, [name] if name else waves[kind])
+        names = [name] if name else plan[kind]
+        outcomes = pipeline.run_learner() if kind == "learner" else pipeline.run(kind, names)
     text = [part for outcome in outcomes for part in _told(pipeline, outcome)]
     return Output({"stages": [outcome.record() for outcome in outcomes]}, *text)
 
 
 def _told(pipeline: "Pipeline", outcome: "Outcome[Any]") -> list["RenderableType"]:
-    from ..stages.collect import DatasetResult
-    from ..stages.report import Registered
+    from ..stages import DatasetResult
+    from ..stages.register import Registered
 
     found, took = outcome.result, f"{outcome.stage}: {outcome.seconds:.1f} s"
     if isinstance(found, DatasetResult):
@@ -127,14 +130,13 @@ def report(
     from ..report.ranking import Comparison
     from ..report.results_page import write_page, write_tables
     from ..stages.report import MethodFolders
+    from ..workflows.pipeline import Pipeline
 
     project = Project.current()
     if folders:
         methods = [MethodFolders.of(project, folder) for folder in folders]
     else:
-        methods = [
-            MethodFolders.named(project, name) for name in read_config(project.root / CONFIG_FILE).methods
-        ]
+        methods = Pipeline(project, read_config(project.root / CONFIG_FILE)).methods
     comparison = Comparison.of([method.summary() for method in methods], baseline)
     if out and out.is_dir():
         raise ConfigError(f"--out takes a file, and {out} is a folder.")

@@ -1,6 +1,7 @@
 """Errors that a user can act on. The command line prints them as one paragraph and exits with 2."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -14,6 +15,17 @@ class ConfigError(ReplaylakeError):
 
 class DataError(ReplaylakeError):
     """A file, episode or observation that is not what it has to be."""
+
+
+@contextmanager
+def blaming(key: object) -> Iterator[None]:
+    """Put the config key that is at fault before the message of a mistake made inside."""
+    try:
+        yield
+    except (ConfigError, DataError) as error:
+        if type(error) not in (ConfigError, DataError):
+            raise  # such as a damaged file, which is the lake's fault
+        raise type(error)(f"{key}: {error}") from error
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -59,16 +59,20 @@ class TrainConfig(Settings):
         for name, schema in tasks.items():
             self.check(schema, name)
 
+    def check_settings(self) -> None:
+        """Refuse an unknown or invalid setting, which needs no data."""
+        known = {key for kind in self.part_kinds() for key in kind.model_fields}
+        if unknown := [key for key in self.settings if key not in known]:
+            raise ConfigError(f"Unknown setting {unknown[0]!r}. {suggest(unknown[0], known)}")
+        self.recorded_settings()
+
     def check(self, schema: Schema, name: str = "data") -> None:
         """Refuse, before any training, a bad setting or a dataset that the learner cannot use."""
         from ..engine.data import learnable_actions
         from ..engine.data.scalers import Layout
         from ..engine.runtime import Runtime
 
-        known = {key for kind in self.part_kinds() for key in kind.model_fields}
-        if unknown := [key for key in self.settings if key not in known]:
-            raise ConfigError(f"Unknown setting {unknown[0]!r}. {suggest(unknown[0], known)}")
-        self.recorded_settings()
+        self.check_settings()
         schema = with_keys(schema, self.engine.observation_keys, name)
         Runtime.choose(self.engine, 0)
         needs = self.learner_class.needs

@@ -67,7 +67,7 @@ class RegisterChallenger(Stage[Challenger]):
 def register_challenger(
     project: Project, model: str, folder: Path | str, decision: Mapping[str, Any] | None = None
 ) -> int:
-    """The version of the policy in `folder`. It becomes the challenger, unless it is the champion."""
+    """Register the policy in `folder` as the challenger, unless it is the champion. Return its version."""
     config = RegistrySection.parse({"model": model}, "register")
     stage = RegisterChallenger(project=project, config=config, folder=Path(folder).resolve())
     version = run_stage(project, stage).result.version
@@ -91,6 +91,7 @@ def record_decision(project: Project, model: str, version: int, decision: Mappin
 
 
 def champion_version(project: Project, model: str) -> int | None:
+    """Return the champion's version, or None if the model has none."""
     from ..tracking.registry import CHAMPION, list_versions, with_alias
 
     with reading(project) as store:
@@ -99,12 +100,13 @@ def champion_version(project: Project, model: str) -> int | None:
 
 
 def champion(project: Project, model: str) -> "Policy | None":
+    """Load the champion, if the model has one."""
     version = champion_version(project, model)
     return None if version is None else open_policy(project, f"models:/{model}/{version}")
 
 
 def rolled_back(project: Project, model: str) -> set[str]:
-    """The fingerprints of the policies that only a person may promote again."""
+    """Return the fingerprints of the policies that only a person may promote again."""
     from ..tracking.registry import list_versions
 
     with reading(project) as store:

@@ -1,51 +1,24 @@
-"""The stages that bring in data: collect and import."""
+"""The collect stage: episodes from a simulator."""
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from ..collect.collection import check, code_of, collect
 from ..collect.config import TRAINER_SETTINGS, CollectConfig
 from ..collect.parts import check_policy
 from ..core.errors import ConfigError, suggest
 from ..core.events import note, progress_of
-from ..core.files import remove
-from ..core.settings import Settings
-from ..lake import Dataset, Lake
+from ..lake import Lake
 from ..lake.versions.history import check_name
 from ..project import Project
 from ..registry.loading import open_policy
 from ..runner.stage import Job, Stage
-from .import_ import FilesConfig, ImportConfig, import_files
+from . import DatasetResult
 
 if TYPE_CHECKING:
     from ..policy import Policy
     from ..tracking.runs import Run
-
-
-class DatasetResult(Settings):
-    """The dataset version that a stage collected or imported."""
-
-    dataset: str
-    version: str
-    episodes: int
-    steps: int
-    mean_return: float | None
-
-    @classmethod
-    def of(cls, dataset: Dataset) -> Self:
-        return cls(
-            dataset=dataset.name,
-            version=dataset.version,
-            episodes=len(dataset),
-            steps=dataset.steps,
-            mean_return=dataset.summary().mean_return,
-        )
-
-    def logged(self, run: "Run") -> Self:
-        run.log_datasets([f"{self.dataset}@{self.version}"], context="output")
-        run.log_metrics({"episodes": self.episodes, "steps": self.steps, "mean_return": self.mean_return})
-        return self
 
 
 class Collect(Stage[DatasetResult]):
@@ -101,38 +74,4 @@ class Collect(Stage[DatasetResult]):
         )
         if self.snapshot:
             dataset.snapshot(draft)
-        return DatasetResult.of(dataset)
-
-
-class Import(Stage[DatasetResult]):
-    """Reads a pipeline task's files into a lake of its own, and publishes that as a snapshot."""
-
-    kind = "import"
-    result_type = DatasetResult
-    skippable = False  # the files may have changed; if not, the snapshot's bytes repeat
-    config: ImportConfig
-
-    def __init__(self, project: Project, name: str, files: FilesConfig, snapshot: Path) -> None:
-        self.project, self.name, self.snapshot = project, name, snapshot
-        self.config = ImportConfig(into=name, **dict(files))
-
-    def output(self, key: str) -> Path:
-        return self.snapshot
-
-    def jobs(self, pending: Path, draft: Path) -> list[Job]:
-        return [partial(self._import, pending / "lake", draft)]
-
-    def finish(self, done: list[DatasetResult], draft: Path, run: "Run") -> DatasetResult:
-        return done[0].logged(run)
-
-    def _import(self, scratch: Path, draft: Path) -> DatasetResult:
-        remove(scratch)
-        imported = import_files(
-            Lake(scratch), self.config, cache_dir=self.project.cache, on_progress=progress_of(self.name)
-        )
-        counts = (f"{number:,} {what}." for what, number in imported.notes.counts.items())
-        for line in (*counts, *imported.notes.remarks):
-            note(f"{self.name}: {line}")
-        dataset = imported.dataset
-        dataset.snapshot(draft)
         return DatasetResult.of(dataset)

@@ -4,59 +4,34 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
-from pydantic import Field, JsonValue, PositiveInt, field_validator, model_validator
+from pydantic import JsonValue
 
 from ..core.episodes import EpisodeBatch
 from ..core.errors import ConfigError
-from ..core.events import OnProgress, silent
+from ..core.events import OnProgress, note, progress_of, silent
+from ..core.files import remove
 from ..core.schema import Schema
-from ..core.settings import Settings
 from ..formats import downloads, readers, sources
 from ..formats.base import Notes, Request, Source
+from ..formats.config import FilesConfig, ImportConfig
 from ..formats.errors import errors_at
+from ..lake import Dataset, Lake
+from ..project import Project
+from ..runner.stage import Job, Stage
+from . import DatasetResult
 
 if TYPE_CHECKING:
-    from ..lake import Dataset, Lake
-
-
-class FilesConfig(Settings):
-    """What to read, and how."""
-
-    paths: tuple[str, ...] = Field(min_length=1)  # files, folders, globs, d4rl:NAME or minari:ID
-    format: str | None = None
-    spec: Path | None = None
-    env: str | None = None
-    env_args: dict[str, JsonValue] = {}
-    time_limit: PositiveInt | None = None
-    normalised_actions: bool = False
-
-    @field_validator("paths", mode="before")
-    @classmethod
-    def _one_or_many(cls, paths: object) -> object:
-        listed = [paths] if isinstance(paths, str | Path) else paths
-        return [str(path) for path in listed] if isinstance(listed, list | tuple) else listed
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        formats = readers.candidates(self.format)
-        if self.spec and readers.LOG not in formats:
-            raise ValueError(f"a spec describes a log, so it does not go with the format {self.format}")
-        if self.env_args and not self.env:
-            raise ValueError("env_args needs an env")
-        return self
-
-
-class ImportConfig(FilesConfig):
-    into: str
+    from ..tracking.runs import Run
 
 
 @dataclass(frozen=True, kw_only=True)
 class Imported:
-    dataset: "Dataset"
+    dataset: Dataset
     format: str
     sources: list[str]
     episodes: int  # in the files, as are the steps
@@ -80,7 +55,7 @@ class Rehearsed:
 
 
 def import_files(
-    lake: "Lake",
+    lake: Lake,
     config: ImportConfig,
     *,
     cache_dir: Path,
@@ -119,7 +94,7 @@ def import_files(
 
 
 def rehearse_import(
-    config: FilesConfig, head: "Dataset | None", *, cache_dir: Path, on_progress: OnProgress = silent
+    config: FilesConfig, head: Dataset | None, *, cache_dir: Path, on_progress: OnProgress = silent
 ) -> Rehearsed:
     """Read and check everything as an import into `head` would, and store nothing."""
     from ..lake.versions.validation import BatchCheck, check_schema
@@ -154,7 +129,7 @@ def suggest_spec(config: FilesConfig, *, cache_dir: Path) -> str:
 
 @contextmanager
 def _opened(
-    config: FilesConfig, head: "Dataset | None", cache_dir: Path, root: Path, on_progress: OnProgress
+    config: FilesConfig, head: Dataset | None, cache_dir: Path, root: Path, on_progress: OnProgress
 ) -> Iterator[tuple[str, Request]]:
     env, notes = _described_env(config), Notes()
     given: list[Source] = []
@@ -194,3 +169,37 @@ class _Tally:
             self.steps += int(batch.lengths.sum())
             self.on_progress("Reading steps", self.steps, None)
             yield batch
+
+
+class Import(Stage[DatasetResult]):
+    """Reads a pipeline task's files into a lake of its own, and publishes that as a snapshot."""
+
+    kind = "import"
+    result_type = DatasetResult
+    skippable = False  # the files may have changed; if not, the snapshot's bytes repeat
+    config: ImportConfig
+
+    def __init__(self, project: Project, name: str, files: FilesConfig, snapshot: Path) -> None:
+        self.project, self.name, self.snapshot = project, name, snapshot
+        self.config = ImportConfig(into=name, **dict(files))
+
+    def output(self, key: str) -> Path:
+        return self.snapshot
+
+    def jobs(self, pending: Path, draft: Path) -> list[Job]:
+        return [partial(self._import, pending / "lake", draft)]
+
+    def finish(self, done: list[DatasetResult], draft: Path, run: "Run") -> DatasetResult:
+        return done[0].logged(run)
+
+    def _import(self, scratch: Path, draft: Path) -> DatasetResult:
+        remove(scratch)
+        imported = import_files(
+            Lake(scratch), self.config, cache_dir=self.project.cache, on_progress=progress_of(self.name)
+        )
+        counts = (f"{number:,} {what}." for what, number in imported.notes.counts.items())
+        for line in (*counts, *imported.notes.remarks):
+            note(f"{self.name}: {line}")
+        dataset = imported.dataset
+        dataset.snapshot(draft)
+        return DatasetResult.of(dataset)

@@ -16,7 +16,7 @@ from ..runner.run import run_stage
 from ..runner.stage import Job, Outcome, Stage
 from ..transforms.apply import commit, prepare
 from ..transforms.config import TransformConfig
-from .collect import DatasetResult
+from . import DatasetResult
 
 if TYPE_CHECKING:
     from ..tracking.runs import Run

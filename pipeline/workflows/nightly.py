@@ -1,230 +1,284 @@
-"""One run of the nightly job. Each step is safe to repeat, and only `promote` moves the champion."""
+"""The nightly job: from whatever data is new to a judged model. Each step is safe to repeat."""
 
 import hashlib
 import json
 import time
-from collections.abc import Callable, Iterator
-from contextlib import chdir, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from ..config import NightlyConfig
-from ..core.errors import ReplaylakeError
+from filelock import FileLock, Timeout
+
+from ..config import ProjectConfig
+from ..core.errors import ConfigError, ReplaylakeError, blaming, suggest
 from ..core.events import note
 from ..core.secrets import redact
+from ..lake import Dataset
+from ..learners.config import TrainConfig
 from ..project import Project
 from ..registry import promote as releasing
-from ..runner.journal import Journal, Outcome
-from ..runner.run import run_stage, worker_count
-from ..stages import import_new as intake
-from ..stages.nightly import deriving, holding_out
-from ..stages.nightly.reporting import write_report
+from ..registry.loading import open_policy
+from ..runner.journal import Journal
+from ..runner.run import worker_count
+from . import Result, StepRunner, holdout, run_directly, run_each
+from .datasets import Datasets
+from .promotion import Attempt, Outcome, Promotion
 
 if TYPE_CHECKING:
     from ..policy import Policy
 
-Step = Callable[[], None]
 _APPROVAL_POLL_SECONDS = 2
+_RUNS_ON_THE_PAGE = 90
 
 
-@dataclass
+class NightRecord(Attempt):
+    format: Literal[1] = 1
+    run: int
+    started: datetime
+    outcome: Outcome | Literal["running", "no-new-data", "failed"] = "running"
+    reasons: list[str] = []
+    night: int = 0  # how many runs reached a verdict before this one
+    data: dict[str, str] = {}  # each task's dataset version, before the split
+    steps: int = 0  # in all of them
+    side_inputs: dict[str, str] = {}  # what the transforms read besides
+    basis: str | None = None  # a hash of the data and the config that it trains from
+    trained: list[str] = []  # folders, from the project's
+
+    @property
+    def is_judged(self) -> bool:
+        return self.outcome in get_args(Outcome)
+
+
+def nightly_journal(project: Project, model: str) -> Journal[NightRecord]:
+    """Return the records of a model's nightly runs."""
+    return Journal(project.state / "nightly" / model, NightRecord, "run")
+
+
+@dataclass(frozen=True)
 class Night:
     """Paths in its config start at the project's folder."""
 
     project: Project
-    config: NightlyConfig
+    config: ProjectConfig
     workers: int | None = None
     force: bool = False  # make a model even if no data is new
+    step: StepRunner = run_directly
 
-    def __post_init__(self) -> None:
-        self.model = self.config.registry.model
-        self.journal = Journal(self.project, self.model)
-        self.report_page = self.project.root / "outputs" / "nightly" / self.model / "index.html"
+    @cached_property
+    def journal(self) -> Journal[NightRecord]:
+        return nightly_journal(self.project, self.config.model)
 
-    def play(self, run: Callable[[Step, str], None] = lambda step, name: step()) -> dict[str, Any]:
-        """`run` carries out each step, given with its name. A flow makes tasks of them."""
-        with self.journal.alone(), chdir(self.project.root):
-            self.entry = self.journal.begin()
+    @property
+    def report(self) -> Path:
+        return self.project.root / "outputs" / "nightly" / self.config.model / "index.html"
+
+    def check(self) -> None:
+        """Refuse every mistake that shows without data, while somebody is still watching."""
+        _ = self.config.model, worker_count(self.workers)
+        holdout.check_names(self.config)
+        Datasets(self.project, self.config).check(self.config.datasets)
+        for name, method in self._trainings().items():
+            with blaming(f"methods.{name}" if name in self.config.methods else "training"):
+                method.check_settings()
+
+    def run(self) -> dict[str, Any]:
+        """Run the job once, and return its record."""
+        with self._alone(), chdir(self.project.root):
+            record = self._begin()
             try:
-                for step in self._steps():
-                    run(_explained(step), step.__name__.replace("_", "-"))
+                record = self._judge_new_data(record)
+                self._step("report", self._write_report)
+                if record.outcome == "awaiting-approval" and self.config.nightly.approval_wait:
+                    record = self._step("await-approval", self._await_approval, record)
             except BaseException as error:
                 self._fail(error)
                 raise
-        shown = self.entry.model_dump(mode="json", exclude={"format", "basis", "night", "side_inputs"})
-        return shown | {"model": self.model, "report": str(self.report_page)}
+        shown = record.model_dump(mode="json", exclude={"format", "basis", "night", "side_inputs"})
+        return shown | {"model": self.config.model, "report": str(self.report)}
 
-    def _steps(self) -> Iterator[Step]:
-        transforming = (self.transform,) if self.config.transforms else ()
-        judging = (self.hold_out, *transforming, self.update, self.gate, self.register, self.promote)
-        for step in (self.gather, self.validate, *judging):
-            if self.entry.outcome == "running":
-                yield step
-        yield self.report
-        if self.entry.outcome == "awaiting-approval" and self.config.nightly.approval_wait:
-            yield self.await_approval
+    def _judge_new_data(self, record: NightRecord) -> NightRecord:
+        project, config, save = self.project, self.config, self.journal.save
+        # Only these need workers, so a night that just finds no new file joins no cluster.
+        workers = worker_count(self.workers) if config.collect else 1
+        datasets = Datasets(project, self._with_fresh_seeds(record.night), workers=workers, step=self._step)
+        datasets.gather(config.datasets)
 
-    def gather(self) -> None:
-        intake.collect_new(self.project, self.config, self.entry.night, self.workers)
-        intake.import_new(self.project, self.config)
-
-    def validate(self) -> None:
-        """What is new is measured from the last verdict, so a failed run's data stays new."""
-        self.datasets = holding_out.ready_datasets(self.project, self.config)
-        data = {dataset.name: dataset.ref for dataset in self.datasets}
-        sides = deriving.side_inputs(self.project, self.config, self.datasets)
-        self._record(data=data, side_inputs=sides, steps=sum(dataset.steps for dataset in self.datasets))
-        last, least = None if self.force else self.journal.last_judged(), self.config.nightly.min_new_steps
-        last = last if last and last.side_inputs == sides else None
-        if not data:
-            self._conclude("no-new-data", "No task has data enough yet.")
-        elif last and last.data == data:
-            self._conclude("no-new-data", f"The data is as run {last.run} found it.")
-        elif last and (grown := abs(self.entry.steps - last.steps)) < least:
-            self._conclude("no-new-data", f"Only {grown:,} steps are new, and min_new_steps is {least:,}.")
-        else:
-            holding_out.verify(self.project, self.datasets)
-
-    def hold_out(self) -> None:
-        self.split = holding_out.hold_out(self.project, self.config, self.datasets)
-
-    def transform(self) -> None:
-        self.split = deriving.derive_tasks(self.project, self.config, self.datasets, self.split)
-
-    def update(self) -> None:
-        from ..stages.nightly import updating
-
-        self._carry_on()
-        if self.entry.trained:
-            note("update: done by an earlier run")
-        elif not (self.force or updating.unlearned(self.split.train, self.champion)):
-            self._conclude("no-new-data", "The champion has learned from all the data that is not held out.")
-        else:
-            workers = worker_count(self.workers)
-            folders = updating.update(self.project, self.config, self.split.train, self.champion, workers)
-            self._record(trained=[folder.relative_to(self.project.root).as_posix() for folder in folders])
-
-    def gate(self) -> None:
-        from ..stages.gate import Gate
-        from ..stages.nightly.updating import candidates
-
-        if self.entry.decision:
-            note("gate: done by an earlier run")
-            return
-        stage = Gate(
-            project=self.project,
-            config=self.config.nightly.gate,
-            candidates=candidates([self.project.root / folder for folder in self.entry.trained]),
-            champion=self.champion,
-            data=self.split.test,
-            barred=releasing.rolled_back(self.project, self.model),
-            trusted=self.config.envs,
+        logged = self._step("validate", holdout.ready_datasets, project.lake, config)
+        record = save(
+            record,
+            data={dataset.name: dataset.ref for dataset in logged},
+            side_inputs=holdout.side_inputs(project.lake, config, logged),
+            steps=sum(dataset.steps for dataset in logged),
         )
-        decision = run_stage(self.project, stage, worker_count(self.workers)).result
-        chosen = Path(decision.chosen).relative_to(self.project.root).as_posix()
-        self._record(decision=decision.model_dump(mode="json") | {"chosen": chosen})
+        if reason := self._why_nothing_is_new(record):
+            return save(record, outcome="no-new-data", reasons=[reason])
+        split = self._split(datasets, logged)
 
-    def register(self) -> None:
-        if self.entry.version is None:
-            version = releasing.register_challenger(
-                self.project, self.model, self._chosen, self.entry.decision
-            )
-            self._record(version=version)
-
-    def promote(self) -> None:
-        from ..policy import Policy
-
-        verdict, reasons = self._decision["verdict"], self._decision["reasons"]
-        reigning = releasing.champion_version(self.project, self.model)
-        if verdict != "promote":
-            self._conclude("rejected" if verdict == "reject" else "not-enough-evidence", *reasons)
-        elif reigning == self.entry.version:
-            self._conclude("promoted", *reasons)
-        elif reigning != self.entry.champion:
-            raise ReplaylakeError(
-                "The champion changed during this run. The next run judges against the new one."
-            )
-        elif Policy.load(self._chosen).fingerprint in releasing.rolled_back(self.project, self.model):
-            self._conclude("rejected", "This policy was rolled back, so only a person may promote it.")
-        elif self.config.nightly.gate.approval:
-            self._conclude("awaiting-approval", *reasons, f"To approve: {self._approval_command}")
+        record, champion = self._step("resume", self._carry_on, record, split)
+        if record.trained:
+            note("update: done by an earlier run")
+        elif self.force or _unlearned(split.train, champion):
+            record = save(record, trained=self._update(split.train, champion))
         else:
-            reason = f"nightly run {self.entry.run}"
-            releasing.promote(self.project, self.model, self.entry.version, reason, unattended=True)
-            self._conclude("promoted", *reasons)
+            reason = "The champion has learned from all the data that is not held out."
+            return save(record, outcome="no-new-data", reasons=[reason])
 
-    def report(self) -> None:
-        write_report(self.journal, self.report_page)
+        promotion = Promotion(project, config.model, config.nightly.gate, split.test, config.envs)
+        reason = f"nightly run {record.run}"
+        record, outcome, reasons = promotion.run(record.trained, record, save, reason, self._step)
+        return save(record, outcome=outcome, reasons=reasons)
 
-    def await_approval(self) -> None:
-        note(f"Waiting for approval: {self._approval_command}")
-        deadline = time.monotonic() + self.config.nightly.approval_wait
-        while releasing.champion_version(self.project, self.model) != self.entry.version:
-            if time.monotonic() >= deadline:
-                return
-            time.sleep(_APPROVAL_POLL_SECONDS)
-        self._conclude("promoted", *self._decision["reasons"], "A person approved it.")
-        self.report()
+    def _with_fresh_seeds(self, night: int) -> ProjectConfig:
+        """A dataset keeps the episodes that it has, so an entry with its old seed adds none."""
+        shift, entries = night * self.config.nightly.fresh_episodes, self.config.collect.items()
+        shifted = {name: entry.model_copy(update={"seed": entry.seed + shift}) for name, entry in entries}
+        return self.config.model_copy(update={"collect": shifted})
 
-    @cached_property
-    def champion(self) -> "Policy | None":
-        """As it stood when the training began."""
-        from ..registry.loading import open_policy
+    def _why_nothing_is_new(self, record: NightRecord) -> str | None:
+        """What is new is measured from the last verdict, so a failed run's data stays new."""
+        last, least = None if self.force else self._last_judged(), self.config.nightly.min_new_steps
+        if not record.data:
+            return "No task has data enough yet."
+        if last is None or last.side_inputs != record.side_inputs:
+            return None
+        if last.data == record.data:
+            return f"The data is as run {last.run} found it."
+        if (grown := abs(record.steps - last.steps)) < least:
+            return f"Only {grown:,} steps are new, and min_new_steps is {least:,}."
+        return None
 
-        version = self.entry.champion
-        return None if version is None else open_policy(self.project, f"models:/{self.model}/{version}")
+    def _split(self, datasets: Datasets, logged: Sequence[Dataset]) -> holdout.Split:
+        split = self._step("hold-out", holdout.hold_out, self.project.lake, self.config.nightly, logged)
+        return holdout.transform_split(datasets, logged, split)
 
-    def _carry_on(self) -> None:
-        """Take over what an interrupted run finished, if data, config and champion are still the same."""
+    def _carry_on(self, record: NightRecord, split: holdout.Split) -> tuple[NightRecord, "Policy | None"]:
+        """Take over what a stopped run finished, if data, config and champion are still the same.
+
+        Also returns the champion as it stood when the training began.
+        """
+        project, model = self.project, self.config.model
         config = self.config.model_dump(mode="json", include={"training", "methods", "nightly"})
-        basis = hashlib.sha256(json.dumps([self.split.train, self.split.test, config]).encode()).hexdigest()
-        earlier, reigning = self.journal.unfinished(), releasing.champion_version(self.project, self.model)
+        basis = hashlib.sha256(json.dumps([split.train, split.test, config]).encode()).hexdigest()
+        reigning = releasing.champion_version(project, model)
+        earlier = next((each for each in self.journal.records() if each.basis), None)
+        kept: dict[str, Any] = {"champion": reigning}
         if (
             earlier
+            and not earlier.is_judged
             and earlier.basis == basis
             and reigning in (earlier.champion, earlier.version or earlier.champion)
-            and all((self.project.root / folder).is_dir() for folder in earlier.trained)
+            and all((project.root / folder).is_dir() for folder in earlier.trained)
         ):
-            self._record(
-                **earlier.model_dump(include={"basis", "champion", "trained", "decision", "version"})
+            kept = {key: getattr(earlier, key) for key in ("trained", *Attempt.model_fields)}
+        record = self.journal.save(record, basis=basis, **kept)
+        return record, open_policy(project, f"models:/{model}/{record.champion}") if record.champion else None
+
+    def _update(self, refs: Sequence[str], champion: "Policy | None") -> list[str]:
+        """Train from scratch, from the champion's weights, or as its next tasks, into a folder per method."""
+        from ..runner.tasks import pin_task
+        from ..stages.train import Train
+
+        project, config, workers = self.project, self.config, worker_count(self.workers)
+        start = None if config.nightly.update == "retrain" else champion
+        if config.nightly.update == "continual":
+            refs = _unlearned(refs, champion) or refs
+        tasks, seeds = [pin_task(project, ref, config.envs) for ref in refs], config.training.seeds
+        stages = [
+            Train(
+                project,
+                name if name in config.methods else config.model,
+                method,
+                tasks,
+                seeds,
+                workers,
+                start=start,
+                score_episodes=config.training.score_episodes if hasattr(method, "strategy") else None,
+                trusted=config.envs,
             )
-        else:
-            self._record(basis=basis, champion=reigning)
+            for name, method in self._trainings(start).items()
+        ]
+        outcomes = run_each(self._step, project, stages, workers)
+        folders = (stage.output(outcome.key) for stage, outcome in zip(stages, outcomes, strict=True))
+        return [folder.relative_to(project.root).as_posix() for folder in folders]
 
-    @property
-    def _decision(self) -> dict[str, Any]:
-        return self.entry.decision or {}
+    def _trainings(self, start: "Policy | None" = None) -> dict[str, TrainConfig]:
+        """Only its own strategy can take a policy further. If none is listed, training says so."""
+        config, strategy = self.config, start and start.spec.strategy
+        names = list(
+            dict.fromkeys(config.methods if config.nightly.methods is None else config.nightly.methods)
+        )
+        if unknown := [name for name in names if name not in config.methods]:
+            hint = suggest(unknown[0], config.methods)
+            raise ConfigError(f"nightly.methods: unknown method {unknown[0]!r}. {hint}")
+        found = config.trainings(
+            names, continual=config.nightly.update == "continual" or bool(names and strategy)
+        )
+        able = {name: its for name, its in found.items() if getattr(its, "strategy", None) == strategy}
+        if not (start and 0 < len(able) < len(found)):
+            return found
+        note(f"Only {', '.join(able)} can carry on from the champion.")
+        return able
 
-    @property
-    def _chosen(self) -> Path:
-        return self.project.root / str(self._decision["chosen"])
+    def _await_approval(self, record: NightRecord) -> NightRecord:
+        *reasons, how = record.reasons
+        note(f"Waiting for approval. {how}")
+        deadline = time.monotonic() + self.config.nightly.approval_wait
+        while releasing.champion_version(self.project, self.config.model) != record.version:
+            if time.monotonic() >= deadline:
+                return record
+            time.sleep(_APPROVAL_POLL_SECONDS)
+        record = self.journal.save(record, outcome="promoted", reasons=[*reasons, "A person approved it."])
+        self._write_report()
+        return record
 
-    @property
-    def _approval_command(self) -> str:
-        return f"replaylake model promote {self.model} {self.entry.version}"
+    def _write_report(self) -> None:
+        from ..report.nightly import write_nightly_page
 
-    def _record(self, **changes: Any) -> None:
-        self.entry = self.journal.save(self.entry.model_copy(update=changes))
+        runs = list(islice(self.journal.records(), _RUNS_ON_THE_PAGE))
+        write_nightly_page(self.report, self.config.model, runs, self._last_judged())
 
-    def _conclude(self, outcome: Outcome, *reasons: str) -> None:
-        self._record(outcome=outcome, reasons=list(reasons))
+    def _last_judged(self) -> NightRecord | None:
+        return next((record for record in self.journal.records() if record.is_judged), None)
+
+    def _begin(self) -> NightRecord:
+        """No other run holds the lock, so one that still counts as running was killed."""
+        if (last := next(self.journal.records(), None)) and last.outcome == "running":
+            self.journal.save(last, outcome="failed", reasons=["It was killed."])
+        night = judged.night + 1 if (judged := self._last_judged()) else 0
+        return self.journal.save(
+            NightRecord(run=self.journal.next_number(), started=datetime.now(UTC), night=night)
+        )
 
     def _fail(self, error: BaseException) -> None:
         """A verdict that was reached stands. Nothing here may hide the error itself."""
         cause = str(error) if isinstance(error, ReplaylakeError) else repr(error)
         with suppress(Exception):
-            if self.entry.outcome == "running":
-                self._conclude("failed", redact(cause) if isinstance(error, Exception) else "It was stopped.")
-            self.report()
+            if (record := next(self.journal.records())).outcome == "running":
+                reason = redact(cause) if isinstance(error, Exception) else "It was stopped."
+                self.journal.save(record, outcome="failed", reasons=[reason])
+            self._write_report()
 
-
-def _explained(step: Step) -> Step:
-    def run() -> None:
+    def _step(self, name: str, work: Callable[..., Result], /, *arguments: Any) -> Result:
         from ..tracking.store import explaining_outages
 
-        with explaining_outages():
-            step()
+        return self.step(name, explaining_outages()(work), *arguments)
 
-    return run
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """The system frees the lock when its process dies, so none is ever left behind."""
+        self.project.state.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.project.state / "nightly.lock").acquire(blocking=False)
+        except Timeout:
+            raise ReplaylakeError(f"The nightly job is already running in {self.project.root}.") from None
+        with held:
+            yield
+
+
+def _unlearned(refs: Sequence[str], champion: "Policy | None") -> list[str]:
+    return [ref for ref in refs if champion is None or ref not in champion.spec.trained_on]

@@ -1,28 +1,28 @@
-"""The plan: which stages a config calls, in what order, and what each reads and writes.
+"""The pipeline's kinds of stage, with what each reads and writes, and the `dvc.yaml` made from them."""
 
-The flows execute it, and `dvc.yaml` is generated from it.
-"""
-
+import io
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from ..config import PipelineConfig
+from typing import Any
 
 DATA, POLICIES, SCORES, REPORT = (f"outputs/{name}" for name in ("data", "policies", "scores", "report"))
 DATA_KINDS = ("import", "collect", "transform")
+# The plain learner's folder. dvc.yaml cannot know the learner's name, and no method can have this one.
+PLAIN = "_learner"
+
+_HEADER = "# Written by `replaylake init`. Tasks and methods are set in params.yaml, not here.\n"
+_ANY_KEY = {"params.yaml": None}  # DVC refuses a named key that the file leaves out
 
 
 @dataclass(frozen=True)
-class Step:
-    """A kind of stage. In its paths and config keys, `{name}` stands for each name in the section `each`.
+class StageKind:
+    """In its paths and config keys, `{name}` stands for each name in the section `each`.
 
     `{source}` stands for that entry's source.
     """
 
     kind: str
     each: str | None = None
-    keys: tuple[str, ...] = ()
+    keys: tuple[str, ...] | None = None  # by default, the whole config
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     metrics: tuple[str, ...] = ()
@@ -31,47 +31,71 @@ class Step:
     kept: bool = False  # DVC leaves its outputs in place, so that the runner can skip it
 
 
-STEPS = (
-    Step("import", each="imports", keys=("imports.{name}",), outputs=(f"{DATA}/{{name}}",), always=True),
-    Step("collect", each="collect", keys=("collect.{name}",), outputs=(f"{DATA}/{{name}}",)),
-    Step(
+KINDS = (
+    StageKind("import", "imports", ("imports.{name}",), outputs=(f"{DATA}/{{name}}",), always=True),
+    StageKind("collect", "collect", ("collect.{name}",), outputs=(f"{DATA}/{{name}}",)),
+    StageKind(
         "transform",
-        each="transforms",
-        keys=("transforms.{name}",),
+        "transforms",
+        ("transforms.{name}",),
         inputs=(f"{DATA}/{{source}}",),
         outputs=(f"{DATA}/{{name}}",),
         always=True,
         kept=True,
     ),
-    Step(
-        "train",
-        each="methods",
-        keys=("training", "methods.{name}"),
+    # DVC has no optional stage, so this one always runs, and leaves empty outputs where there are methods.
+    StageKind(
+        "learner",
         inputs=(DATA,),
-        outputs=(f"{POLICIES}/{{name}}",),
+        outputs=(f"{POLICIES}/{PLAIN}", f"{SCORES}/{PLAIN}/evaluation.json", f"{SCORES}/{PLAIN}/scores.csv"),
+        metrics=(f"{SCORES}/{PLAIN}/metrics.json",),
+        kept=True,
     ),
-    Step(
+    StageKind(
+        "train", "methods", ("training", "methods.{name}"), inputs=(DATA,), outputs=(f"{POLICIES}/{{name}}",)
+    ),
+    StageKind(
         "evaluate",
-        each="methods",
-        keys=("evaluation",),
+        "methods",
+        ("evaluation",),
         inputs=(f"{POLICIES}/{{name}}",),
         outputs=(f"{SCORES}/{{name}}/evaluation.json",),
         metrics=(f"{SCORES}/{{name}}/metrics.json",),
         plots=(f"{SCORES}/{{name}}/scores.csv",),
     ),
-    Step("report", keys=("methods",), inputs=(POLICIES, SCORES), outputs=(REPORT,)),
-    Step("register", keys=("registry",), inputs=(POLICIES, SCORES), always=True),
+    StageKind("report", inputs=(POLICIES, SCORES), outputs=(REPORT,), kept=True),
+    StageKind("register", keys=("registry",), inputs=(POLICIES, SCORES), always=True),
 )
 
 
-@dataclass(frozen=True)
-class Wave:
-    """The calls of one step. None depends on another, so they may run side by side."""
+def dvc_yaml() -> str:
+    """Return the text of `dvc.yaml`. It loops over `params.yaml`, so one file serves every config."""
+    from ruamel.yaml import YAML
 
-    step: Step
-    names: list[str]  # empty for a step that runs once
+    # DVC merges these empty sections with those of params.yaml, which may then leave any out.
+    document = {
+        "vars": [{kind.each: {} for kind in KINDS if kind.each}],
+        "stages": {kind.kind: _dvc_stage(kind) for kind in KINDS},
+    }
+    yaml, text = YAML(), io.StringIO()
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump(document, text)
+    return _HEADER + text.getvalue()
 
 
-def plan(config: "PipelineConfig") -> list[Wave]:
-    waves = (Wave(step, list(getattr(config, step.each)) if step.each else []) for step in STEPS)
-    return [wave for wave in waves if wave.names or not wave.step.each]
+def _dvc_stage(kind: StageKind) -> dict[str, Any]:
+    def named(templates: tuple[str, ...], **options: Any) -> list[Any]:
+        paths = (template.format(name="${key}", source="${item.source}") for template in templates)
+        return [{path: dict(options)} if any(options.values()) else path for path in paths]
+
+    fields = {
+        "cmd": f"replaylake stage {kind.kind}{' ${key}' if kind.each else ''}",
+        "params": [dict(_ANY_KEY)] if kind.keys is None else named(kind.keys),
+        "deps": named(kind.inputs),
+        "outs": named(kind.outputs, persist=kind.kept),
+        "metrics": named(kind.metrics, persist=kind.kept),
+        "plots": named(kind.plots, x="tasks_learned", y="mean_score"),
+        "always_changed": kind.always,
+    }
+    stage = {key: value for key, value in fields.items() if value}
+    return {"foreach": f"${{{kind.each}}}", "do": stage} if kind.each else stage

@@ -1,53 +1,145 @@
-"""A model's challenger through the gate: decide, record the decision, and move the alias if it says so."""
+"""The one path from candidate policies to the champion: gate, register, promote."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeVar
 
 from ..core.errors import ConfigError, ReplaylakeError
+from ..core.settings import Settings
+from ..evaluation.config import GateConfig
+from ..evaluation.results import Training
 from ..project import Project
 from ..registry import promote as releasing
 from ..registry.loading import open_policy, reading
 from ..runner.run import run_stage
-from ..stages.gate import Decision, Gate, GateConfig
-from ..tracking import registry
+from ..stages.gate import Decision, Gate
+from . import StepRunner
+
+Outcome = Literal["promoted", "awaiting-approval", "rejected", "not-enough-evidence"]
+
+
+class Attempt(Settings):
+    """How far a challenger has come. A job's journal keeps it, so that a stopped job carries on."""
+
+    champion: int | None = None  # the version that it set out to beat
+    decision: Decision | None = None
+    version: int | None = None  # the challenger's
+
+
+Record = TypeVar("Record", bound=Attempt)
 
 
 @dataclass(frozen=True)
-class Challenge:
-    decision: Decision
-    version: int  # the challenger's
-    champion: int | None  # afterwards
+class Promotion:
+    """Each step is safe to repeat, and only `promote` moves the champion."""
 
+    project: Project
+    model: str
+    config: GateConfig
+    data: Sequence[str] = ()  # held-out datasets; with none, each task's simulator
+    trusted: Collection[str] = ()
 
-def challenge(
-    project: Project, model: str, config: GateConfig, data: Sequence[str], trusted: Sequence[str] = ()
-) -> Challenge:
-    with reading(project) as store:
-        versions = registry.known_versions(store, model)
-    challenger, champion = (
-        registry.with_alias(versions, a) for a in (registry.CHALLENGER, registry.CHAMPION)
-    )
-    if challenger is None:
-        raise ConfigError(
-            f"The model {model!r} has no challenger. `replaylake model register FOLDER {model}` adds one."
+    def run(
+        self,
+        trained: Sequence[str],
+        record: Record,
+        save: Callable[[Record], Record],
+        reason: str,
+        step: StepRunner,
+    ) -> tuple[Record, Outcome, list[str]]:
+        """Take the best policy of the `trained` folders through the steps that `record` has not had yet."""
+        if record.decision is None:
+            decision = step("gate", self.gate, candidates(self.project, trained), record.champion)
+            chosen = Path(decision.chosen).relative_to(self.project.root).as_posix()
+            record = save(
+                record.model_copy(update={"decision": decision.model_copy(update={"chosen": chosen})})
+            )
+        if record.version is None:
+            version = step("register", self.register, record.decision)
+            record = save(record.model_copy(update={"version": version}))
+        return record, *step("promote", self.promote, record, reason)
+
+    def challenge(self) -> tuple[Attempt, Outcome]:
+        """Judge the registered challenger, and promote it if the gate says so."""
+        from ..tracking import registry
+
+        with reading(self.project) as store:
+            versions = registry.known_versions(store, self.model)
+            if (challenger := registry.with_alias(versions, registry.CHALLENGER)) is None:
+                raise ConfigError(
+                    f"The model {self.model!r} has no challenger. "
+                    f"`replaylake model register FOLDER {self.model}` adds one."
+                )
+            champion = releasing.champion_version(self.project, self.model)
+            with registry.downloaded_policy(store, challenger.uri) as folder:
+                decision = self.gate([folder], champion).model_copy(update={"chosen": challenger.uri})
+        releasing.record_decision(
+            self.project, self.model, challenger.version, decision.model_dump(mode="json")
         )
-    reigning = champion.version if champion else None
-    with reading(project) as store, registry.downloaded_policy(store, challenger.uri) as folder:
+        attempt = Attempt(champion=champion, decision=decision, version=challenger.version)
+        return attempt, self.promote(attempt, "passed the gate")[0]
+
+    def gate(self, folders: Sequence[Path], champion: int | None) -> Decision:
+        """Judge candidates against a version.
+
+        The seed moves on with each policy that was judged before, so that no lucky episodes or refits can
+        favour challenger after challenger. Judging the same policy again gives the same verdict.
+        """
+        from ..policy import Policy
+        from ..tracking.registry import list_versions
+
+        own = {Policy.load(folder).fingerprint for folder in folders}
+        with reading(self.project) as store:
+            versions = list_versions(store, self.model)
+        earlier = sum("verdict" in version.tags and version.fingerprint not in own for version in versions)
         stage = Gate(
-            project=project,
-            name=model,
-            config=config,
-            candidates=[folder],
-            champion=open_policy(project, champion.uri) if champion else None,
-            data=data,
-            barred=releasing.rolled_back(project, model),
-            trusted=trusted,
+            project=self.project,
+            name=self.model,
+            config=self.config.model_copy(update={"seed": self.config.seed + earlier}),
+            candidates=folders,
+            champion=open_policy(self.project, f"models:/{self.model}/{champion}") if champion else None,
+            data=self.data,
+            barred=releasing.rolled_back(self.project, self.model),
+            trusted=self.trusted,
         )
-        decision = run_stage(project, stage).result.model_copy(update={"chosen": challenger.uri})
-    releasing.record_decision(project, model, challenger.version, decision.model_dump(mode="json"))
-    if decision.verdict != "promote" or config.approval:
-        return Challenge(decision, challenger.version, reigning)
-    if releasing.champion_version(project, model) != reigning:
-        raise ReplaylakeError("The champion changed while the gate ran, so nothing moved. Run it again.")
-    releasing.promote(project, model, challenger.version, "passed the gate", unattended=True)
-    return Challenge(decision, challenger.version, challenger.version)
+        return run_stage(self.project, stage).result
+
+    def register(self, decision: Decision) -> int:
+        """Register the chosen policy as the challenger, with the decision, and return its version."""
+        folder = self.project.root / decision.chosen
+        return releasing.register_challenger(
+            self.project, self.model, folder, decision.model_dump(mode="json")
+        )
+
+    def promote(self, attempt: Attempt, reason: str) -> tuple[Outcome, list[str]]:
+        """Act on the gate's decision. Return the outcome and its reasons."""
+        project, model, version = self.project, self.model, attempt.version
+        assert attempt.decision is not None
+        verdict, reasons = attempt.decision.verdict, attempt.decision.reasons
+        if verdict != "promote":
+            return "rejected" if verdict == "reject" else "not-enough-evidence", reasons
+        if (reigning := releasing.champion_version(project, model)) == version:
+            return "promoted", reasons
+        if reigning != attempt.champion:
+            raise ReplaylakeError(
+                "The champion changed during this run, so nothing moved. Run it again to judge anew."
+            )
+        if open_policy(project, f"models:/{model}/{version}").fingerprint in releasing.rolled_back(
+            project, model
+        ):
+            return "rejected", ["This policy was rolled back, so only a person may promote it."]
+        if self.config.approval:
+            return "awaiting-approval", [*reasons, f"To approve: replaylake model promote {model} {version}"]
+        releasing.promote(project, model, version, reason, unattended=True)
+        return "promoted", reasons
+
+
+def candidates(project: Project, trained: Sequence[str]) -> list[Path]:
+    """Return the policies of the seeds that did not diverge. The folders start at the project's."""
+    trainings = {project.root / folder: Training.load(project.root / folder) for folder in trained}
+    healthy = [folder / seed.folder for folder, training in trainings.items() for seed in training.healthy]
+    if not healthy:
+        cause = next(iter(trainings.values())).seeds[0].divergence
+        raise ReplaylakeError(f"There is nothing to judge, because every seed diverged. The first: {cause}.")
+    return healthy

@@ -5,13 +5,16 @@ from prefect import flow
 from prefect.artifacts import Artifact
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
+from replaylake.config import ProjectConfig
 from replaylake.core.errors import ConfigError
 from replaylake.flows.flywheel import flywheel_flow
 from replaylake.flows.server import flush_queues, prefect_server
 from replaylake.flows.stages import collect_flow, continual_flow, train_flow, transform_flow
-from replaylake.flows.tasks import stage_task
+from replaylake.flows.tasks import run_as_task, stage_task
 from replaylake.project import Project
-from tests.stages.support import migrated_prefect
+from replaylake.stages.collect import Collect
+from replaylake.workflows.datasets import Datasets
+from tests.stages.support import migrated_prefect, tiny_params
 from tests.workflows.plant import make_plant
 
 
@@ -62,6 +65,22 @@ def test_faults_are_retried_and_mistakes_are_not(error, attempts):
     state = flow(lambda: stage_task(fail_once, "stage")(), name="retries")(return_state=True)
 
     assert (len(calls), state.is_completed()) == (attempts, attempts == 2)
+
+
+def test_a_stage_that_fails_among_others_is_retried_and_the_finished_ones_are_not(project, monkeypatch):
+    config, finished, finish = ProjectConfig.parse(tiny_params(), "params"), [], Collect.finish
+
+    def fail_once(stage, *arguments):
+        finished.append(stage.name)
+        if finished == ["light", "heavy"]:
+            raise OSError("disk hiccup")
+        return finish(stage, *arguments)
+
+    monkeypatch.setattr(Collect, "finish", fail_once)
+    flow(lambda: Datasets(project, config, step=run_as_task).gather(config.collect), name="each")()
+
+    assert finished == ["light", "heavy", "heavy"]
+    assert [len(project.lake.open(name)) for name in config.collect] == [4, 4]
 
 
 @pytest.mark.parametrize(

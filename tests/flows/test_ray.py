@@ -16,13 +16,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from replaylake.config import NightlyConfig
+from replaylake.config import ProjectConfig
 from replaylake.core.errors import ConfigError, DataError
 from replaylake.core.events import listening, progress
 from replaylake.core.parallel import parallel_map, slots
 from replaylake.lake import Lake
 from replaylake.runner.ray import ONE_MACHINE, Placement, private_head_environment
-from replaylake.stages.import_new import collect_new
+from replaylake.workflows.datasets import Datasets
 from tests.stages.support import (
     environment,
     migrated_prefect,
@@ -197,14 +197,14 @@ def test_results_messages_and_errors_come_back_as_from_processes(project, cluste
 
 @needs_ray
 def test_nodes_collect_into_an_s3_lake(project, cluster, monkeypatch):
-    config = NightlyConfig.parse(tiny_params() | {"runner": "ray"}, "params")
-    collect_new(project, config, night=0, workers=1)
+    config = ProjectConfig.parse(tiny_params() | {"runner": "ray"}, "params")
+    Datasets(project, config).gather(config.collect)
     local = {name: project.lake.open(name).version for name in config.collect}
 
     for name, value in (cluster[1] | {"REPLAYLAKE_LAKE": "s3://lake/plant"}).items():
         monkeypatch.setenv(name, value)
     with config.running(project):
-        collect_new(project, config, night=0, workers=None)
+        Datasets(project, config, workers=slots()).gather(config.collect)
         assert slots() == 2
     assert {name: project.lake.open(name).version for name in project.lake.names()} == local
 

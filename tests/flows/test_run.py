@@ -61,9 +61,9 @@ def test_run_reports_and_registers_quietly_and_leaves_no_process(finished):
 def test_prefect_records_the_tasks_and_artifacts(finished):
     project, _, _ = finished
     tasks = prefect_rows(project, "select name, state_type from task_run order by start_time")
-    assert tasks[:5] == [
-        (name, "COMPLETED") for name in ("collect", "train", "evaluate", "report", "register")
-    ]
+    each = [f"{kind} {method}" for kind in ("train", "evaluate") for method in ("finetune", "oer")]
+    names = ["collect light", "collect heavy", *each, "report", "register"]
+    assert tasks[:8] == [(name, "COMPLETED") for name in names]
     assert prefect_rows(project, "select key from artifact order by key") == [
         ("methods",),
         ("report",),

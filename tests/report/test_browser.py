@@ -7,12 +7,11 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from replaylake.lake import Lake
-from replaylake.project import Project
 from replaylake.report.dataset import write_dataset_page
+from replaylake.report.nightly import write_nightly_page
 from replaylake.report.ranking import Comparison
 from replaylake.report.results_page import write_page, write_report
-from replaylake.runner.journal import Entry, Journal
-from replaylake.stages.nightly import reporting
+from replaylake.workflows.nightly import NightRecord
 from tests.lake.counting import SCHEMA, counting
 from tests.report.results import entry
 from tests.report.test_results_page import method
@@ -37,9 +36,8 @@ def comparison_page(path):
 
 
 def nightly_page(path):
-    journal = Journal(Project(path.parent), "plant")
-    journal.save(Entry(run=1, started=datetime.now(UTC), outcome="rejected", reasons=[MARKUP]))
-    reporting.write_report(journal, path)
+    run = NightRecord(run=1, started=datetime.now(UTC), outcome="rejected", reasons=[MARKUP])
+    write_nightly_page(path, "plant", [run], run)
 
 
 @pytest.fixture(scope="module")

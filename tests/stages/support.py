@@ -24,7 +24,7 @@ OER_SETTINGS = {"dynamics_steps": 10, "dynamics_hidden": [8], "chains": 4}
 
 _START_PREFECT = """
 from replaylake.flows.server import prefect_server
-from replaylake.stages.project import Project
+from replaylake.project import Project
 
 with prefect_server(Project.current()) as wait_for_server:
     wait_for_server()

@@ -1,4 +1,4 @@
-from replaylake.config import PipelineConfig
+from replaylake.config import ProjectConfig
 from replaylake.core.events import Progress, listening
 from replaylake.core.files import folder_digest
 from replaylake.evaluation.results import Training
@@ -10,7 +10,7 @@ def test_only_seeds_that_are_new_damaged_changed_or_forced_are_trained(project):
     params, folder = tiny_params(), project.root / "outputs/policies/finetune"
 
     def pipeline(force=False):
-        return Pipeline(project, PipelineConfig.parse(params, "params"), force=force)
+        return Pipeline(project, ProjectConfig.parse(params, "params"), force=force)
 
     def trained(seeds, force=False):
         params["training"]["seeds"], heard = seeds, []

@@ -35,7 +35,8 @@ def play(when, condition):
         if now:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    def save_and_die(journal, entry):
+    def save_and_die(journal, entry, **changes):
+        entry = entry.model_copy(update=changes)
         die_if(when == "before" and condition(entry))
         save(journal, entry)
         die_if(when == "after" and condition(entry))
@@ -59,7 +60,7 @@ if __name__ == "__main__":
         import mlflow.pyfunc
         import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
 
-        import replaylake.stages.nightly.updating  # noqa: F401
+        import replaylake.stages.train  # noqa: F401
         from replaylake.flows.nightly import nightly_flow
 
         wait_for_server()

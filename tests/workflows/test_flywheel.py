@@ -4,9 +4,8 @@ from replaylake.core.errors import ConfigError
 from replaylake.core.schema import Schema
 from replaylake.project import Project
 from replaylake.registry import promote as releasing
-from replaylake.stages.flywheel.config import read_flywheel_config
-from replaylake.stages.flywheel.rounds import Rounds
-from replaylake.workflows.flywheel import Flywheel
+from replaylake.runner.journal import Journal
+from replaylake.workflows.flywheel import Flywheel, read_flywheel_config
 from tests.stages.support import tiny_params, write_params
 
 AIM = "tests.envs.toys:Aim"
@@ -30,12 +29,12 @@ def logs(project, cli):
 
 def stopping_before_saving(field):
     """The step that fills `field` does its work, and is stopped before its round knows."""
-    save = Rounds.save
+    save = Journal.save
 
-    def stop(self, record):
-        if getattr(record, field):
+    def stop(self, record, **changes):
+        if changes.get(field):
             raise KeyboardInterrupt
-        return save(self, record)
+        return save(self, record, **changes)
 
     return stop
 
@@ -47,8 +46,8 @@ def test_rounds_collect_once_and_only_a_better_policy_takes_over(project, cli, l
     for field, noise in (("data", 0.2), ("outcome", 0.5)):
         config = read_flywheel_config(project, None, {"rounds": 2, "steps": 300, "noise": noise})
         with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-            patched.setattr(Rounds, "save", stopping_before_saving(field))
-            Flywheel(project, config, workers=1).turn()
+            patched.setattr(Journal, "save", stopping_before_saving(field))
+            Flywheel(project, config, workers=1).run()
     assert releasing.champion_version(project, "aim") == 2
 
     result = cli("flywheel", *DIRECTLY)

@@ -7,11 +7,12 @@ import socket
 import pytest
 
 import replaylake
+from replaylake.config import read_config
 from replaylake.core.errors import ReplaylakeError
 from replaylake.core.events import Note, listening
 from replaylake.project import Project
 from replaylake.registry import promote as releasing
-from replaylake.stages.nightly.checking import checked_night
+from replaylake.workflows.nightly import Night
 from tests.stages.support import runs_of, tiny_params, write_params
 from tests.workflows.plant import (
     better_data,
@@ -24,12 +25,8 @@ from tests.workflows.plant import (
 )
 
 
-def night_of(project, **options):
-    return checked_night(project, project.root / "params.yaml", workers=1, **options)
-
-
 def play(project, **options):
-    return night_of(project, **options).play()
+    return Night(project, read_config(project.root / "params.yaml"), workers=1, **options).run()
 
 
 def champion(project):
@@ -92,15 +89,15 @@ def test_a_verdict_against_a_former_champion_promotes_nothing(project):
     assert play(project)["outcome"] == "rejected"
     better_data(project.root)
 
-    def meddle(step, name):
+    def meddle(name, work, *arguments):
         if name == "promote":
             with pytest.raises(ReplaylakeError, match="already running"):
                 play(project)
             releasing.promote(project, "valve", 2)
-        step()
+        return work(*arguments)
 
     with pytest.raises(ReplaylakeError, match="champion changed"):
-        night_of(project).play(meddle)
+        play(project, step=meddle)
     assert champion(project) == 2
 
     result = play(project)
@@ -110,6 +107,16 @@ def test_a_verdict_against_a_former_champion_promotes_nothing(project):
     releasing.rollback(project, "valve")
     assert play(project)["outcome"] == "no-new-data"
     assert play(project, force=True)["outcome"] == "rejected" and champion(project) == 2
+
+
+def test_each_challenger_is_judged_with_a_new_seed_and_the_same_one_with_its_own(project, cli):
+    make_plant(project.root, gate={"steps": 5, "refits": 2, "approval": True, "seed": 7})
+    for day in (1, 2):
+        write_day(project.root, day, 40, (0, 1, 2))
+        play(project)
+    cli("gate", "valve", "--data", "tank-test", "--set", "steps=5", "--set", "refits=2", "--set", "seed=7")
+    gates = [run for run in runs_of(project) if run.data.tags["stage"] == "gate"]
+    assert [run.data.params["seed"] for run in gates] == ["7", "8", "8"]
 
 
 def test_a_new_task_joins_the_champion_and_the_old_one_is_not_retrained(project):

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from replaylake.registry import promote as releasing
-from replaylake.runner.journal import Journal
 from replaylake.tracking.registry import list_versions
+from replaylake.workflows.nightly import nightly_journal
 from tests.stages.support import migrated_prefect, runs_of, shell, write_params
 from tests.workflows.plant import first_data, make_plant, plant_params, right_answers
 
@@ -24,7 +24,7 @@ def test_a_flow_killed_at_each_step_ends_with_each_stage_done_once(project, tmp_
     done = shell(project.root, sys.executable, Path(__file__).with_name("killing.py"))
 
     assert json.loads(done.stdout) == [-9] * 8 + [0], done.stderr
-    outcomes = [entry.outcome for entry in Journal(project, "valve").entries()][::-1]
+    outcomes = [entry.outcome for entry in nightly_journal(project, "valve").records()][::-1]
     assert outcomes == ["failed"] * 7 + ["promoted", "no-new-data"]
     assert [(run.data.tags["stage"], run.info.status) for run in runs_of(project)] == [
         ("import", "FINISHED"),

@@ -3,12 +3,11 @@ import json
 import pytest
 
 import replaylake
-from replaylake.config import PipelineConfig
+from replaylake.config import ProjectConfig
 from replaylake.core.files import folder_digest
 from replaylake.tracking.registry import list_versions
 from replaylake.workflows.pipeline import Pipeline
-from replaylake.workflows.plan import plan
-from tests.stages.support import runs_of, tiny_params, write_log, write_params
+from tests.stages.support import runs_of, shell, tiny_params, write_log, write_params
 
 
 def edited(path, value):
@@ -21,9 +20,7 @@ def edited(path, value):
 
 
 def execute(project, params):
-    pipeline = Pipeline(project, PipelineConfig.parse(params, "params"))
-    pipeline.check()
-    return [outcome for wave in plan(pipeline.config) for outcome in pipeline.run(wave.step.kind, wave.names)]
+    return Pipeline(project, ProjectConfig.parse(params, "params")).run_all()
 
 
 def redone(project, params):
@@ -48,6 +45,9 @@ def redone(project, params):
         ("methods.oer.strategy", "ore", "Unknown strategy 'ore'"),
         ("imports", {"logs": {"path": "x.csv"}}, "imports.logs: unknown key 'path'"),
         ("registry.model", "a/b", "registry.model"),
+        ("registry", None, "registry.model is missing"),
+        ("methods", {}, "in turn needs a method"),
+        ("training.steps", None, "steps: Field required"),
     ],
 )
 def test_a_bad_config_is_refused_before_anything_starts(project, cli, path, value, message):
@@ -131,6 +131,44 @@ def test_logs_without_a_simulator_train_and_register_unscored(project):
     assert project.lake.open("plant").steps == 10
     assert "There is no score matrix" in (project.root / "outputs/report/index.html").read_text()
     assert redone(project, params) == ["import plant", "register"]
+
+
+def one_task(learner, **more):
+    params = tiny_params()
+    params["training"] |= {"tasks": ["light"], "learner": learner, "seeds": [0]}
+    del params["methods"], params["evaluation"], params["collect"]["heavy"]
+    return params | more
+
+
+@pytest.mark.parametrize("more", [{}, {"methods": {"mine": {"steps": 20}}}])
+def test_one_task_with_iql_registers_that_iql_policy_itself(project, more):
+    params = one_task("iql", **more)
+    registered = execute(project, params)[-1].result
+
+    alone = replaylake.train(
+        "light", learner="iql", steps=20, settings=params["training"]["settings"], force=True
+    )
+    champion = replaylake.load_policy("models:/pendulum@champion")
+    assert (champion.spec.learner, champion.spec.strategy) == ("iql", None)
+    assert champion.fingerprint == replaylake.load_policy(alone.policies[0]).fingerprint
+    assert registered.method == ("mine" if more else "iql") and registered.score is not None
+
+
+def test_dvc_takes_a_plain_learner_to_the_registry_and_then_methods(project, cli):
+    params = one_task("dt")
+    params["training"]["settings"] = {"batch_size": 4}
+    write_params(project.root, params | {"training": params["training"] | {"steps": 2}})
+    cli("init", project.root)
+
+    shell(project.root, "dvc", "repro")
+
+    champion = replaylake.load_policy("models:/pendulum@champion")
+    assert (champion.spec.learner, champion.spec.strategy) == ("dt", None)
+    assert "held_out_score" in shell(project.root, "dvc", "metrics", "show").stdout
+
+    write_params(project.root, one_task("bc", methods={"mine": {}}))
+    shell(project.root, "dvc", "repro", "learner")
+    assert list((project.root / "outputs/policies/_learner").iterdir()) == []
 
 
 def test_a_dataset_made_by_hand_is_never_replaced(project, cli):

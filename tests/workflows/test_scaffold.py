@@ -1,7 +1,8 @@
 import pytest
 
 from replaylake.config import read_config
-from replaylake.workflows.plan import plan
+from replaylake.project import Project
+from replaylake.workflows.pipeline import Pipeline
 from tests.stages.support import REPOSITORY, shell
 
 
@@ -15,14 +16,20 @@ def test_the_default_config_is_the_main_job():
     config = read_config(REPOSITORY / "params.yaml")
     speeds = [config.collect[task].env_args["speed"] for task in config.training.tasks]
     assert (speeds, config.training.seeds) == ([0.5, 1.5, 2.5], [0, 1, 2])
-    assert [config.method_config(name).strategy for name in config.methods] == ["finetune", "oer"]
-    assert [wave.step.kind for wave in plan(config)] == ["collect", "train", "evaluate", "report", "register"]
+    assert [method.strategy for method in config.trainings(config.methods).values()] == ["finetune", "oer"]
+    assert list(Pipeline(Project(REPOSITORY), config).plan) == [
+        "collect",
+        "train",
+        "evaluate",
+        "report",
+        "register",
+    ]
 
 
 def test_dvc_lists_the_commands_of_a_fresh_project(tmp_path, cli):
     cli("init", tmp_path)
     listed = shell(tmp_path, "dvc", "repro", "--dry", "--force").stdout
-    assert listed.count("> replaylake stage ") == 3 + 2 + 2 + 1 + 1
+    assert listed.count("> replaylake stage ") == 3 + 1 + 2 + 2 + 1 + 1
 
 
 def test_init_adds_what_is_missing_and_overwrites_nothing(tmp_path, cli):

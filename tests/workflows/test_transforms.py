@@ -5,14 +5,12 @@ from itertools import pairwise
 import pytest
 
 import replaylake
-from replaylake.config import PipelineConfig
+from replaylake.config import ProjectConfig, read_config
 from replaylake.core.errors import ConfigError
-from replaylake.stages.nightly.checking import checked_night
 from replaylake.transforms.labels import LabelSettings, read_scores
-from replaylake.workflows.compare.config import CompareConfig
 from replaylake.workflows.compare.study import Study
+from replaylake.workflows.nightly import Night
 from replaylake.workflows.pipeline import Pipeline
-from replaylake.workflows.plan import plan
 from tests.stages.support import SMALL, runs_of, shell, tiny_params, write_params
 from tests.transforms.lines import PAY, many, store
 from tests.workflows.plant import make_plant, plant_params, write_day
@@ -95,11 +93,12 @@ def test_an_estimate_uses_no_made_up_episode(project, cli):
 
 
 def test_a_chain_feeds_training_and_its_inputs_are_traced_and_pinned(project, cli):
-    pipeline = Pipeline(project, PipelineConfig.parse(chained_params(), "params"))
+    pipeline = Pipeline(project, ProjectConfig.parse(chained_params(), "params"))
 
     def redone(*kinds):
-        waves = [wave for wave in plan(pipeline.config) if not kinds or wave.step.kind in kinds]
-        outcomes = [outcome for wave in waves for outcome in pipeline.run(wave.step.kind, wave.names)]
+        outcomes = [
+            done for kind in kinds or pipeline.plan for done in pipeline.run(kind, pipeline.plan[kind])
+        ]
         return [outcome.stage for outcome in outcomes if not outcome.skipped]
 
     (project.root / "amounts.txt").write_text("3")
@@ -157,7 +156,7 @@ def test_a_mistake_in_the_section_stops_the_run_before_any_work(project, change,
     params = chained_params()
     params["transforms"]["paid"] |= change
     with pytest.raises(ConfigError, match=message):
-        Pipeline(project, PipelineConfig.parse(params, "params")).check()
+        Pipeline(project, ProjectConfig.parse(params, "params")).check()
 
 
 def test_the_nightly_job_transforms_the_training_side_alone(project):
@@ -170,7 +169,7 @@ def test_the_nightly_job_transforms_the_training_side_alone(project):
 
     def play(amount):
         (project.root / "amounts.txt").write_text(amount)
-        return checked_night(project, project.root / "params.yaml", workers=1).play()
+        return Night(project, read_config(project.root / "params.yaml"), workers=1).run()
 
     (judged,) = play("3")["decision"]["tasks"]
     lake = project.lake
@@ -182,7 +181,7 @@ def test_the_nightly_job_transforms_the_training_side_alone(project):
 
 def test_a_comparison_makes_its_transforms_and_holds_nothing_made_up_out(project):
     (project.root / "amounts.txt").write_text("3")
-    study = Study(project, CompareConfig.parse(chained_params(), "params"))
+    study = Study(project, ProjectConfig.parse(chained_params(), "params"))
     (entry,) = study.run(workers=1)
     (task,) = entry.results[0].training.tasks
     assert (task.name, task.steps) == ("scaled", 80) and project.lake.names() == []
@@ -196,4 +195,4 @@ def test_a_comparison_makes_its_transforms_and_holds_nothing_made_up_out(project
     ):
         params = {"training": {"tasks": ["paid"], "steps": 2, "learner": "bc"}, "compare": section}
         with pytest.raises(ConfigError, match=message):
-            Study(project, CompareConfig.parse(params, "params")).entries()
+            Study(project, ProjectConfig.parse(params, "params")).entries()

@@ -12,14 +12,13 @@ from pydantic_core import to_json
 
 from replaylake.catalogue import SELECTORS
 from replaylake.collect.config import TRAINER_SETTINGS
-from replaylake.config import ProjectConfig
+from replaylake.config import CompareSection, ProjectConfig
 from replaylake.continual.config import STRATEGIES
 from replaylake.core.resolve import resolve_built_in
 from replaylake.engine.config import EngineConfig
 from replaylake.formats.logs.spec import LogSpec
 from replaylake.learners.config import LEARNERS
 from replaylake.transforms.config import TRANSFORMS
-from replaylake.workflows.compare.config import CompareSection
 
 _COMMENTED_FIELD = re.compile(r"^    (\w+): .*  # (.+)$", re.MULTILINE)
 

@@ -7,19 +7,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from ...config import ProjectConfig
 from ...core.errors import ConfigError, suggest
 from ...core.files import publishing
 from ...evaluation.held_out import real_episodes, unseen_episodes
 from ...lake import Dataset, Lake
 from ...lake.query.provenance import FITTED_ON, has_provenance
 from ...project import Project
-from ...runner.run import run_stage
 from ...runner.stage import Stage
 from ...runner.tasks import PinnedTask, pin_task
-from ...stages.chains import blaming_transform, check_entries, inputs_of, upstream
-from ...stages.collect import Collect, Import
-from ...stages.transform import TransformStage
-from .config import CompareConfig
+from ...stages.collect import Collect
+from ...stages.import_ import Import
+from ..datasets import Datasets
 from .grid import blaming
 
 
@@ -34,7 +33,7 @@ class Source:
 @dataclass(frozen=True)
 class Data:
     project: Project
-    config: CompareConfig
+    config: ProjectConfig
 
     def stages(self, tasks: Iterable[str], workers: int, again: bool) -> list[Stage[Any]]:
         """Those that bring in what `tasks` need. Unless `again`, what was once collected stays as it is."""
@@ -58,23 +57,14 @@ class Data:
         for name in needed:
             entry, snapshot = self.config.transforms.get(name), self._snapshot(name)
             if entry and snapshot and (again or not snapshot.exists()):
-                with blaming_transform(name):
-                    stage = TransformStage(
-                        project=self.project,
-                        name=name,
-                        config=entry,
-                        source=entry.source,
-                        snapshot=snapshot,
-                        refs=refs,
-                    )
-                    run_stage(self.project, stage)
+                Datasets(self.project, self.config, self._snapshot).transform(name, refs)
 
     def check(self, tasks: Iterable[str]) -> None:
         """Refuse an unknown name before anything is collected."""
         tasks = list(tasks)
         if unknown := [name for name in self.config.compare.held_out if name not in tasks]:
             raise ConfigError(f"compare.held_out: {unknown[0]!r} is no task. {suggest(unknown[0], tasks)}")
-        check_entries(self.config.transforms)
+        Datasets(self.project, self.config).check(())
         declared = [*self.config.collect, *self.config.imports, *self.config.transforms]
         for name in self._needed(tasks):
             if name not in declared:
@@ -109,7 +99,7 @@ class Data:
 
     def _check_unseen(self, task: str, held_out: Dataset) -> None:
         lake = self.project.lake
-        inputs = [lake.open(self._ref(name)) for name in upstream(self.config.transforms, [task])]
+        inputs = [lake.open(self._ref(name)) for name in self.config.upstream([task])]
         if seen := len(real_episodes(held_out)) - len(
             unseen_episodes(lake, held_out, [inputs[-1].ref], inputs)
         ):
@@ -137,7 +127,7 @@ class Data:
         return list(dict.fromkeys(name for task in tasks for name in (task, held_out.get(task, task))))
 
     def _needed(self, tasks: Iterable[str]) -> list[str]:
-        return upstream(self.config.transforms, self._with_held_out(tasks))
+        return self.config.upstream(self._with_held_out(tasks))
 
     def _ref(self, name: str) -> str:
         return str(self._snapshot(name) or name)
@@ -145,7 +135,7 @@ class Data:
     def _snapshot(self, name: str) -> Path | None:
         """Named after its config, so that two files may give one name to different data."""
         if entry := self.config.transforms.get(name):
-            inputs = [Path(self._ref(each)).name for each in inputs_of(entry)]
+            inputs = [Path(self._ref(each)).name for each in entry.inputs]
             return self._folder(name, f"{entry.model_dump_json(exclude_defaults=True)} {inputs}")
         recipe = self.config.collect.get(name) or self.config.imports.get(name)
         return self._folder(name, recipe.model_dump_json(exclude_defaults=True)) if recipe else None

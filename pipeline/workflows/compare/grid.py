@@ -7,12 +7,23 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
+from pydantic import NonNegativeInt, PositiveInt
+
+from ...config import ProjectConfig, TrainingSection, read_config
 from ...continual.config import ContinualConfig, training_config
 from ...core.errors import ConfigError, ReplaylakeError, suggest
+from ...core.settings import Settings
 from ...learners.config import TrainConfig
-from .config import CompareConfig, Defaults, Scoring
+
+
+class Scoring(Settings):
+    score_episodes: PositiveInt = 10
+    scored: Literal["matrix", "final"] = "matrix"
+    curve_points: NonNegativeInt = 0
+
 
 SETTING = "settings."
 Point = dict[str, Any]  # by axis, with each setting as `settings.NAME`
@@ -37,7 +48,12 @@ class Cell:
         return f"{self.method} on {self.sequence}"
 
 
-def cells_of(config: CompareConfig) -> list[Cell]:
+def read_comparison(path: Path) -> ProjectConfig:
+    """Read the sections of a config file that a comparison uses."""
+    return read_config(path, skip=("evaluation", "registry", "flywheel", "nightly", "maintenance"))
+
+
+def cells_of(config: ProjectConfig) -> list[Cell]:
     """By sequence, in the grid's order. Points that differ only in what they do not read are one cell."""
     every = list(points(config))
     cells = [cell for point in every if (cell := _cell(config, point, every))]
@@ -63,7 +79,7 @@ def blaming(subject: object) -> Iterator[None]:
         raise ConfigError(f"{subject}: {error}") from error
 
 
-def _cell(config: CompareConfig, point: Point, every: Sequence[Point]) -> Cell | None:
+def _cell(config: ProjectConfig, point: Point, every: Sequence[Point]) -> Cell | None:
     sequence, tasks = _sequence(config, point["tasks"], every)
     if len(set(tasks)) < len(tasks):
         raise ConfigError(f"The sequence {sequence!r} names one twice: {list(tasks)}.")
@@ -75,7 +91,7 @@ def _cell(config: CompareConfig, point: Point, every: Sequence[Point]) -> Cell |
         key: value for key, value in point.items() if key not in ("tasks", "seeds", *Scoring.model_fields)
     }
     with blaming(f"compare.grid ({_name(axes)})" if axes else "compare"):
-        seeds = Defaults.parse({"seeds": point["seeds"]}, "seeds").seeds
+        seeds = TrainingSection.parse({"seeds": point["seeds"]}, "seeds").seeds
         scoring = Scoring.parse({key: values[key] for key in Scoring.model_fields}, "scoring")
         training = _training(values, len(tasks))
         training.recorded_settings()  # validates them
@@ -84,12 +100,14 @@ def _cell(config: CompareConfig, point: Point, every: Sequence[Point]) -> Cell |
     return Cell("", sequence, axes, tasks, tuple(dict.fromkeys(seeds)), training, scoring)
 
 
-def _values(config: CompareConfig, point: Point) -> Point:
+def _values(config: ProjectConfig, point: Point) -> Point:
     """The grid overrides the method, and the method `training`."""
     name = point.get("method")
     if name is not None and (not isinstance(name, str) or name not in config.methods):
         raise ConfigError(f"compare.grid: unknown method {name!r}. {suggest(str(name), config.methods)}")
     shared = config.training.model_dump(exclude={"tasks", "seeds"}, exclude_none=True)
+    if "learner" not in config.training.model_fields_set:
+        del shared["learner"]  # a strategy may have a default of its own
     scoring = config.compare.model_dump(include={"scored", "curve_points"})
     return flat(shared) | scoring | flat(config.methods[name] if name else {}) | point
 
@@ -121,7 +139,7 @@ def _keys_read(config: TrainConfig) -> set[str]:
     return {*learner, "steps", *continual, *(SETTING + name for name in _known_settings(config))}
 
 
-def _check_settings(config: CompareConfig, every: Sequence[Point], cells: Sequence[Cell]) -> None:
+def _check_settings(config: ProjectConfig, every: Sequence[Point], cells: Sequence[Cell]) -> None:
     """A setting that some cells ignore is fine. One that nothing reads is a mistake."""
     read = {key for cell in cells for key in _known_settings(cell.config)}
     _refuse_unread([key for point in every for key in nested(point)["settings"]], read, "compare.grid")
@@ -140,7 +158,7 @@ def _refuse_unread(given: Collection[str], read: set[str], where: str) -> None:
         raise ConfigError(f"{where}: no cell has the setting {unread[0]!r}. {suggest(unread[0], read)}")
 
 
-def _sequence(config: CompareConfig, value: Any, every: Sequence[Point]) -> tuple[str, tuple[str, ...]]:
+def _sequence(config: ProjectConfig, value: Any, every: Sequence[Point]) -> tuple[str, tuple[str, ...]]:
     sequences = config.compare.sequences
     if isinstance(value, str) and value in sequences:
         return value, tuple(sequences[value])
@@ -176,7 +194,7 @@ def _name(axes: Point) -> str:
     return " ".join(words + pairs)
 
 
-def points(config: CompareConfig) -> Iterator[Point]:
+def points(config: ProjectConfig) -> Iterator[Point]:
     """Of all grids, less the excluded ones. Each has `tasks` and `seeds`, and `method` if any are named."""
     defaults: dict[str, Any] = {"seeds": config.training.seeds}
     if config.compare.sequences or config.training.tasks:
@@ -193,7 +211,7 @@ def points(config: CompareConfig) -> Iterator[Point]:
             yield flat(dict(zip(axes, values, strict=True)))
 
 
-def excluded(config: CompareConfig, values: Point) -> bool:
+def excluded(config: ProjectConfig, values: Point) -> bool:
     """Whether a rule of `exclude` matches in all its keys."""
     for rule in config.compare.exclude:
         axes = _axes(rule, "compare.exclude")

@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
+from ...config import ProjectConfig
 from ...core.errors import ConfigError, suggest
 from ...core.events import note
 from ...project import Project
@@ -16,9 +17,8 @@ from ...report.ranking import Entry
 from ...runner.run import run_stages, worker_count
 from ...stages.collect import Collect
 from ...stages.compare import TrainCell
-from .config import CompareConfig, read_comparison
 from .data import Data
-from .grid import Cell, blaming, cells_of
+from .grid import Cell, blaming, cells_of, read_comparison
 
 _CELLS_AT_ONCE = 128  # each holds a lock, and so an open file
 
@@ -36,7 +36,7 @@ class Study:
     `keep_outdated` counts results as finished even if the library or a plug-in has changed since.
     """
 
-    def __init__(self, project: Project, config: CompareConfig, keep_outdated: bool = False) -> None:
+    def __init__(self, project: Project, config: ProjectConfig, keep_outdated: bool = False) -> None:
         self.project, self.config, self.keep_outdated = project, config, keep_outdated
         self.data = Data(project, config)
         self.trained = 0  # seeds that `run` set out to train

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from ...core.errors import ConfigError
-from ...stages.dvc_file import dvc_yaml
+from ..plan import dvc_yaml
 
 _IGNORED = {
     ".gitignore": [
@@ -23,7 +23,7 @@ _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 
 
 def init_project(root: Path) -> dict[str, bool]:
-    """Returns the project's files, and for each whether it was written or was there already."""
+    """Write the project's files, and return for each whether it is new."""
     try:
         (root / ".dvc").mkdir(parents=True, exist_ok=True)
         (root / "datasets").mkdir(exist_ok=True)

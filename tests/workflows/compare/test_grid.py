@@ -2,10 +2,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from replaylake.config import ProjectConfig
 from replaylake.continual.config import ContinualConfig
 from replaylake.core.errors import ConfigError
 from replaylake.core.settings import parse_yaml
-from replaylake.workflows.compare.config import CompareConfig
 from replaylake.workflows.compare.grid import cells_of
 from replaylake.workflows.compare.study import schedule
 from tests.stages.support import REPOSITORY, tiny_params
@@ -14,7 +14,7 @@ from tests.stages.support import REPOSITORY, tiny_params
 def cells(methods=None, settings=None, **compare):
     training = {"tasks": ["a", "b"], "steps": 10, "seeds": [0, 1], "settings": settings or {}}
     return cells_of(
-        CompareConfig.parse({"training": training, "methods": methods, "compare": compare}, "file")
+        ProjectConfig.parse({"training": training, "methods": methods, "compare": compare}, "file")
     )
 
 
@@ -57,16 +57,16 @@ def test_settings_can_vary_together():
 
 
 def test_a_pipelines_config_compares_its_methods():
-    found = cells_of(CompareConfig.parse(tiny_params() | {"compare": None}, "params.yaml"))
+    found = cells_of(ProjectConfig.parse(tiny_params() | {"compare": None}, "params.yaml"))
     assert names(found) == ["finetune", "oer"]
     # The method's settings for mbes are no mistake where the grid leaves that selector out.
     narrowed = tiny_params() | {"compare": {"grid": {"selector": "random"}}}
-    assert "chains" not in cells_of(CompareConfig.parse(narrowed, "params.yaml"))[1].config.settings
+    assert "chains" not in cells_of(ProjectConfig.parse(narrowed, "params.yaml"))[1].config.settings
 
 
 def test_the_manuals_example():
     text = (REPOSITORY / "docs" / "compare.md").read_text("utf-8").split("```yaml")[1].split("```")[0]
-    found = cells_of(CompareConfig.parse(parse_yaml(text, "docs"), "docs"))
+    found = cells_of(ProjectConfig.parse(parse_yaml(text, "docs"), "docs"))
     assert [cell.sequence for cell in found] == ["rising"] * 8 + ["falling"] * 6
     assert "finetune" in names(found)
 

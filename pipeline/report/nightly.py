@@ -1,30 +1,23 @@
 """The nightly job's page: its last verdict with the gate's figures, and its recent runs."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...core.files import publishing
-from ...runner.journal import Entry, Journal
-
-_LISTED = 90
+from ..core.files import publishing
+from .html import render
 
 
-def write_report(journal: Journal, page: Path) -> None:
-    from ...report.html import render
-
-    runs, judged = list(islice(journal.entries(), _LISTED)), journal.last_judged()
-    text = render(
-        "nightly.html.jinja", model=journal.model, runs=runs, judged=judged, figures=_figures(judged)
-    )
+def write_nightly_page(page: Path, model: str, runs: Sequence[Any], judged: Any) -> None:
+    """Write the page from the job's records, newest first, and the last one that reached a verdict."""
+    text = render("nightly.html.jinja", model=model, runs=runs, judged=judged, figures=_figures(judged))
     with publishing(page) as draft:
         draft.write_text(text, "utf-8")
 
 
-def _figures(judged: Entry | None) -> dict[str, list[str]]:
+def _figures(judged: Any) -> dict[str, list[str]]:
     """A row per figure, with a column per task."""
-    decision: dict[str, Any] = (judged and judged.decision) or {}
+    decision: dict[str, Any] = judged.decision.model_dump(mode="json") if judged and judged.decision else {}
     tasks = [dict(_rows(task)) for task in decision.get("tasks", [])]
     return {name: [task.get(name, "") for task in tasks] for each in tasks for name in each}
 

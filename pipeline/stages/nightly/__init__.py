@@ -1,1 +1,0 @@
-"""The nightly job: from whatever data is new to a judged model, with nobody watching."""
