@@ -8,7 +8,6 @@ from ..collect.collection import check, code_of, collect
 from ..collect.config import TRAINER_SETTINGS, CollectConfig
 from ..collect.parts import check_policy
 from ..core.errors import ConfigError, suggest
-from ..core.events import note, progress_of
 from ..lake import Lake
 from ..lake.versions.history import check_name
 from ..project import Project
