@@ -1,5 +1,6 @@
 import csv
 import json
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from replaylake.core.cache import CacheSlot
 from replaylake.engine.trainer import Trainer
 from replaylake.report.ranking import SeedResult
 from replaylake.workflows.compare.study import stored_results
-from tests.stages.support import runs_of, tiny_params, write_params
+from tests.stages.support import REPOSITORY, runs_of, tiny_params, write_params
 
 FRAGILE = "tests.workflows.compare.plug_ins:Fragile"
 
@@ -107,6 +108,14 @@ def test_results_of_other_code_are_trained_again_unless_kept(project, compare, u
     assert (cell["missing"], cell["outdated"]) == ([0, 1], [0])
     assert compare("--report-only", "--keep-outdated")["cells"][0]["finished"] == [0]
     assert [compare(*flags)["trained"] for flags in (["--keep-outdated"], [], ["--force"])] == [1, 1, 2]
+
+
+def test_the_first_releases_results_are_outdated_but_can_be_kept(project, compare, undrawn):
+    with tarfile.open(REPOSITORY / "tests/frozen/release-1/comparison.tar.xz") as archive:
+        archive.extractall(project.root, filter="data")
+    assert [cell["outdated"] for cell in compare("study.yaml", "--dry-run")["cells"]] == [[0], [0]]
+    for cell in compare("study.yaml", "--report-only", "--keep-outdated")["cells"]:
+        assert cell["scores"] == {"0": pytest.approx(-36.83, abs=0.01)} and load_policy(cell["policies"]["0"])
 
 
 def test_a_failing_or_diverging_cell_loses_no_other(project, compare, undrawn):
