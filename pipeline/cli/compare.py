@@ -46,35 +46,23 @@ def compare(
     project = Project.current()
     path = config or project.root / CONFIG_FILE
     settings = read_comparison(path)
-    folder = (out or project.root / "outputs" / "compare" / path.stem).resolve()
 
-    from ..report.ranking import Comparison
-    from ..report.records import as_json
-    from ..report.results_page import PAGE
-    from ..runner.run import run_stage
-    from ..stages.compare import ReportComparison
     from ..workflows.compare.study import Study
 
-    with showing_events():
+    with showing_events(), settings.running(project):
         study = Study(project, settings, keep_outdated)
         if dry_run:
             return _listing(study.entries())
         entries = study.entries() if report_only else study.run(workers, force)
         if report_only and not any(entry.results for entry in entries):
             raise ConfigError(f"No seed of {path.name} is finished.{_outdated_hint(entries)}")
-        comparison = Comparison(path.stem, entries, study.baseline)
-        stage = ReportComparison(
-            name=path.stem, config=settings.compare, comparison=comparison, folder=folder
-        )
-        outcome = run_stage(project, stage)
-    data = {"report": folder / PAGE, "files": outcome.result.files, "run_id": outcome.run_id}
-    problems = [problem for entry in entries for problem in entry.problems]
+        result = study.report(path.stem, entries, out)
     return Output(
-        data | {"trained": study.trained} | as_json(comparison),
-        *comparison_tables(comparison),
-        *problems,
-        f"Report: {short(folder / PAGE)}",
-        exit_code=int(any(e.failures for e in entries) or not any(e.healthy for e in entries)),
+        result.record(),
+        *comparison_tables(result.comparison),
+        *(problem for entry in entries for problem in entry.problems),
+        f"Report: {short(result.report)}",
+        exit_code=int(result.failed),
     )
 
 

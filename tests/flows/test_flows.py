@@ -3,18 +3,21 @@ import os
 import pytest
 from prefect import flow
 from prefect.artifacts import Artifact
+from prefect.runtime import task_run
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from replaylake.config import ProjectConfig
 from replaylake.core.errors import ConfigError
+from replaylake.flows.compare import compare_flow
 from replaylake.flows.flywheel import flywheel_flow
 from replaylake.flows.server import flush_queues, prefect_server
 from replaylake.flows.stages import collect_flow, continual_flow, train_flow, transform_flow
 from replaylake.flows.tasks import run_as_task, stage_task
 from replaylake.project import Project
 from replaylake.stages.collect import Collect
+from replaylake.stages.compare import TrainCell
 from replaylake.workflows.datasets import Datasets
-from tests.stages.support import migrated_prefect, tiny_params
+from tests.stages.support import migrated_prefect, tiny_params, write_params
 from tests.workflows.plant import make_plant
 
 
@@ -44,6 +47,18 @@ def test_single_stages_run_as_flows(project):
 
     assert [[score is None for score in row] for row in learned.scores[0]] == [[False, True], [False, False]]
     assert learned.policies[0].parent.name in Artifact.get("policies").data
+
+
+def test_a_comparison_has_a_task_per_dataset_and_cell(project, monkeypatch):
+    tasks, params = [], tiny_params()
+    params["training"] |= {"tasks": ["light"], "seeds": [0], "steps": 2}
+    write_params(project.root, params | {"methods": {}, "compare": {"grid": {"learner": ["bc", "iql"]}}})
+    finish = TrainCell.finish
+    monkeypatch.setattr(TrainCell, "finish", lambda *given: tasks.append(task_run.name) or finish(*given))
+
+    assert compare_flow(workers=1)["trained"] == 2
+    assert tasks == ["train bc on light", "train iql on light"]
+    assert "iql" in Artifact.get("comparison").data
 
 
 def test_the_flywheel_publishes_its_rounds(project):

@@ -1,29 +1,24 @@
 """A comparison's datasets: collected, imported or in the lake, and split if there is no simulator."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from ...config import ProjectConfig
-from ...core.errors import ConfigError, suggest
+from ...core.errors import ConfigError, blaming, suggest
 from ...core.files import publishing
 from ...evaluation.held_out import real_episodes, unseen_episodes
 from ...lake import Dataset, Lake
 from ...lake.query.provenance import FITTED_ON, has_provenance
 from ...project import Project
-from ...runner.stage import Stage
 from ...runner.tasks import PinnedTask, pin_task
-from ...stages.collect import Collect
-from ...stages.import_ import Import
 from ..datasets import Datasets
-from .grid import blaming
 
 
 @dataclass(frozen=True)
-class Source:
+class JudgedTask:
     """A task, and what its policies are judged on if it has no simulator."""
 
     task: PinnedTask
@@ -31,63 +26,45 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Data:
+class StudyData:
     project: Project
     config: ProjectConfig
 
-    def stages(self, tasks: Iterable[str], workers: int, again: bool) -> list[Stage[Any]]:
-        """Those that bring in what `tasks` need. Unless `again`, what was once collected stays as it is."""
-        names = [name for name in self._needed(tasks) if name in (*self.config.collect, *self.config.imports)]
-        stages: list[Stage[Any]] = []
-        for name in names:
-            snapshot = self._snapshot(name)
-            assert snapshot
-            if name in self.config.imports:
-                stages.append(Import(self.project, name, self.config.imports[name], snapshot))
-            elif again or not snapshot.exists():
-                with blaming(f"collect.{name}"):
-                    share = workers if len(names) == 1 else 1
-                    stages.append(Collect(self.project, name, self.config.collect[name], share, snapshot))
-        return stages
+    def needed(self, tasks: Iterable[str]) -> list[str]:
+        """Return the datasets that these tasks read or are judged on, each after its inputs."""
+        return self.config.upstream(self._with_held_out(tasks))
 
-    def transform(self, tasks: Iterable[str], again: bool) -> None:
-        """Once `stages` have run."""
-        needed = self._needed(tasks)
-        refs = {name: self._ref(name) for name in needed}
-        for name in needed:
-            entry, snapshot = self.config.transforms.get(name), self._snapshot(name)
-            if entry and snapshot and (again or not snapshot.exists()):
-                Datasets(self.project, self.config, self._snapshot).transform(name, refs)
-
-    def check(self, tasks: Iterable[str]) -> None:
+    def check(self, tasks: Sequence[str]) -> None:
         """Refuse an unknown name before anything is collected."""
-        tasks = list(tasks)
         if unknown := [name for name in self.config.compare.held_out if name not in tasks]:
             raise ConfigError(f"compare.held_out: {unknown[0]!r} is no task. {suggest(unknown[0], tasks)}")
         Datasets(self.project, self.config).check(())
-        declared = [*self.config.collect, *self.config.imports, *self.config.transforms]
-        for name in self._needed(tasks):
-            if name not in declared:
-                try:
-                    self.project.lake.open(name)
-                except ConfigError as error:
-                    more = f" It is not under collect or imports either. {suggest(name, declared)}"
-                    raise ConfigError(f"{error}{more if declared else ''}") from None
+        declared = self.config.datasets
+        for name in (name for name in self.needed(tasks) if name not in declared):
+            try:
+                self.project.lake.open(name)
+            except ConfigError as error:
+                more = f" It is not under collect or imports either. {suggest(name, declared)}"
+                raise ConfigError(f"{error}{more if declared else ''}") from None
 
-    def source(self, name: str) -> Source | None:
-        """None where its data has yet to be brought in."""
-        if any((path := self._snapshot(each)) and not path.exists() for each in self._with_held_out([name])):
+    def is_made(self, name: str) -> bool:
+        """Tell whether a dataset can be opened, as one of the lake always can."""
+        return (folder := self.snapshot(name)) is None or folder.exists()
+
+    def task(self, name: str) -> JudgedTask | None:
+        """Open a task and its held-out episodes. Return None if they have yet to be brought in."""
+        if not all(map(self.is_made, self._with_held_out([name]))):
             return None
         task = pin_task(self.project, self._ref(name), self.config.envs)
         held_out = self.config.compare.held_out.get(name)
         if held_out and task.about.env:
             raise ConfigError(f"compare.held_out: {name!r} is scored in its simulator, {task.about.env}.")
         if task.about.env is not None or task.dataset.schema.reward_dtype is None:
-            return Source(task)
+            return JudgedTask(task)
         if held_out:
             dataset = self.project.lake.open(self._ref(held_out))
             self._check_unseen(name, dataset)
-            return Source(task, dataset)
+            return JudgedTask(task, dataset)
         if has_provenance(task.dataset.table(), FITTED_ON).any():
             raise ConfigError(
                 f"A model made a part of {name!r}, so none of it can be held out, and it has no simulator. "
@@ -95,7 +72,7 @@ class Data:
             )
         folder = self._split(task.dataset)
         rest = pin_task(self.project, str(folder / "rest"), self.config.envs)
-        return Source(rest, self.project.lake.open(folder / "held-out"))
+        return JudgedTask(rest, self.project.lake.open(folder / "held-out"))
 
     def _check_unseen(self, task: str, held_out: Dataset) -> None:
         lake = self.project.lake
@@ -109,7 +86,7 @@ class Data:
             )
 
     def _split(self, dataset: Dataset) -> Path:
-        """Into snapshots that keep its name. The project's lake is not touched."""
+        """Split a dataset into snapshots that keep its name. The project's lake is not touched."""
         share = self.config.compare.holdout
         folder = self._folder(dataset.name, f"{dataset.version} {share}")
         if not folder.exists():
@@ -126,14 +103,11 @@ class Data:
         held_out = self.config.compare.held_out
         return list(dict.fromkeys(name for task in tasks for name in (task, held_out.get(task, task))))
 
-    def _needed(self, tasks: Iterable[str]) -> list[str]:
-        return self.config.upstream(self._with_held_out(tasks))
-
     def _ref(self, name: str) -> str:
-        return str(self._snapshot(name) or name)
+        return str(self.snapshot(name) or name)
 
-    def _snapshot(self, name: str) -> Path | None:
-        """Named after its config, so that two files may give one name to different data."""
+    def snapshot(self, name: str) -> Path | None:
+        """Return a declared dataset's folder. Two files may give one name to different data."""
         if entry := self.config.transforms.get(name):
             inputs = [Path(self._ref(each)).name for each in entry.inputs]
             return self._folder(name, f"{entry.model_dump_json(exclude_defaults=True)} {inputs}")

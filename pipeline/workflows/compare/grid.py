@@ -4,7 +4,6 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -14,7 +13,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from ...config import ProjectConfig, TrainingSection, read_config
 from ...continual.config import ContinualConfig, training_config
-from ...core.errors import ConfigError, ReplaylakeError, suggest
+from ...core.errors import ConfigError, blaming, suggest
 from ...core.settings import Settings
 from ...learners.config import TrainConfig
 
@@ -54,8 +53,8 @@ def read_comparison(path: Path) -> ProjectConfig:
 
 
 def cells_of(config: ProjectConfig) -> list[Cell]:
-    """By sequence, in the grid's order. Points that differ only in what they do not read are one cell."""
-    every = list(points(config))
+    """Return the cells by sequence. Points of the grid that differ only in what they do not read are one."""
+    every = list(_points(config))
     cells = [cell for point in every if (cell := _cell(config, point, every))]
     if not cells:
         raise ConfigError("compare.exclude leaves no cell.")
@@ -71,21 +70,13 @@ def cells_of(config: ProjectConfig) -> list[Cell]:
     return sorted(merged.values(), key=lambda cell: order.index(cell.sequence))
 
 
-@contextmanager
-def blaming(subject: object) -> Iterator[None]:
-    try:
-        yield
-    except ReplaylakeError as error:
-        raise ConfigError(f"{subject}: {error}") from error
-
-
 def _cell(config: ProjectConfig, point: Point, every: Sequence[Point]) -> Cell | None:
     sequence, tasks = _sequence(config, point["tasks"], every)
     if len(set(tasks)) < len(tasks):
         raise ConfigError(f"The sequence {sequence!r} names one twice: {list(tasks)}.")
     values = _values(config, point)
     defaults = {key: field.default for key, field in ContinualConfig.model_fields.items()}
-    if excluded(config, defaults | values):
+    if _excluded(config, defaults | values):
         return None
     axes = {
         key: value for key, value in point.items() if key not in ("tasks", "seeds", *Scoring.model_fields)
@@ -109,13 +100,13 @@ def _values(config: ProjectConfig, point: Point) -> Point:
     if "learner" not in config.training.model_fields_set:
         del shared["learner"]  # a strategy may have a default of its own
     scoring = config.compare.model_dump(include={"scored", "curve_points"})
-    return flat(shared) | scoring | flat(config.methods[name] if name else {}) | point
+    return _flat(shared) | scoring | _flat(config.methods[name] if name else {}) | point
 
 
 def _training(values: Point, task_count: int) -> TrainConfig:
-    """Without the fields and settings that this learner, strategy and selector do not read."""
+    """Build a config without the fields that its learner, strategy and selector do not read."""
     others = ("method", "tasks", "seeds", *Scoring.model_fields)
-    fields = nested({key: value for key, value in values.items() if key not in others})
+    fields = _nested({key: value for key, value in values.items() if key not in others})
     if fields.get("strategy") is None:
         fields.pop("strategy", None)
     whole = ContinualConfig.parse(fields, "config")
@@ -142,13 +133,13 @@ def _keys_read(config: TrainConfig) -> set[str]:
 def _check_settings(config: ProjectConfig, every: Sequence[Point], cells: Sequence[Cell]) -> None:
     """A setting that some cells ignore is fine. One that nothing reads is a mistake."""
     read = {key for cell in cells for key in _known_settings(cell.config)}
-    _refuse_unread([key for point in every for key in nested(point)["settings"]], read, "compare.grid")
+    _refuse_unread([key for point in every for key in _nested(point)["settings"]], read, "compare.grid")
     for name, method in config.methods.items():
         with blaming(f"methods.{name}"):
             values = {"steps": 1} | _values(config, {"method": name})
             own = _known_settings(_training(values, task_count=2))
         own |= {k for cell in cells if cell.axes.get("method") == name for k in _known_settings(cell.config)}
-        _refuse_unread(nested(flat(method))["settings"], own, f"methods.{name}")
+        _refuse_unread(_nested(_flat(method))["settings"], own, f"methods.{name}")
         read |= own
     _refuse_unread(config.training.settings, read, "training")
 
@@ -169,8 +160,8 @@ def _sequence(config: ProjectConfig, value: Any, every: Sequence[Point]) -> tupl
         )
     name = next((name for name, tasks in sequences.items() if tasks == value), ", ".join(value))
     if len(name) > _LONGEST_NAME and name not in sequences:
-        orders = list(dict.fromkeys(shown(point["tasks"]) for point in every))
-        name = f"sequence {orders.index(shown(value)) + 1}"
+        orders = list(dict.fromkeys(_shown(point["tasks"]) for point in every))
+        name = f"sequence {orders.index(_shown(value)) + 1}"
     return name, tuple(value)
 
 
@@ -189,13 +180,15 @@ def _named(cells: Sequence[Cell]) -> Iterator[Cell]:
 
 
 def _name(axes: Point) -> str:
-    words = [shown(axes[key]) for key in _BARE if axes.get(key) is not None]
-    pairs = [f"{key.removeprefix(SETTING)}={shown(value)}" for key, value in axes.items() if key not in _BARE]
+    words = [_shown(axes[key]) for key in _BARE if axes.get(key) is not None]
+    pairs = [
+        f"{key.removeprefix(SETTING)}={_shown(value)}" for key, value in axes.items() if key not in _BARE
+    ]
     return " ".join(words + pairs)
 
 
-def points(config: ProjectConfig) -> Iterator[Point]:
-    """Of all grids, less the excluded ones. Each has `tasks` and `seeds`, and `method` if any are named."""
+def _points(config: ProjectConfig) -> Iterator[Point]:
+    """Yield the points of all grids. Each has `tasks` and `seeds`, and `method` if any are named."""
     defaults: dict[str, Any] = {"seeds": config.training.seeds}
     if config.compare.sequences or config.training.tasks:
         defaults["tasks"] = list(config.compare.sequences) or [config.training.tasks]
@@ -208,11 +201,11 @@ def points(config: ProjectConfig) -> Iterator[Point]:
         if (count := math.prod(map(len, axes.values()))) > _MOST_POINTS:
             raise ConfigError(f"compare.grid has {count:,} points, and {_MOST_POINTS:,} is the most.")
         for values in product(*axes.values()):
-            yield flat(dict(zip(axes, values, strict=True)))
+            yield _flat(dict(zip(axes, values, strict=True)))
 
 
-def excluded(config: ProjectConfig, values: Point) -> bool:
-    """Whether a rule of `exclude` matches in all its keys."""
+def _excluded(config: ProjectConfig, values: Point) -> bool:
+    """Tell whether a rule of `exclude` matches in all its keys."""
     for rule in config.compare.exclude:
         axes = _axes(rule, "compare.exclude")
         if "seeds" in axes or "settings" in axes:
@@ -222,7 +215,7 @@ def excluded(config: ProjectConfig, values: Point) -> bool:
     return False
 
 
-def flat(fields: Mapping[str, Any]) -> Point:
+def _flat(fields: Mapping[str, Any]) -> Point:
     point: Point = {}
     for key, value in fields.items():
         if key != "settings":
@@ -234,14 +227,14 @@ def flat(fields: Mapping[str, Any]) -> Point:
     return point
 
 
-def nested(point: Point) -> dict[str, Any]:
+def _nested(point: Point) -> dict[str, Any]:
     settings = {key.removeprefix(SETTING): value for key, value in point.items() if key.startswith(SETTING)}
     return {key: value for key, value in point.items() if not key.startswith(SETTING)} | {
         "settings": settings
     }
 
 
-def shown(value: Any) -> str:
+def _shown(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 

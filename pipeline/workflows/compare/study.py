@@ -5,20 +5,24 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import chdir
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 from ...config import ProjectConfig
-from ...core.errors import ConfigError, suggest
+from ...core.errors import ConfigError, blaming, suggest
 from ...core.events import note
 from ...project import Project
-from ...report.ranking import Entry
-from ...runner.run import run_stages, worker_count
-from ...stages.collect import Collect
-from ...stages.compare import TrainCell
-from .data import Data
-from .grid import Cell, blaming, cells_of, read_comparison
+from ...report.ranking import Comparison, Entry
+from ...report.records import as_json
+from ...report.results_page import PAGE
+from ...runner.run import run_stage, worker_count
+from ...stages.compare import ReportComparison, TrainCell
+from .. import StepRunner, run_directly, run_each
+from ..datasets import Datasets
+from .data import StudyData
+from .grid import Cell, cells_of, read_comparison
 
 _CELLS_AT_ONCE = 128  # each holds a lock, and so an open file
 
@@ -26,19 +30,41 @@ _CELLS_AT_ONCE = 128  # each holds a lock, and so an open file
 def stored_results(
     config: str | os.PathLike[str], project: Project | None = None, keep_outdated: bool = False
 ) -> list[Entry]:
-    """An entry per cell of a config file, with its finished seeds. Nothing is collected or trained."""
+    """Return an entry per cell of a config file, with its finished seeds. Nothing is collected or trained."""
     return Study(project or Project.current(), read_comparison(Path(config)), keep_outdated).entries()
 
 
+@dataclass(frozen=True)
+class ComparisonResult:
+    """A finished comparison: the rankings, and where the report lies."""
+
+    comparison: Comparison
+    report: Path
+    files: list[str]
+    run_id: str  # in MLflow
+    trained: int  # how many seeds this call set out to train
+
+    @property
+    def failed(self) -> bool:
+        """Whether a cell failed, or no seed at all is healthy."""
+        entries = self.comparison.entries
+        return any(entry.failures for entry in entries) or not any(entry.healthy for entry in entries)
+
+    def record(self) -> dict[str, Any]:
+        """Return what `replaylake compare --json` prints."""
+        about = {"report": str(self.report), "files": self.files, "run_id": self.run_id}
+        return about | {"trained": self.trained} | as_json(self.comparison)
+
+
 class Study:
-    """Paths in its config start at the project's folder.
+    """Compares the methods of a config, whose paths start at the project's folder.
 
     `keep_outdated` counts results as finished even if the library or a plug-in has changed since.
     """
 
     def __init__(self, project: Project, config: ProjectConfig, keep_outdated: bool = False) -> None:
         self.project, self.config, self.keep_outdated = project, config, keep_outdated
-        self.data = Data(project, config)
+        self.data = StudyData(project, config)
         self.trained = 0  # seeds that `run` set out to train
         project.root.mkdir(parents=True, exist_ok=True)
         with chdir(project.root):
@@ -52,32 +78,42 @@ class Study:
             raise ConfigError(f"compare.baseline: no method is named {self.baseline!r}. {hint}")
 
     def entries(self) -> list[Entry]:
+        """Return an entry per cell, with the seeds that are finished."""
         with chdir(self.project.root):
             return self._entries(self._stages(), {})
 
-    def run(self, workers: int | None = None, force: bool = False) -> list[Entry]:
-        with chdir(self.project.root), self.config.running(self.project):
-            workers = worker_count(workers)
-            gathering = self.data.stages(self.tasks, workers, again=not self.keep_outdated)
-            self._check_before(gathering)
-            run_stages(self.project, gathering, workers)
-            self.data.transform(self.tasks, again=not self.keep_outdated)
+    def run(
+        self, workers: int | None = None, force: bool = False, step: StepRunner = run_directly
+    ) -> list[Entry]:
+        """Bring in the datasets, and train the seeds that are missing."""
+        config, data, workers = self.config, self.data, worker_count(workers)
+        datasets = Datasets(self.project, config, data.snapshot, workers, step=step)
+        kept = {name for name in config.datasets if self.keep_outdated and data.is_made(name)}
+        names = [name for name in data.needed(self.tasks) if name not in kept - config.imports.keys()]
+        with chdir(self.project.root):
+            schemas = datasets.check(names)
+            for cell in self.cells:  # before any time goes into collecting
+                with blaming(cell):
+                    if known := {task: schemas[task] for task in cell.tasks if task in schemas}:
+                        cell.config.check_tasks(known)
+            datasets.make(names)
             stages = self._stages()
-            failures = self._train(self._due([stage for stage in stages if stage], force), workers, force)
-            return self._entries(stages, failures)
+            due = self._due([stage for stage in stages if stage], force)
+            return self._entries(stages, self._train(due, workers, force, step))
 
-    def _check_before(self, gathering: Sequence[object]) -> None:
-        """Refuse a cell that cannot learn from a simulator's spaces before any time goes into collecting."""
-        schemas = {stage.name: stage.schema for stage in gathering if isinstance(stage, Collect)}
-        for cell in self.cells:
-            known = {task: schemas[task] for task in cell.tasks if task in schemas}
-            with blaming(cell):
-                if known:
-                    cell.config.check_tasks(known)
+    def report(
+        self, name: str, entries: Sequence[Entry], out: Path | None = None, step: StepRunner = run_directly
+    ) -> ComparisonResult:
+        """Rank the entries, and write the report into `out` or the project's outputs."""
+        comparison = Comparison(name, entries, self.baseline)
+        folder = (out or self.project.root / "outputs" / "compare" / name).resolve()
+        stage = ReportComparison(name=name, config=self.config.compare, comparison=comparison, folder=folder)
+        outcome = step(str(stage), run_stage, self.project, stage)
+        return ComparisonResult(comparison, folder / PAGE, outcome.result.files, outcome.run_id, self.trained)
 
     def _stages(self) -> list[TrainCell | None]:
         """Return a stage per cell, or None for one whose data has yet to be brought in."""
-        sources = {task: self.data.source(task) for task in self.tasks}
+        sources = {task: self.data.task(task) for task in self.tasks}
 
         def stage(cell: Cell) -> TrainCell | None:
             own = [source for task in cell.tasks if (source := sources[task])]
@@ -110,7 +146,9 @@ class Study:
             first.seeds = missing if first is stage else list(dict.fromkeys([*first.seeds, *missing]))
         return [stage for stage in distinct.values() if stage.seeds]
 
-    def _train(self, due: Sequence[TrainCell], workers: int, force: bool) -> dict[Path, Mapping[int, str]]:
+    def _train(
+        self, due: Sequence[TrainCell], workers: int, force: bool, step: StepRunner
+    ) -> dict[Path, Mapping[int, str]]:
         for kind in ("fit", "score") if force else ():
             self.project.results.clear(kind)
         self.trained = sum(len(stage.seeds) for stage in due)
@@ -123,7 +161,7 @@ class Study:
         for first in range(0, len(ordered), _CELLS_AT_ONCE):
             stages = ordered[first : first + _CELLS_AT_ONCE]
             try:
-                outcomes = run_stages(self.project, stages, workers, force)
+                outcomes = run_each(step, self.project, stages, workers, force)
                 failures |= {s.entry: done.result.failures for s, done in zip(stages, outcomes, strict=True)}
             except BrokenExecutor:
                 cause = "A worker process died before this was finished, perhaps for lack of memory."
