@@ -111,8 +111,10 @@ def _registration(model: str | None) -> RegistrySection | None:
 
 
 def _run(stage: Train, registration: RegistrySection | None, force: bool) -> TrainingResult:
-    outcome = run_stage(stage.project, stage, stage.workers, force)
-    folder = stage.output(outcome.key)
+    with stage.project.lake.lease(*stage.datasets()):  # until registering has pinned them
+        outcome = run_stage(stage.project, stage, stage.workers, force)
+        folder = stage.output(outcome.key)
+        model = _register(stage, folder, registration) if registration else None
     training = Training.load(folder)
     is_scored = any(task.env for task in training.tasks) and stage.score_episodes
     return TrainingResult(
@@ -121,7 +123,7 @@ def _run(stage: Train, registration: RegistrySection | None, force: bool) -> Tra
         diverged={seed.seed: seed.divergence for seed in training.seeds if seed.divergence},
         updates_per_second=outcome.result.updates_per_second,
         run_id=outcome.run_id,
-        model=_register(stage, folder, registration) if registration else None,
+        model=model,
         kept_bytes=training.kept_bytes,
         scores=[seed.returns or [] for seed in training.healthy] if is_scored else None,
     )

@@ -33,12 +33,13 @@ def ls() -> Output:
     return Output({"datasets": rows}, table(["name", "version", "episodes", "steps", "tags"], cells))
 
 
-def show(ref: str, /, *, html: bool = False, out: Path | None = None) -> Output:
-    """Summarise a version.
+def show(ref: str, /, *, html: bool = False, out: Path | None = None, quick: bool = False) -> Output:
+    """Summarise a version, and warn of values that look wrong.
 
     Args:
         html: Also write a page with histograms, coverage and warnings.
         out: Where the page goes; by default reports/dataset-NAME.html in the project.
+        quick: Skip the checks, which read every step.
     """
     from ..core.spaces import describe
     from ..evaluation.results import normalised_score
@@ -57,11 +58,14 @@ def show(ref: str, /, *, html: bool = False, out: Path | None = None) -> Output:
 
         data["html"] = (out or project.root / "reports" / f"dataset-{dataset.name}.html").absolute()
         data["warnings"] = write_dataset_page(dataset, data["html"])
-    hidden = {tag for tag in ("model_labelled", "synthetic", "relabelled") if not data[tag]}
+    elif not quick:
+        data["warnings"] = dataset.check()
+    hidden = {"warnings"} | {tag for tag in ("model_labelled", "synthetic", "relabelled") if not data[tag]}
     hidden |= {key for key, value in data.items() if value in (None, [])}
     shown = {key.replace("_", " "): value for key, value in data.items() if key not in hidden}
     shown |= {key: _some(value) for key, value in shown.items() if isinstance(value, list)}
-    return Output(data | {"schema": schema.model_dump(mode="json")}, fields(shown))
+    warnings = (f"Warning: {text}" for text in data.get("warnings", ()))
+    return Output(data | {"schema": schema.model_dump(mode="json")}, fields(shown), *warnings)
 
 
 def frames(ref: str, /, *, episode: str, out: Path) -> Output:
@@ -94,11 +98,12 @@ def episodes(ref: str, /, *, where: str | None = None, out: Path | None = None) 
     from ..formats.writers.csv import write_table
     from ..lake.dataset import contents_of
     from ..lake.query.selection import filter_mask
-    from ..lake.storage.members import PUBLIC, label_columns
+    from ..lake.storage.members import PUBLIC, free_name, label_columns
 
     dataset = Project.current().lake.open(ref)
     members = contents_of(dataset).ordered
-    rows = dataset.table().rename({"number": "tag/number"}, strict=False).with_row_index("number")
+    rows = dataset.table()
+    rows = rows.rename({"number": free_name("number", "tag", rows)}, strict=False).with_row_index("number")
     if where is not None:
         rows = rows.filter(filter_mask(members, where, "The filter"))
     if out:
@@ -108,7 +113,7 @@ def episodes(ref: str, /, *, where: str | None = None, out: Path | None = None) 
             write_table(rows, draft)
         data = {"version": dataset.version, "path": out.absolute()}
         return Output(data, f"Wrote {len(rows):,} episodes to {out}")
-    infos = [name for name in label_columns(members, "info") if name not in (*PUBLIC, "number")]
+    infos = [name for name in label_columns(members, "info") if name in rows.columns[len(PUBLIC) + 1 :]]
     first = rows.head(_LISTED_EPISODES).select("number", "id", "length", "episode_return", *infos[:3])
     more = [f"and {len(rows) - len(first):,} more; --out or --json has all"] if len(first) < len(rows) else []
     text = table(["number", "id", "length", "return", *infos[:3]], first.iter_rows())
@@ -158,7 +163,7 @@ def verify(ref: str | None = None, /) -> Output:
     """Check the files of a version, of all versions of a NAME, or of the whole lake. Damage exits with 1."""
     result = Project.current().lake.verify(ref)
     lines = [f"{fault.problem}: {fault.file}\n  affects {_some(fault.versions)}" for fault in result.problems]
-    verdict = f"{len(lines):,} damaged or missing" if lines else "all intact"
+    verdict = f"{len(lines):,} damaged, altered or missing" if lines else "all intact"
     total = f"Checked {result.files:,} files of {result.versions:,} versions: {verdict}."
     return Output(asdict(result) | {"ok": not lines}, *lines, total, exit_code=int(bool(lines)))
 
@@ -284,7 +289,7 @@ def compact(name: str | None = None, /) -> Output:
 
 
 def gc(*, dry_run: bool = False, grace: str = "7d") -> Output:
-    """Delete the files that no head, tag or pin needs.
+    """Delete the files that no head, tag, pin or running stage needs.
 
     Args:
         dry_run: Only say what would go.

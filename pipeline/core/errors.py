@@ -1,8 +1,10 @@
 """Errors that a user can act on. The command line prints them as one paragraph and exits with 2."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import Self
 
 
 class ReplaylakeError(Exception):
@@ -15,6 +17,20 @@ class ConfigError(ReplaylakeError):
 
 class DataError(ReplaylakeError):
     """A file, episode or observation that is not what it has to be."""
+
+
+class StorageError(ReplaylakeError, OSError):
+    """A disk that is full, or a place that may not be read or written. `errno` says which."""
+
+    @classmethod
+    def of(cls, action: str, code: int, advice: str = "") -> Self:
+        """Build the error "Cannot ACTION: REASON. ADVICE" for the system's error number `code`."""
+        error = cls(f"Cannot {action}: {os.strerror(code)}. {advice}".rstrip())
+        error.errno, error.strerror = code, os.strerror(code)
+        return error
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 @contextmanager

@@ -144,8 +144,9 @@ def flatten(space: Space, value: Any, field: str = "value", path: str = "") -> C
     if not isinstance(space, Dict | Tuple):
         try:
             return {path: np.asarray(value)}
-        except ValueError:
-            raise DataError(f"{label(field, path)} is not a regular array of numbers.") from None
+        except (ValueError, TypeError, RuntimeError) as error:  # ragged, or a tensor that NumPy cannot reach
+            cause = "" if isinstance(error, ValueError) else f" {error}"
+            raise DataError(f"{label(field, path)} is not a regular array of numbers.{cause}") from None
     if isinstance(space, Dict):
         if not isinstance(value, Mapping) or not space.members.keys() <= value.keys():
             found = sorted(map(str, value)) if isinstance(value, Mapping) else type(value).__name__
@@ -230,7 +231,8 @@ def as_space(space: Any) -> Space:
         nvec, start = space.nvec.ravel().tolist(), space.start.ravel().tolist()
         return MultiDiscrete(shape=space.shape, nvec=nvec, start=start, dtype=space.dtype.name)
     raise DataError(
-        f"Cannot store the space {space}: use Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
+        f"Cannot store the space {space!r:.200}: "
+        "use Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
     )
 
 

@@ -1,23 +1,28 @@
 """One version of a dataset, and the episodes and batches that it is read as."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
+from ..core.arguments import checked
 from ..core.episodes import EpisodeBatch, Tag, offsets_of
 from ..core.schema import Schema
-from ..core.spaces import nest
+from ..core.spaces import describe, nest
 from ..core.transitions import Transitions
 from .query import views
+from .query.checks import DataChecks
 from .query.decoding import decode
 from .query.provenance import MODEL_LABELLED, RELABELLED, SYNTHETIC, has_provenance
 from .storage.blocks import INFO, REWARD, EpisodeBlock, by_path, on_last_steps
-from .storage.members import public_table, tags_of
+from .storage.members import label_columns, public_table, tags_of
 from .versions.contents import Contents, write_snapshot
+
+if TYPE_CHECKING:
+    from .query.torch_dataset import TorchDataset
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +76,16 @@ class Dataset:
     def __repr__(self) -> str:
         return f"<Dataset {self.ref}: {len(self):,} episodes, {self.steps:,} steps>"
 
+    def _repr_html_(self) -> str:
+        """Return what Jupyter shows: the summary, and the first episodes."""
+        schema = self.schema
+        facts = asdict(self.summary()) | {"env": schema.env}
+        facts |= {
+            "observations": describe(schema.observation_space),
+            "actions": describe(schema.action_space),
+        }
+        return views.html(facts, self.table())
+
     def __len__(self) -> int:
         return self._contents.version.episodes
 
@@ -122,6 +137,22 @@ class Dataset:
             relabelled=int(has_provenance(table, RELABELLED).sum()),
         )
 
+    def check(self) -> list[str]:
+        """Return a warning for each sentinel, outlier, stuck sensor, near-duplicate label and leak found."""
+        contents, checks = self._contents, DataChecks(self.schema)
+        for name in ("task", "behaviour"):
+            checks.add_labels(name, contents.members[name].unique())
+        for kind in ("tag", "info"):
+            for key, typed in label_columns(contents.members, kind).items():
+                checks.add_labels(
+                    f"the {kind} {key}", (value for column in typed for value in column.unique())
+                )
+        wanted = {name: contents.layout[name] for name in checks.leaves}
+        for _, block in contents.blocks(steps=wanted, finals=False):
+            checks.add_steps(block.lengths, block.steps)
+        return checks.warnings()
+
+    @checked
     def batches(self, ids: Iterable[str] | None = None) -> Iterator[EpisodeBatch]:
         """Yield all episodes, or those with `ids`, in bounded memory. Each batch has all the infos."""
         wanted = self._contents.ordered
@@ -140,18 +171,37 @@ class Dataset:
         """Return a lazy frame with a row per step and flat tensors. It decodes only the columns used."""
         return views.scan(self._contents)
 
+    @checked
     def transitions(
         self,
-        data_budget: int | None = None,
-        cache_dir: Path | None = None,
+        data_budget: float | None = None,
+        cache_dir: str | Path | None = None,
         observation_keys: Sequence[str] | None = None,
     ) -> Transitions:
         """Return flat arrays. Over `data_budget` bytes they are mapped from files kept in `cache_dir`."""
-        contents = self._contents
-        if observation_keys:
-            contents = replace(contents, observation_keys=tuple(observation_keys))
-        return decode(contents, data_budget, cache_dir)
+        return decode(self._with_keys(observation_keys), data_budget, _path(cache_dir))
 
+    @checked
+    def torch(
+        self,
+        window: int | None = None,
+        *,
+        pad: bool = False,
+        data_budget: float = 2**30,
+        cache_dir: str | Path | None = None,
+        observation_keys: Sequence[str] | None = None,
+    ) -> "TorchDataset":
+        """Return a dataset for PyTorch's DataLoader: transitions, or windows of that many consecutive steps.
+
+        A window stays within its episode. One that is too short is padded with zeros, which `mask` marks as
+        False; with `pad`, a window starts at every step. What exceeds `data_budget` bytes is read from files,
+        which `cache_dir` keeps for the next time.
+        """
+        from .query.torch_dataset import TorchDataset  # reading a lake needs no torch
+
+        return TorchDataset(self._with_keys(observation_keys), window, pad, data_budget, _path(cache_dir))
+
+    @checked
     def to_d4rl(self, *, next_observations: bool | None = None) -> dict[str, Any]:
         """Return D4RL's observations, actions, rewards, terminals, timeouts and next_observations.
 
@@ -168,10 +218,18 @@ class Dataset:
         """Return SQL for the rows of `scan`. It names files, so it holds until `gc` follows a `compact`."""
         return views.duckdb_query(self._contents)
 
+    @checked
     def snapshot(self, path: str | Path) -> Path:
         """Copy this version into a folder of its own, which `Lake.open` takes in place of a name."""
         write_snapshot(self._contents, Path(path).expanduser().resolve())
         return Path(path)
+
+    def _with_keys(self, keys: Sequence[str] | None) -> Contents:
+        return replace(self._contents, observation_keys=tuple(keys)) if keys else self._contents
+
+
+def _path(folder: str | Path | None) -> Path | None:
+    return None if folder is None else Path(folder).expanduser().absolute()
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,21 @@
 """The lake's public interface."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from ..core.arguments import checked
 from ..core.episodes import EpisodeBatch
-from ..core.errors import ConfigError, suggest
+from ..core.errors import ConfigError, ReplaylakeError, suggest
 from ..core.schema import EnvSpec, Schema
 from ..core.spaces import as_space
 from .dataset import Appended, Dataset, contents_of
 from .maintenance.compaction import CompactionResult, compact
 from .maintenance.garbage import GcResult, collect_garbage
+from .maintenance.leases import leasing
 from .maintenance.verification import VerificationResult, Verifier
 from .query import selection
 from .query.selection import START_TIME
@@ -35,6 +38,7 @@ class Lake:
     `storage_options` go to s3fs.
     """
 
+    @checked
     def __init__(self, location: str | Path, storage_options: Mapping[str, Any] | None = None) -> None:
         self._store = _open_store(str(location), storage_options or {})
         self.location = self._store.root
@@ -42,28 +46,31 @@ class Lake:
     def __repr__(self) -> str:
         return f"Lake({self.location!r})"
 
-    def __contains__(self, name: str) -> bool:
-        return is_name(name) and CommitHistory(self._store, name).log.last() > 0
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and is_name(name) and CommitHistory(self._store, name).log.last() > 0
 
     def names(self) -> list[str]:
         """Return the names of the lake's datasets."""
         return dataset_names(self._store)
 
+    @checked
     def open(self, ref: Ref) -> Dataset:
         """Open one version, which later commits do not change. A bare name gives the newest."""
         if isinstance(ref, Dataset):
             return ref
         name, at, selector = str(ref).partition("@")
-        if isinstance(ref, Path) or name not in self:
+        if not isinstance(ref, str) or name not in self:
             return self._open_snapshot(str(ref))
         history = CommitHistory(self._store, name)
         commit = history.find(selector) if at else history.read(history.log.last())
         return Dataset(contents_at(history, commit))
 
+    @checked
     def log(self, name: str) -> list[Commit]:
         """Return the dataset's commits, oldest first."""
         return self._history(name).commits()
 
+    @checked
     def append(
         self,
         name: str,
@@ -84,7 +91,7 @@ class Lake:
             history=CommitHistory(self._store, name),
             schema=schema,
             operation=operation,
-            details=details or {},
+            details=_as_json(details or {}),
             key=key,
             drop=None if drop is None else lambda head: drop(Dataset(head)),
         )
@@ -92,24 +99,27 @@ class Lake:
             head, *counts = append.run(batches)
         return Appended(Dataset(head), *counts)
 
+    @checked
     def has_key(self, name: str, key: str) -> bool:
         """Return whether an append with this idempotency key has been committed."""
         history = CommitHistory(self._store, name)
         return history.has_key(key, history.head())
 
+    @checked
     def recorder(
         self,
         name: str,
         *,
         observation_space: Any,
         action_space: Any,
-        env: EnvSpec | None = None,
+        env: EnvSpec | str | None = None,
         task: str | None = None,
         behaviour: str | None = None,
     ) -> Recorder:
         """Record episodes step by step. The spaces are Gymnasium's or those of `replaylake.core.spaces`."""
         actions = None if action_space is None else as_space(action_space)
-        schema = Schema(observation_space=as_space(observation_space), action_space=actions, env=env)
+        spec = EnvSpec(id=env) if isinstance(env, str) else env
+        schema = Schema(observation_space=as_space(observation_space), action_space=actions, env=spec)
         return Recorder(
             check_name(name),
             schema,
@@ -119,6 +129,7 @@ class Lake:
             behaviour=behaviour,
         )
 
+    @checked
     def select(
         self,
         ref: Ref,
@@ -134,21 +145,23 @@ class Lake:
         `exclude` holds episodes' numbers or ids. `last` keeps those that start within it of the newest.
         """
         source = self._contents(ref)  # an unknown ref must not create the lake
-        names = [exclude] if isinstance(exclude, int | str) else list(exclude)  # "12" is not 1 and 2
+        names = list(exclude) if isinstance(exclude, Iterable) and not isinstance(exclude, str) else [exclude]
         ids = selection.find_episodes(source, names) if names else []
-        details: Details = {"where": where, "top": top}
+        details: Details = {"where": where, "top": None if top is None else float(top)}
         details |= {"exclude": list(ids)} if ids else {}
         details |= {} if last is None else {"last_seconds": last.total_seconds()}
         return self._derive(
             into, lambda: [selection.select(self._contents(ref), where, top, ids, last)], "select", details
         )
 
+    @checked
     def merge(self, refs: Sequence[Ref], *, into: str) -> Dataset:
         """Make a dataset of all episodes of `refs`. One that several have keeps its labels in the first."""
         if not [self.open(ref) for ref in refs]:
             raise ConfigError("Name at least one dataset to merge.")
         return self._derive(into, lambda: [self._whole(ref) for ref in refs], "merge", {})
 
+    @checked
     def adopt(
         self,
         name: str,
@@ -161,8 +174,9 @@ class Lake:
         """Make a version from any lake or snapshot the head of `name`, copying what this lake lacks."""
         if name in self and (head := self.open(name)).version == dataset.version:
             return head
-        return self._derive(name, lambda: [self._whole(dataset)], operation, details or {}, parents)
+        return self._derive(name, lambda: [self._whole(dataset)], operation, _as_json(details or {}), parents)
 
+    @checked
     def store_transformed(
         self,
         name: str,
@@ -174,8 +188,9 @@ class Lake:
         """Make `batches` the whole head of `name`. `details` is asked after the last batch."""
         history = CommitHistory(self._store, name)
         with self._writing():
-            return Dataset(commit_transformed(history, schema, batches, parents, details))
+            return Dataset(commit_transformed(history, schema, batches, parents, lambda: _as_json(details())))
 
+    @checked
     def split(
         self,
         ref: Ref,
@@ -193,22 +208,30 @@ class Lake:
         With `last`, the holdout is all that starts within that time of the newest episode.
         """
         source, names = self._contents(ref), [check_name(name) for name in into]
-        if len({source.name, *names}) < 3:
+        if len(names) != 2 or len({source.name, *names}) < 3:
             raise ConfigError(f"A split of {source.name!r} needs two other names, got {', '.join(names)}.")
         sides, details = selection.split(
-            source, holdout, seed, time_column if by_time or at or last is not None else None, at, last
+            source,
+            float(holdout),
+            int(seed),
+            time_column if by_time or at or last is not None else None,
+            at,
+            last,
         )
         rest = self._derive(names[0], lambda: sides[:1], "split", details | {"side": "rest"})
         return rest, self._derive(names[1], lambda: sides[1:], "split", details | {"side": "holdout"})
 
+    @checked
     def diff(self, old: Ref, new: Ref) -> Difference:
         """Return what changed between two versions."""
         return difference(self._contents(old), self._contents(new))
 
+    @checked
     def tags(self, name: str) -> dict[str, str]:
         """Return the version that each of the dataset's tags names."""
         return {tag.name: tag.version for tag in self._history(name).holds("tags")}
 
+    @checked
     def tag(self, ref: Ref, tag: str, *, move: bool = False) -> Dataset:
         """Name a version, and keep it from gc. A tag in use goes to another version only with `move`."""
         dataset = self.open(ref)
@@ -217,6 +240,7 @@ class Lake:
             history.tag(dataset.version, tag, move)
         return dataset
 
+    @checked
     def untag(self, name: str, tag: str) -> None:
         """Remove a tag, which leaves its version to gc."""
         if tag not in (tags := self.tags(name)):
@@ -224,10 +248,12 @@ class Lake:
         with self._writing():
             self._store.delete(self._history(name).hold_key("tags", tag))
 
+    @checked
     def pins(self, name: str) -> list[Hold]:
         """Return the dataset's pins, each with its holder's name and the version that it keeps."""
         return self._history(name).holds("pins")
 
+    @checked
     def pin(self, dataset: Ref, holder: str) -> None:
         """Keep a version from gc for `holder`, such as a model. One that this lake lacks needs no pin."""
         dataset = self.open(dataset)
@@ -240,14 +266,27 @@ class Lake:
                 if contents_of(dataset).store.root == self.location:
                     raise
 
+    @checked
+    def lease(self, *refs: Ref) -> AbstractContextManager[None]:
+        """Keep versions from gc during a `with` block. Those that this lake lacks need no lease."""
+        held = []
+        for ref in refs:
+            with suppress(ReplaylakeError):
+                if (dataset := self.open(ref)).name in self:
+                    held.append(dataset.ref)
+        info = lake_info(self._store) if held else None
+        return leasing(self._store, held) if info and not info.snapshot_of else nullcontext()
+
+    @checked
     def compact(self, name: str) -> CompactionResult:
         """Join the small shards of a dataset's head. `gc` then frees the old ones."""
         history = self._history(name)
         with self._writing():
             return compact(self._contents(history.name))
 
+    @checked
     def gc(self, *, grace: timedelta = DEFAULT_GRACE, dry_run: bool = False) -> GcResult:
-        """Delete what no head, tag or pin needs, and no version needed within the last `grace`."""
+        """Delete what no head, tag, pin or lease needs, and no version needed within the last `grace`."""
         if grace < timedelta(0):
             raise ConfigError("The grace period cannot be negative.")
         if lake_info(self._store) is None:
@@ -255,6 +294,7 @@ class Lake:
         with self._writing(exclusive=True):
             return collect_garbage(self._store, grace, dry_run)
 
+    @checked
     def verify(self, ref: Ref | None = None) -> VerificationResult:
         """Check one version, all versions of a dataset given by its bare name, or the whole lake."""
         if ref is not None and not (isinstance(ref, str) and ref in self):
@@ -312,6 +352,7 @@ class Lake:
     @contextmanager
     def _writing(self, *, exclusive: bool = False) -> Iterator[None]:
         info = lake_info(self._store)
+        self._store.check_writable()
         if info is None:
             self._store.create(INFO_KEY, LakeInfo().encode())
         elif info.snapshot_of:
@@ -320,8 +361,17 @@ class Lake:
             yield
 
 
+def _as_json(details: Details) -> Details:
+    try:
+        return json.loads(json.dumps(dict(details), allow_nan=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConfigError(f"A commit's details must be values that JSON can hold: {error}.") from None
+
+
 def _open_store(location: str, options: Mapping[str, Any]) -> ObjectStore:
     scheme, found, _ = location.partition("://")
+    if "\0" in location:
+        raise ConfigError(f"A lake is a folder or an s3:// prefix, not {location!r}.")
     if not found:
         return LocalStore(Path(location).expanduser().resolve())
     if scheme != "s3":

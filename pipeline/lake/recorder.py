@@ -1,7 +1,6 @@
 """Recording episodes step by step, from a robot or any other loop."""
 
 import math
-import operator
 import uuid
 import warnings
 from collections import deque
@@ -11,6 +10,7 @@ from typing import Any, Self, SupportsFloat
 
 import numpy as np
 
+from ..core.arguments import checked
 from ..core.episodes import EpisodeBatch, Tag
 from ..core.errors import DataError, ReplaylakeError
 from ..core.schema import Schema
@@ -21,9 +21,10 @@ from .storage.blocks import DTYPES, INFO, Column, Layout, dtype_name, row_bytes,
 from .storage.members import info_layout
 from .storage.records import now
 from .versions.ingest import plain_tags
-from .versions.validation import MAX_NESTING, appended_schema, check_schema
+from .versions.validation import MAX_NESTING, appended_schema, check_schema, is_storable
 
 _MAX_WAITING_BYTES = 256 * 2**20  # past this, ending an episode waits for the disk
+_REWARD, _FLAG = Box(shape=(), dtype="float64"), Box(shape=(), dtype="bool")
 
 
 class InfoColumns:
@@ -37,7 +38,7 @@ class InfoColumns:
         """Copy a step's values, with nested keys joined by "/", and return the keys that fit no column."""
         refused = []
         for key, value in _flat(info):
-            if (array := _as_array(value)) is not None and self._fits(key, array):
+            if (array := _as_array(value)) is not None and is_storable(key) and self._fits(key, array):
                 self._values.setdefault(key, {})[step] = array
             else:
                 refused.append(key)
@@ -107,6 +108,7 @@ class Recorder:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @checked
     def episode(
         self, observation: Any, *, tags: Mapping[str, Tag] | None = None, seed: int | None = None
     ) -> "OpenEpisode":
@@ -115,7 +117,7 @@ class Recorder:
             labels = plain_tags({START_TIME: now().isoformat(timespec="microseconds"), **(tags or {})})
         except ValueError as problem:
             raise DataError(f"Cannot record: {problem}.") from None
-        if seed is not None and not 0 <= operator.index(seed) < 2**64:
+        if seed is not None and not 0 <= seed < 2**64:
             raise DataError(f"Cannot record: the seed {seed} is not from 0 to 2**64 - 1.")
         return OpenEpisode(
             self.schema, observation, labels, seed, InfoColumns(self._known_infos), self._submit
@@ -192,9 +194,12 @@ class OpenEpisode:
         """Add a step. Values are copied, so buffers may be reused, and a refused step changes nothing."""
         if self.ended:
             raise ReplaylakeError("This episode has ended; start another with recorder.episode().")
+        if not (info is None or isinstance(info, Mapping)):
+            raise DataError(f"Step {len(self._rewards)}: info must be a dict, got {info!r:.80}.")
+        terminated, truncated = self._flag("terminated", terminated), self._flag("truncated", truncated)
         actions = self._copy("action", self._schema.action_space, action) if self._schema.action_space else {}
         observation = self._copy("observation", self._schema.observation_space, next_observation)
-        paid = float(self._cast("reward", np.asarray(reward), Box(shape=(), dtype="float64")))
+        paid = float(self._copy("reward", _REWARD, reward)[""])
         for key in self._infos.add(len(self._rewards), info or {}):
             warnings.warn(
                 f"The info {key!r} is left out where it is not numbers or text of one shape.", stacklevel=2
@@ -205,6 +210,7 @@ class OpenEpisode:
         if terminated or truncated:
             self.end(terminated=terminated, truncated=truncated)
 
+    @checked
     def end(self, *, terminated: bool = False, truncated: bool = True) -> None:
         """Store the steps so far, if any. By default they count as cut short."""
         if not self.ended and self._rewards:
@@ -231,6 +237,13 @@ class OpenEpisode:
             "seeds": [self._seed],
             "tags": [self._tags],
         }
+
+    def _flag(self, name: str, value: Any) -> bool:
+        return (
+            value
+            if isinstance(value, bool)
+            else value is not None and bool(self._copy(name, _FLAG, value)[""])
+        )
 
     def _copy(self, field: str, space: Space, value: Any) -> Columns:
         columns = flatten(space, value, field)

@@ -6,13 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.episodes import EpisodeBatch
-from ..core.schema import Schema
-from ..core.spaces import Box, Discrete, Leaf, label, leaves
+from ..core.spaces import Box, Discrete, Leaf
 from ..lake import Dataset
+from ..lake.query.checks import element_name, is_image_like, listed, named_columns, named_leaves
 
 _SAMPLE_ROWS = 20_000
-_LARGEST_VECTOR = 1024  # above this a tensor is described as a whole, as an image is
 _SAMPLED_ELEMENTS = 48
 _MOST_COUNTED_CHOICES = 10_000
 
@@ -33,7 +31,7 @@ class LeafProfile:
     def __init__(self, name: str, leaf: Leaf, stride: int) -> None:
         self.name, self.leaf, self._stride = name, leaf, stride
         self.size = math.prod(leaf.shape)
-        self.is_whole = self.size > _LARGEST_VECTOR or (leaf.dtype == "uint8" and len(leaf.shape) > 1)
+        self.is_whole = is_image_like(leaf)
         self.low, self.high = np.full(self.size, np.inf), np.full(self.size, -np.inf)
         self.outside_bounds = 0
         counted = isinstance(leaf, Discrete) and leaf.n <= _MOST_COUNTED_CHOICES
@@ -59,18 +57,13 @@ class LeafProfile:
                     low, high = low.astype(rows.dtype), high.astype(rows.dtype)
             self.outside_bounds += int(((rows < low) | (rows > high)).any(axis=1).sum())
 
-    def element_name(self, index: int) -> str:
-        if isinstance(self.leaf, Box) and self.leaf.names:
-            return self.leaf.names[index]
-        return f"{self.name}{list(map(int, np.unravel_index(index, self.leaf.shape))) or ''}"
-
     def choices(self) -> list[str]:
         assert isinstance(self.leaf, Discrete)
         return list(self.leaf.labels or map(str, range(self.leaf.start, self.leaf.start + self.leaf.n)))
 
     def elements(self) -> Iterator[ElementProfile]:
         for index, sample in enumerate(np.concatenate(self._samples).astype(np.float64).T):
-            name = f"{self.name} (all values)" if self.is_whole else self.element_name(index)
+            name = f"{self.name} (all values)" if self.is_whole else element_name(self.name, self.leaf, index)
             at = slice(None) if self.is_whole else index
             yield ElementProfile(
                 name, self.low[at].min(), self.high[at].max(), sample.mean(), sample.std(), sample
@@ -79,44 +72,27 @@ class LeafProfile:
 
 def profile(dataset: Dataset) -> list[LeafProfile]:
     stride = max(1, dataset.steps // _SAMPLE_ROWS)
-    found = {name: LeafProfile(name, leaf, stride) for name, leaf in _leaves(dataset.schema).items()}
+    found = {name: LeafProfile(name, leaf, stride) for name, leaf in named_leaves(dataset.schema).items()}
     for batch in dataset.batches():
-        columns = _columns(batch)
+        columns = named_columns(batch)
         for name, field in found.items():
             field.add(columns[name])
     return list(found.values())
 
 
-def _leaves(schema: Schema) -> dict[str, Leaf]:
-    spaces = {"observation": schema.observation_space, "action": schema.action_space}
-    spaces["reward"] = Box(shape=(), dtype=schema.reward_dtype) if schema.reward_dtype else None
-    named = {
-        label(name, at): leaf for name, space in spaces.items() if space for at, leaf in leaves(space).items()
-    }
-    return {name: leaf for name, leaf in named.items() if math.prod(leaf.shape)}
-
-
-def _columns(batch: EpisodeBatch) -> dict[str, np.ndarray]:
-    parts = {"observation": batch.observations, "action": batch.actions or {}}
-    parts["reward"] = {} if batch.rewards is None else {"": batch.rewards}
-    return {label(name, at): rows for name, columns in parts.items() for at, rows in columns.items()}
-
-
 def warnings_about(dataset: Dataset, fields: list[LeafProfile]) -> list[str]:
-    return [*(text for field in fields for text in _field_warnings(field)), *_episode_warnings(dataset)]
+    of_fields = (text for field in fields for text in _field_warnings(field))
+    return [*dataset.check(), *of_fields, *_episode_warnings(dataset)]
 
 
 def _field_warnings(field: LeafProfile) -> Iterator[str]:
-    constant = np.flatnonzero(field.low == field.high).tolist()
-    if len(constant) == field.size:
+    if field.is_whole and (field.low == field.high).all():
         yield f"{field.name} is constant: it has the same value on every step."
-    elif constant and not field.is_whole:
-        yield f"Constant on every step: {_listed([field.element_name(index) for index in constant])}."
     if field.outside_bounds:
         yield f"{field.name} lies outside its declared bounds on {field.outside_bounds:,} steps."
     if field.counts is not None and field.name.startswith("action") and not field.counts.all():
         unused = [name for name, count in zip(field.choices(), field.counts, strict=True) if not count]
-        yield f"{field.name} never takes {_listed(unused)}, so a policy has no support there."
+        yield f"{field.name} never takes {listed(unused)}, so a policy has no support there."
 
 
 def _episode_warnings(dataset: Dataset) -> Iterator[str]:
@@ -136,7 +112,3 @@ def _episode_warnings(dataset: Dataset) -> Iterator[str]:
             f"{suspects:,} episodes terminate at exactly {longest['length'][0]:,} steps. If that is a time "
             "limit, import them with --env so that they count as truncated."
         )
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:12]) + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")

@@ -123,6 +123,8 @@ class _Call:
 
         self.started = time.monotonic()
         self.scope.enter_context(working_on(self.project, self.key, str(self.stage)))
+        if refs := self.stage.datasets():
+            self.scope.enter_context(self.project.lake.lease(*refs))
         attempt = self.pending / "run-id"
         earlier_run = attempt.read_text() if attempt.exists() else None
         remove(self.pending if afresh else self.draft)

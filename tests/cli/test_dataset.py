@@ -72,6 +72,23 @@ def test_a_session_of_dataset_work(dataset, lake, tmp_path):
     ]
 
 
+def test_episodes_lists_labels_of_any_name(dataset, lake, tmp_path):
+    tags = {"number": 1, "tag/number": 2, "__row__": 3, "^a$": 4}
+    add(lake, [0], tags=[tags], infos={"*": np.array([5]), "^b$": np.array([6])})
+    (row,) = dataset("episodes", "data", "--where", "__row__ = 3")["episodes"]
+    assert (row["number"], sorted(list(row.values())[12:])) == (0, [1, 2, 3, 4, 5, 6])
+    dataset("episodes", "data", "--out", tmp_path / "episodes.csv")
+    dataset("show", "data", "--html")
+
+
+def test_show_warns_unless_it_is_to_be_quick(dataset, lake, capsys):
+    add(lake, [0], task="Lift")
+    add(lake, [1], task="lift")
+    assert main(["dataset", "show", "data"]) == 0
+    assert "Warning: The values 'Lift', 'lift' of task differ only in case" in capsys.readouterr().out
+    assert "warnings" not in dataset("show", "data", "--quick")
+
+
 def test_damage_is_printed_and_exits_with_1(root, capsys):
     ref = add(Lake(root), [0]).ref
     (shard,) = (root / "steps").iterdir()

@@ -1,19 +1,24 @@
 """Kills, full disks and races, in real processes. They fork from a server that has done the imports."""
 
 import errno
+import io
 import itertools
 import multiprocessing
 import os
 import random
+import re
 import shutil
 import signal
 import sys
 from datetime import timedelta
 
+import numpy as np
 import pytest
 
 from replaylake.core.errors import ReplaylakeError
 from replaylake.lake import Lake
+from replaylake.lake.storage.blocks import Column
+from replaylake.lake.storage.store import LocalStore
 
 from .counting import add, files_of, numbers_in
 
@@ -159,3 +164,72 @@ def test_eight_processes_append_at_once_beside_compact_and_gc(processes, lake, r
     assert [writer.exitcode for writer in writers] == [0] * 8
     assert numbers_in(lake.open("data")) == [*range(32), 1000]
     assert [commit.version.episodes for commit in lake.log("data")] == list(range(2, 34))
+
+
+def refuse_links(*_):
+    raise OSError(errno.EPERM, os.strerror(errno.EPERM))  # as on exFAT
+
+
+def append_without_hard_links(root, numbers, start):
+    os.link = refuse_links
+    append_each(root, numbers, start)
+
+
+def test_racing_writers_all_land_on_a_file_system_without_hard_links(processes, lake, root):
+    start = processes.Barrier(4)
+    writers = [
+        processes.Process(target=append_without_hard_links, args=(root, range(n, 16, 4), start))
+        for n in range(4)
+    ]
+    for writer in writers:
+        writer.start()
+    for writer in writers:
+        writer.join(60)
+    assert [writer.exitcode for writer in writers] == [0] * 4
+    assert numbers_in(lake.open("data")) == [*range(16), 1000]
+
+
+def test_without_hard_links_the_first_writer_still_wins(root, monkeypatch):
+    monkeypatch.setattr(os, "link", refuse_links)
+    store = LocalStore(root)
+    assert [store.create("entry", data) for data in (b"first", b"second")] == [True, False]
+    assert (store.read("entry"), files_of(root / "tmp")) == (b"first", {})
+
+
+def test_a_read_only_lake_is_read_and_refuses_each_change_by_name(lake, root, tmp_path, monkeypatch):
+    lake.tag(add(lake, [0]), "v1")
+    add(lake, [1]).transitions(0, tmp_path / "cache")
+    before, real_open = files_of(tmp_path), io.open
+
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    monkeypatch.setattr(
+        io, "open", lambda path, mode, *rest: (real_open if mode == "rb" else refuse)(path, mode, *rest)
+    )
+    for name in ("unlink", "link", "replace", "mkdir"):
+        monkeypatch.setattr(os, name, refuse)
+    with lake.lease("data"):
+        assert lake.open("data").transitions(0, tmp_path / "cache").steps == 3
+    assert lake.verify().problems == []
+    for change in (
+        lambda: add(lake, [2]),
+        lambda: lake.select("data", into="other"),
+        lambda: lake.tag("data", "v2"),
+        lambda: lake.untag("data", "v1"),
+        lambda: lake.pin("data", "a model"),
+        lambda: lake.compact("data"),
+        lambda: lake.open("data").snapshot(root / "copy"),
+        lambda: lake.open("data@v1").transitions(0, root / "cache"),
+    ):
+        with pytest.raises(ReplaylakeError, match=f"{re.escape(str(root))}.*Read-only file system"):
+            change()
+    monkeypatch.undo()
+    assert files_of(tmp_path) == before
+
+
+def test_too_little_memory_names_the_budget(lake, monkeypatch):
+    dataset = add(lake, [0])
+    monkeypatch.setattr(Column, "empty", lambda *_: np.empty(2**60, np.uint8))
+    with pytest.raises(ReplaylakeError, match=r"too little memory .* 'data'.*data_budget"):
+        dataset.transitions()

@@ -1,15 +1,18 @@
 """Joining small shards into full ones. Versions and their ids stay as they are."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import polars as pl
 
-from ..storage.blocks import BLOCK_BYTES, row_bytes
-from ..storage.members import MoveIndex, concat_members
+from ..storage.blocks import BLOCK_BYTES, EpisodeBlock, row_bytes
+from ..storage.members import MoveIndex, by_info_layout, concat_members
 from ..storage.pool import STEPS, StagedFiles
 from ..storage.shards import open_shard, write_shards
 from ..storage.store import ObjectStore
 from ..versions.contents import Contents
+from ..versions.identity import is_intact
 
 
 @dataclass(frozen=True)
@@ -24,15 +27,23 @@ def compact(contents: Contents) -> CompactionResult:
     members = MoveIndex.current(store).locate(contents.ordered)
     shards = members["shard"].unique().to_list()
     small = [name for name in shards if _rows_in(store, name) * row_bytes(contents.layout) < BLOCK_BYTES / 2]
-    if len(small) < 2:
-        return CompactionResult(0, len(shards), len(shards))
+    groups = by_info_layout(members.filter(pl.col("shard").is_in(small)))
     with StagedFiles(store) as staged:
-        moved = concat_members(
-            write_shards(staged, contents.blocks(members.filter(pl.col("shard").is_in(small))))
-        )
-        while not _record(staged, moved):
+        blocks = (_intact_blocks(contents, group) for group in groups if group["shard"].n_unique() > 1)
+        moved = concat_members(write_shards(staged, chain.from_iterable(blocks)))
+        while len(moved) and not _record(staged, moved):
             pass
-    return CompactionResult(len(moved), len(shards), len(shards) - len(small) + moved["shard"].n_unique())
+    after = pl.concat([members.join(moved, on="id", how="anti")["shard"], moved["shard"]])
+    return CompactionResult(len(moved), len(shards), after.n_unique())
+
+
+def _intact_blocks(contents: Contents, members: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, EpisodeBlock]]:
+    """All versions share an episode's location, so one is moved only if the copy has its id."""
+    for rows, block in contents.blocks_as_written(members):
+        if (intact := is_intact(rows, block)).all():
+            yield rows, block
+        elif intact.any():
+            yield rows.filter(intact), block.where(intact)
 
 
 def _record(staged: StagedFiles, moved: pl.DataFrame) -> bool:

@@ -1,15 +1,30 @@
-"""Checking every file that a version needs against its hash."""
+"""Checking every file that a version needs against its hash, and every episode against its id."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
-from ..storage.members import MoveIndex, read_members, shard_files
-from ..storage.pool import MEMBERS, SCHEMAS, Pool, read_schema
+import numpy as np
+import polars as pl
+
+from ...core.schema import Schema
+from ..storage.blocks import Layout, observation_layout, step_layout
+from ..storage.members import (
+    MoveIndex,
+    by_info_layout,
+    concat_members,
+    info_layout,
+    read_members,
+    shard_files,
+)
+from ..storage.pool import MEMBERS, SCHEMAS, STEPS, Pool, read_schema
 from ..storage.records import DatasetVersion, Expiry, Hold, Pointer, UnreadableFile
+from ..storage.shards import ShardReader, stored_dtypes
 from ..storage.store import ObjectStore
+from ..versions.contents import Contents
 from ..versions.history import CommitHistory
+from ..versions.identity import is_intact
 
 Value = TypeVar("Value")
 
@@ -17,7 +32,7 @@ Value = TypeVar("Value")
 @dataclass(frozen=True)
 class FileProblem:
     file: str
-    problem: str  # "missing" or "damaged"
+    problem: str  # "missing", "damaged", or "altered" for a sound file whose values are not those written
     versions: list[str]  # as "name@version"; the dataset's name alone where a record hides which
 
 
@@ -37,6 +52,8 @@ class Verifier:
         self._faults: dict[str, str] = {}
         self._affected: dict[str, dict[str, None]] = {}
         self._faults_under: dict[tuple[Pool, str], list[str]] = {}
+        self._intact: dict[tuple[str, str], bool] = {}  # by episode and shard
+        self._altered: dict[str, pl.DataFrame] = {}  # the rows of each member file that are not intact
         self._index_faults: list[str] = []
         self._index = self._attempt(partial(MoveIndex.current, store), self._index_faults)
 
@@ -63,12 +80,47 @@ class Verifier:
         self._blame(self._once(SCHEMAS, version.schema_file), ref)
         for file in version.member_files:
             self._blame(self._once(MEMBERS, file), ref)
+        files = [(SCHEMAS, version.schema_file), *((MEMBERS, file) for file in version.member_files)]
+        if self._index and not any(self._faults_under[file] for file in files):
+            faults: list[str] = []
+            self._attempt(partial(self._check_values, Contents(self._store, name, version)), faults)
+            self._blame(faults, ref)
 
     def result(self) -> VerificationResult:
         problems = [
             FileProblem(url, self._faults[url], list(refs)) for url, refs in sorted(self._affected.items())
         ]
         return VerificationResult(len(self._faults_under), len(self._refs), problems)
+
+    def _check_values(self, contents: Contents) -> None:
+        for file in contents.version.member_files:
+            if file not in self._altered:
+                self._altered[file] = self._altered_rows(contents.schema, file)
+            for (shard,), rows in self._altered[file].group_by("shard"):
+                if not self._reads_as_widened(contents, shard, info_layout(rows)):
+                    url = self._store.url(STEPS.key(shard))
+                    self._faults[url] = "altered"
+                    self._blame([url], contents.ref)
+
+    def _altered_rows(self, schema: Schema, file: str) -> pl.DataFrame:
+        assert self._index
+        members = self._index.locate(concat_members([read_members(self._store, file)]))
+        places = list(zip(members["id"], members["shard"], strict=True))
+        new = members.filter(np.array([place not in self._intact for place in places]))
+        checked = [pool.key(name) for pool, name in shard_files(new)]
+        for group in by_info_layout(new.sort("shard", "row")) if len(new) else ():
+            layouts = step_layout(schema) | info_layout(group), observation_layout(schema)
+            with np.errstate(invalid="ignore"):  # an altered value may not fit its own dtype
+                for rows, block in ShardReader(self._store, *layouts, self._index, checked).blocks(group):
+                    read = zip(rows["id"], rows["shard"], strict=True)
+                    self._intact.update(zip(read, is_intact(rows, block).tolist(), strict=True))
+        return members.filter(np.array([not self._intact.get(place, True) for place in places]))
+
+    def _reads_as_widened(self, contents: Contents, shard: str, own: Layout) -> bool:
+        """The first release could store an info in a wider dtype. A version that reads it so lost nothing."""
+        stored = stored_dtypes(self._store, shard)
+        widened = [name for name, column in own.items() if stored.get(name) != column.dtype]
+        return bool(widened) and all(contents.layout[name].dtype == stored.get(name) for name in widened)
 
     def _check_members(self, name: str, faults: list[str]) -> None:
         members = self._attempt(partial(read_members, self._store, name), faults)

@@ -22,12 +22,19 @@ from .selection import filter_mask
 Shapes = dict[str, tuple[int, Column]]  # the number of rows, and what each holds
 
 
-def decode(contents: Contents, data_budget: int | None, cache_dir: Path | None) -> Transitions:
+def decode(contents: Contents, data_budget: float | None, cache_dir: Path | None) -> Transitions:
     schema, members, shapes = contents.schema, contents.ordered, _shapes(contents)
-    if data_budget is None or sum(rows * column.nbytes for rows, column in shapes.values()) <= data_budget:
-        arrays = _in_memory(contents, shapes)
+    size = sum(rows * column.nbytes for rows, column in shapes.values())
+    if data_budget is None or size <= data_budget:
+        try:
+            arrays = _in_memory(contents, shapes)
+        except MemoryError:
+            raise ReplaylakeError(
+                f"There is too little memory for the {size / 2**20:,.0f} MiB of {contents.name!r}. "
+                "Give a data_budget below that, and it is read from files."
+            ) from None
     elif cache_dir is not None:
-        arrays = _cached(contents, shapes, Path(cache_dir))
+        arrays = _cached(contents, shapes, cache_dir)
     else:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # a mapping outlives its file
             arrays = _cached(contents, shapes, Path(folder))
@@ -79,6 +86,8 @@ def _in_memory(contents: Contents, shapes: Shapes) -> Columns:
 def _cached(contents: Contents, shapes: Shapes, cache_dir: Path) -> Columns:
     part = f"-{content_hash(canonical(list(shapes)))}" if contents.observation_keys else ""
     folder = cache_dir / f"decoded-{FORMAT}" / f"{contents.version.id}{part}"
+    with suppress(OSError, ValueError):  # a cache that is there needs no right to write
+        return _mapped(folder, shapes)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):  # workers that start together decode once

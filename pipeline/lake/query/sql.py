@@ -15,7 +15,7 @@ _NOT_AN_EXPRESSION = re.compile(r"\bselect\b|\bcolumns\s*\(|\bread_\w+\s*\(|--|/
 _OPERATOR = re.compile(r"[-+*/%|<>=]+|::|\b(?:and|or|not|is)\b", re.IGNORECASE)
 _OPEN_WINDOW = re.compile(rf"{_QUOTED}|(\bover\s*\(\s*(?=rows\b))", re.IGNORECASE)
 _SHIFT = re.compile(rf"{_QUOTED}|(\b(?:lag|lead)\s*\()", re.IGNORECASE)
-_ROW = "__row__"
+_ROW = "row_7c1e9a42d5b8"  # no name that a user would give a column
 
 
 def evaluate(text: str, frame: pl.DataFrame, *, what: str, per: str | None = None) -> pl.Series:

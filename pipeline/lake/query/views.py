@@ -1,7 +1,8 @@
-"""Views of a version: a Polars scan, D4RL's arrays, a DuckDB query, and its difference from another."""
+"""Views of a version: a Polars scan, D4RL's arrays, a DuckDB query, HTML, and a difference from another."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from html import escape
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ ORDER BY rtrim(origin, '0123456789'), strlen(origin), origin, episode, step"""
 
 # A shard may also hold a second copy of a member that was written or moved elsewhere.
 _ONE_COPY = "\nQUALIFY filename = min(filename) OVER (PARTITION BY episode)"
+_UNSHOWN = ("id", "origin", "has_final_observation")
 
 
 def scan(contents: Contents) -> pl.LazyFrame:
@@ -107,6 +109,30 @@ def _file_list(urls: Iterable[str]) -> str:
 
 def _quoted(text: str, mark: str) -> str:
     return mark + text.replace(mark, mark * 2) + mark
+
+
+def html(facts: Mapping[str, Any], episodes: pl.DataFrame, most: int = 10) -> str:
+    """Return two tables for a notebook: the facts that have a value, and the first episodes."""
+
+    def row(tag: str, values: Iterable[Any]) -> str:
+        texts = (
+            f"{value:.6g}" if isinstance(value, float) else "" if value is None else str(value)
+            for value in values
+        )
+        return "<tr>" + "".join(f"<{tag}>{escape(text[:200])}</{tag}>" for text in texts) + "</tr>"
+
+    shown = {name: ", ".join(value) if isinstance(value, list) else value for name, value in facts.items()}
+    summary = [
+        row("td", (name.replace("_", " "), value))
+        for name, value in shown.items()
+        if value or "return" in name
+    ]
+    first = episodes.head(most)
+    columns = [column for column in first if column.null_count() < len(first) and column.name not in _UNSHOWN]
+    rows = [row("th", ["number", *(column.name for column in columns)])]
+    rows += [row("td", values) for values in zip(range(len(first)), *columns, strict=True)]
+    caption = f"<caption>{len(first)} of {len(episodes):,} episodes</caption>"
+    return f"<table>{''.join(summary)}</table><table>{caption}{''.join(rows)}</table>"
 
 
 @dataclass(frozen=True)

@@ -113,6 +113,11 @@ def widest(layouts: Iterable[Layout]) -> Layout:
     return dict(sorted(merged.items()))
 
 
+def agree(first: Layout, second: Layout) -> bool:
+    """Return whether episodes of both layouts can share a shard with no value converted."""
+    return all(first[name] == second[name] for name in first.keys() & second.keys())
+
+
 def encode_infos(layout: Mapping[str, Column]) -> str | None:
     """Return the JSON by which an episode's row says which infos it has."""
     return json.dumps(layout, sort_keys=True, separators=(",", ":")) if layout else None

@@ -1,12 +1,12 @@
 """The episode table, a row per member of a version, and the index of the episodes that have moved."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import polars as pl
 
-from .blocks import Layout, decode_infos, widest
+from .blocks import Layout, agree, decode_infos, widest
 from .pool import FINALS, MEMBERS, MOVES, STEPS, Pool, StagedFiles, encode_table, read_table
 from .records import IndexEntry, RecordLog, UnreadableFile, now
 from .store import ObjectStore
@@ -98,6 +98,21 @@ def info_layout(members: pl.DataFrame) -> Layout:
     return widest(map(decode_infos, members["infos"].drop_nulls().unique().sort()))
 
 
+def by_info_layout(members: pl.DataFrame) -> list[pl.DataFrame]:
+    """Divide the rows into a few groups, in each of which an info has one dtype. Rows keep their order."""
+    layouts: list[Layout] = [{}]
+    group_of = {"": 0}
+    for text in members["infos"].drop_nulls().unique().sort():
+        own = decode_infos(text)
+        group_of[text] = next((at for at, layout in enumerate(layouts) if agree(layout, own)), len(layouts))
+        layouts += [{}] * (group_of[text] == len(layouts))
+        layouts[group_of[text]] |= own
+    if len(layouts) == 1:
+        return [members]
+    groups = members["infos"].fill_null("").replace_strict(group_of)
+    return [members.filter(groups == group) for group in range(len(layouts))]
+
+
 def label_columns(members: pl.DataFrame, kind: str) -> dict[str, list[pl.Series]]:
     """Return each key of `kind` "tag" or "info", with one column per type that its values have."""
     found: dict[str, list[pl.Series]] = {}
@@ -113,8 +128,15 @@ def public_table(members: pl.DataFrame) -> pl.DataFrame:
     for kind in ("tag", "info"):
         for key, typed in label_columns(members, kind).items():
             values = typed[0] if len(typed) == 1 else pl.select(pl.coalesce(typed)).to_series()
-            columns[f"{kind}/{key}" if key in columns else key] = values
+            columns[free_name(key, kind, columns)] = values
     return pl.DataFrame(columns)
+
+
+def free_name(name: str, kind: str, taken: Container[str]) -> str:
+    """Prefix "kind/" until the name is not `taken`, and is not one that Polars reads as a pattern."""
+    while name in taken or name == "*" or (name.startswith("^") and name.endswith("$")):
+        name = f"{kind}/{name}"
+    return name
 
 
 def tags_of(members: pl.DataFrame) -> list[dict[str, Any]]:

@@ -1,5 +1,8 @@
 """A lake under an S3 prefix. A conditional put takes the place of the local hard link."""
 
+import errno
+import random
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import IO, Any
@@ -9,12 +12,12 @@ import fsspec
 from ...core.errors import ConfigError, ReplaylakeError
 from .store import Bytes, ObjectStore, StoredFile, temporary_key
 
-_CREATE_ATTEMPTS = 5
+_PAUSES = (0.1, 0.4, 1.6, 6.4)  # seconds at most, before each further attempt to create a file
 
 
 class S3Store(ObjectStore):
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        self.root = url.rstrip("/")
+        self.root, self._is_checked = url.rstrip("/"), False
         try:
             # Other writers change the bucket, so a remembered listing would hide their commits.
             self._s3 = fsspec.filesystem("s3", **{**options, "use_listings_cache": False})
@@ -49,17 +52,35 @@ class S3Store(ObjectStore):
             self._s3.pipe_file(self.url(key), bytes(data))
 
     def create(self, key: str, data: Bytes) -> bool:
+        from botocore.exceptions import BotoCoreError
+
+        pauses = list(_PAUSES)
         with self._explaining(absent_is_a_fault=True):
-            for _ in range(_CREATE_ATTEMPTS):
+            while True:
                 try:
                     self._s3.pipe_file(self.url(key), bytes(data), mode="create")
                     return True
-                except OSError as error:
+                except (OSError, BotoCoreError) as error:
+                    if getattr(error, "errno", None) == errno.ENOSYS:
+                        raise self._unsafe("refuses") from error
                     # Servers word a lost race differently, and answer 409 while the winner is in flight.
-                    if self.exists(key):
-                        return False
-                    failure = error
-            raise failure
+                    # If the file is ours, the put went through and only its answer was lost.
+                    with suppress(OSError, BotoCoreError):
+                        return self._s3.cat_file(self.url(key)) == data
+                    if not pauses or isinstance(error, PermissionError | FileNotFoundError):
+                        raise
+                    time.sleep(pauses.pop(0) * random.SystemRandom().uniform(0.5, 1))
+
+    def check_writable(self) -> None:
+        if not self._is_checked:
+            key = temporary_key()
+            self.create(key, b"first")
+            overwritten = self.create(key, b"second")
+            with suppress(ReplaylakeError):  # a writer may lack the right to delete
+                self.delete(key)
+            if overwritten:
+                raise self._unsafe("ignores")
+            self._is_checked = True
 
     def stage(self, data: Bytes) -> str:
         key = temporary_key()
@@ -77,6 +98,12 @@ class S3Store(ObjectStore):
 
     def lock(self, *, exclusive: bool = False) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def _unsafe(self, verb: str) -> ReplaylakeError:
+        return ReplaylakeError(
+            f"Cannot write to the lake at {self.root}: its server {verb} conditional writes (If-None-Match), "
+            "without which two writers could lose each other's commits. Upgrade the server, or use a folder."
+        )
 
     def _entries(self, folder: str) -> list[dict[str, Any]]:
         with self._explaining(), suppress(FileNotFoundError):

@@ -17,6 +17,7 @@ from ...core.spaces import Columns
 from .blocks import (
     INFO,
     REWARD,
+    Column,
     EpisodeBlock,
     Layout,
     cuts,
@@ -112,12 +113,21 @@ def _encodings(fields: list[pa.Field]) -> dict[str, Any]:
 class ShardReader:
     """Reads episodes in blocks of bounded size. A file's hash is checked when it is first used."""
 
-    def __init__(self, store: ObjectStore, steps: Layout, finals: Layout) -> None:
+    def __init__(
+        self,
+        store: ObjectStore,
+        steps: Layout,
+        finals: Layout,
+        index: MoveIndex | None = None,
+        checked: Iterable[str] = (),
+    ) -> None:
         self._store, self._steps, self._finals = store, steps, finals
-        self._index = MoveIndex.current(store)
-        self._checked: set[str] = set()
+        self._index = index or MoveIndex.current(store)
+        self._checked = set(checked)
 
-    def blocks(self, members: pl.DataFrame, *, ahead: bool) -> Iterator[tuple[pl.DataFrame, EpisodeBlock]]:
+    def blocks(
+        self, members: pl.DataFrame, *, ahead: bool = True
+    ) -> Iterator[tuple[pl.DataFrame, EpisodeBlock]]:
         index, located = self._index, self._index.locate(members)
         parts = (located[cut] for cut in cuts(members["length"].to_numpy(), row_bytes(self._steps)))
         read = _map_ahead if ahead else map
@@ -172,6 +182,17 @@ def open_shard(store: ObjectStore, pool: Pool, name: str, *, check: bool) -> Ite
         if isinstance(error, MemoryError):
             raise
         raise UnreadableFile(store.url(key), "damaged") from error
+
+
+def stored_dtypes(store: ObjectStore, shard: str) -> dict[str, str]:
+    """Return the dtype of each info's column in a shard."""
+    with open_shard(store, STEPS, shard, check=False) as file:
+        kinds = {field.name: getattr(field.type, "value_type", field.type) for field in file.schema_arrow}
+    return {
+        name: Column.of(pa.array([], kind).to_numpy(False)).dtype
+        for name, kind in kinds.items()
+        if name.startswith(INFO)
+    }
 
 
 def _by_file(files: pl.Series, first_rows: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

@@ -1,5 +1,6 @@
 """The few storage operations that a lake needs, and their form on a local disk."""
 
+import errno
 import os
 import sys
 import uuid
@@ -9,13 +10,17 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from ...core.errors import ReplaylakeError
+from filelock import FileLock
+
+from ...core.errors import StorageError
 from ...core.files import sync
 
 if sys.platform != "win32":
     import fcntl
 
 Bytes = bytes | memoryview
+
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL, errno.EMLINK)
 
 
 class StoredFile(NamedTuple):
@@ -72,6 +77,9 @@ class ObjectStore(ABC):
     def lock(self, *, exclusive: bool = False) -> AbstractContextManager[None]:
         """Keep gc (exclusive) apart from writers (shared), where the store can lock at all."""
 
+    def check_writable(self) -> None:  # noqa: B027
+        """Raise if `create` could let two writers win."""
+
 
 def temporary_key() -> str:
     return f"tmp/{uuid.uuid4().hex}"
@@ -88,16 +96,21 @@ class LocalStore(ObjectStore):
         return self._path(key).read_bytes()
 
     def exists(self, key: str) -> bool:
-        return self._path(key).is_file()
+        with self._explaining("read"):
+            return self._path(key).is_file()
 
     def names(self, folder: str) -> list[str]:
         path = self._path(folder)
-        return sorted(os.listdir(path)) if path.is_dir() else []  # noqa: PTH208 (far quicker than iterdir)
+        with self._explaining("read"):
+            return sorted(os.listdir(path)) if path.is_dir() else []  # noqa: PTH208 (quicker than iterdir)
 
     def files(self, folder: str) -> list[StoredFile]:
-        keys = [f"{folder}/{name}" for name in self.names(folder)]
-        found = {key: self._path(key).stat() for key in keys if self.exists(key)}
-        return [StoredFile(key, status.st_size, status.st_mtime) for key, status in found.items()]
+        found = []
+        for key in filter(self.exists, (f"{folder}/{name}" for name in self.names(folder))):
+            with suppress(FileNotFoundError):  # deleted meanwhile
+                status = self._path(key).stat()
+                found.append(StoredFile(key, status.st_size, status.st_mtime))
+        return found
 
     def write(self, key: str, data: Bytes) -> None:
         staged = self.stage(data)
@@ -110,12 +123,9 @@ class LocalStore(ObjectStore):
         staged = self.stage(data)
         try:
             with self._writing(key) as path:
-                try:
-                    os.link(self._path(staged), path)
-                except FileExistsError:
-                    return False
+                created = self._place_if_absent(self._path(staged), path)
                 sync(path.parent)
-            return True
+            return created
         finally:
             self.delete(staged)
 
@@ -127,7 +137,8 @@ class LocalStore(ObjectStore):
                 file.flush()
                 os.fsync(file.fileno())
         except BaseException:
-            self.delete(key)
+            with suppress(StorageError):
+                self.delete(key)
             raise
         return key
 
@@ -137,7 +148,7 @@ class LocalStore(ObjectStore):
             sync(path.parent)
 
     def delete(self, key: str) -> None:
-        with suppress(FileNotFoundError, NotADirectoryError):
+        with self._explaining("write to"), suppress(FileNotFoundError, NotADirectoryError):
             self._path(key).unlink()
 
     @contextmanager
@@ -145,7 +156,8 @@ class LocalStore(ObjectStore):
         if sys.platform == "win32":
             yield
             return
-        folder = os.open(self.root, os.O_RDONLY)
+        with self._explaining("read"):
+            folder = os.open(self.root, os.O_RDONLY)
         try:
             with suppress(OSError):  # some network file systems cannot lock; gc's grace period remains
                 fcntl.flock(folder, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
@@ -158,15 +170,33 @@ class LocalStore(ObjectStore):
     def _path(self, key: str) -> Path:
         return Path(self.url(key))
 
+    def _place_if_absent(self, source: Path, target: Path) -> bool:
+        try:
+            os.link(source, target)
+        except FileExistsError:
+            return False
+        except OSError as error:
+            if error.errno not in _NO_HARD_LINKS:
+                raise
+            with FileLock(self._path("create.lock")):  # a rename would replace the winner's file
+                if target.exists():
+                    return False
+                source.rename(target)
+        return True
+
     @contextmanager
     def _writing(self, key: str) -> Iterator[Path]:
-        path = self._path(key)
+        with self._explaining("write to", "What was committed is intact."):
+            _make_folder(self._path(key).parent)
+            yield self._path(key)
+
+    @contextmanager
+    def _explaining(self, verb: str, advice: str = "") -> Iterator[None]:
         try:
-            _make_folder(path.parent)
-            yield path
+            yield
         except OSError as error:
-            raise ReplaylakeError(
-                f"Cannot write to the lake at {self.root}: {error.strerror}. What was committed is intact."
+            raise StorageError.of(
+                f"{verb} the lake at {self.root}", error.errno or errno.EIO, advice
             ) from error
 
 

@@ -12,7 +12,14 @@ from ...core.errors import ConfigError, ReplaylakeError
 from ...core.files import publishing
 from ...core.schema import Schema, with_keys
 from ..storage.blocks import EpisodeBlock, Layout, observation_layout, step_layout
-from ..storage.members import concat_members, in_order, info_layout, read_members, write_members
+from ..storage.members import (
+    by_info_layout,
+    concat_members,
+    in_order,
+    info_layout,
+    read_members,
+    write_members,
+)
 from ..storage.pool import SCHEMAS, StagedFiles, read_schema
 from ..storage.records import INFO_KEY, Commit, DatasetVersion, LakeInfo, lake_info
 from ..storage.shards import ShardReader, write_shards
@@ -74,6 +81,11 @@ class Contents:
         reader = ShardReader(self.store, self.layout if steps is None else steps, final_layout)
         return reader.blocks(self.ordered if members is None else members, ahead=ahead)
 
+    def blocks_as_written(self, members: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, EpisodeBlock]]:
+        """Yield `members` with each info in its episodes' own dtype, where `blocks` gives the widest."""
+        for group in by_info_layout(members):
+            yield from self.blocks(group, step_layout(self.schema) | info_layout(group))
+
 
 def contents_at(history: CommitHistory, commit: Commit) -> Contents:
     return Contents(history.store, history.name, commit.version)
@@ -102,7 +114,7 @@ def _check_replaceable(target: Path) -> None:
 
 def _fill(store: ObjectStore, contents: Contents) -> None:
     with StagedFiles(store) as staged:
-        members = concat_members(write_shards(staged, contents.blocks()))
+        members = concat_members(write_shards(staged, contents.blocks_as_written(contents.ordered)))
         version = contents.version.model_copy(update={"member_files": (write_members(staged, members),)})
         staged.add(SCHEMAS, SCHEMAS.read(contents.store, version.schema_file))
         staged.publish()

@@ -44,6 +44,12 @@ def episode_ids(block: EpisodeBlock, origins: Sequence[str], ends: np.ndarray) -
         yield digest.hexdigest()[:32]
 
 
+def is_intact(members: pl.DataFrame, block: EpisodeBlock) -> np.ndarray:
+    """Flag the episodes whose values, in the dtypes that they were written in, still give their ids."""
+    ends = members.select("terminated", "truncated", "has_final_observation").to_numpy(order="c")
+    return np.array(list(episode_ids(block, members["origin"].to_list(), ends))) == members["id"].to_list()
+
+
 def _info_bytes(values: np.ndarray) -> bytes:
     return canonical(values.tolist()) if Column.of(values).dtype == TEXT else values.tobytes()
 

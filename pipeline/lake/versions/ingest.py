@@ -3,12 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ...core.episodes import EpisodeBatch, Tag
+from ...core.errors import DataError
 from ...core.schema import Schema
 from ..storage.blocks import (
     BLOCK_BYTES,
@@ -16,11 +18,14 @@ from ..storage.blocks import (
     REWARD,
     Column,
     EpisodeBlock,
+    Layout,
+    agree,
     concatenate,
     cuts,
     encode_infos,
     present_rows,
     row_bytes,
+    widest,
 )
 from ..storage.members import FIXED, LABEL_TYPES, LOCATION, concat_members
 from ..storage.pool import StagedFiles
@@ -57,7 +62,7 @@ class Ingest:
         return concat_members(parts)
 
     def _new_episodes(self, batches: Iterable[EpisodeBatch]) -> Iterator[tuple[Rows, EpisodeBlock]]:
-        for batch in filter(len, batches):
+        for batch in filter(_is_filled, batches):
             check = BatchCheck(self._schema, batch, self._counts[batch.source])
             self._counts[batch.source] += len(batch)
             block = check.block()
@@ -77,27 +82,46 @@ class Ingest:
         return first
 
 
+def _is_filled(batch: EpisodeBatch) -> bool:
+    if not isinstance(batch, EpisodeBatch):
+        raise DataError(f"Expected an EpisodeBatch, got {batch!r:.80}. Lake.from_arrays takes plain arrays.")
+    return len(batch) > 0
+
+
 def _where(rows: Rows, wanted: np.ndarray) -> Rows:
     positions = np.flatnonzero(wanted).tolist()
     return {name: [values[position] for position in positions] for name, values in rows.items()}
 
 
+@dataclass
+class _OpenShard:
+    layout: Layout = field(default_factory=dict)
+    rows: list[Rows] = field(default_factory=list)
+    blocks: list[EpisodeBlock] = field(default_factory=list)
+    size: int = 0
+
+    def joined(self) -> tuple[pl.DataFrame, EpisodeBlock]:
+        return _to_frame(self.rows), concatenate(self.blocks)
+
+
 def _full_blocks(parts: Iterable[tuple[Rows, EpisodeBlock]]) -> Iterator[tuple[pl.DataFrame, EpisodeBlock]]:
-    """Cut large parts and join small ones."""
-    waiting_rows: list[Rows] = []
-    waiting_blocks: list[EpisodeBlock] = []
-    size = 0
+    """Cut large parts and join small ones, but never two that have an info in different dtypes."""
+    shards: list[_OpenShard] = []
+    seen: Layout = {}
     for rows, block in parts:
-        width = row_bytes(block.layout)
+        layout = block.layout
+        seen, width = widest([seen, layout]), row_bytes(layout)  # refuses text in one and numbers in another
         for cut in cuts(block.lengths, width):
-            waiting_rows.append({name: values[cut] for name, values in rows.items()})
-            waiting_blocks.append(block.part(cut))
-            size += width * sum(waiting_rows[-1]["length"])
-            if size >= BLOCK_BYTES:
-                yield _to_frame(waiting_rows), concatenate(waiting_blocks)
-                waiting_rows, waiting_blocks, size = [], [], 0
-    if waiting_blocks:
-        yield _to_frame(waiting_rows), concatenate(waiting_blocks)
+            if not (shard := next((shard for shard in shards if agree(shard.layout, layout)), None)):
+                shards.append(shard := _OpenShard())
+            shard.layout |= layout
+            shard.rows.append({name: values[cut] for name, values in rows.items()})
+            shard.blocks.append(block.part(cut))
+            shard.size += width * sum(shard.rows[-1]["length"])
+            if sum(shard.size for shard in shards) >= BLOCK_BYTES:
+                shards.sort(key=lambda shard: shard.size)
+                yield shards.pop().joined()
+    yield from (shard.joined() for shard in shards)
 
 
 def _member_rows(batch: EpisodeBatch, block: EpisodeBlock, check: BatchCheck) -> Rows:
@@ -159,7 +183,7 @@ def plain_tags(given: Mapping[str, Any]) -> dict[str, Tag]:
         value = value.item() if isinstance(value, np.generic) else value
         if value is None:
             continue
-        if not (isinstance(key, str) and key and _is_tag(value)):
+        if not (isinstance(key, str) and key and "\0" not in key and _is_tag(value)):
             raise ValueError(
                 f"the tag {key!r} is {value!r:.40}; a tag has a name, and is text, a truth value, "
                 "a 64-bit integer or a finite number"

@@ -1,5 +1,6 @@
 """What a schema and its episodes must satisfy to be stored, and which schemas may share a dataset."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import NoReturn
 
@@ -12,6 +13,7 @@ from ...core.spaces import (
     Box,
     Columns,
     Dict,
+    Discrete,
     Leaf,
     Space,
     Tuple,
@@ -33,6 +35,13 @@ def check_schema(schema: Schema) -> None:
     for field, space in (("observation", schema.observation_space), ("action", schema.action_space)):
         if space and _nesting(space) > MAX_NESTING:
             raise DataError(f"The {field} space nests deeper than the limit of {MAX_NESTING} levels.")
+        for path, leaf in leaves(space).items() if space else ():
+            if isinstance(leaf, Discrete):
+                limits = np.iinfo(leaf.dtype)
+                if not limits.min <= leaf.start <= leaf.start + leaf.n - 1 <= limits.max:
+                    raise DataError(
+                        f"{label(field, path)} is {describe(leaf)}, which {leaf.dtype} cannot hold."
+                    )
     check_layout(step_layout(schema))
 
 
@@ -42,8 +51,15 @@ def check_layout(layout: dict[str, Column]) -> None:
     if (size := row_bytes(layout)) > MAX_STEP_BYTES:
         raise DataError(f"One step takes {size:,} bytes, over the limit of {MAX_STEP_BYTES // 2**20} MiB.")
     for name, column in layout.items():
+        if not is_storable(name):
+            raise DataError(f"{name!r:.80} cannot name a field; use text with no NUL or lone surrogate.")
         if len(column.shape) > MAX_DIMENSIONS:
             raise DataError(f"{name} has more than the limit of {MAX_DIMENSIONS} dimensions.")
+
+
+def is_storable(name: str) -> bool:
+    """Return whether Parquet and Arrow can hold this as the name of a column."""
+    return not re.search("[\0\ud800-\udfff]", name)
 
 
 def _nesting(space: Space) -> int:
@@ -83,6 +99,11 @@ class BatchCheck:
 
     def _check_episode_fields(self) -> None:
         batch, lengths = self._batch, np.asarray(self._batch.lengths)
+        for field in ("observations", "actions", "final_observations", "infos"):
+            if not isinstance(getattr(batch, field), Mapping) and (
+                field != "actions" or batch.actions is not None
+            ):
+                self.fail(f'{field} must be a dict of arrays; a single array has the key ""')
         if lengths.ndim != 1 or lengths.dtype.kind not in "iu":
             self.fail("lengths must be one integer per episode")
         for field in ("terminated", "truncated", "has_final_observation", "origins", "seeds", "tags"):
@@ -154,6 +175,8 @@ class BatchCheck:
 
     def _infos(self) -> Iterator[tuple[str, np.ndarray]]:
         infos: Mapping[str, np.ndarray] = self._batch.infos
+        if odd := [key for key in infos if not (isinstance(key, str) and is_storable(key))]:
+            self.fail(f"{odd[0]!r:.80} cannot name an info; use text with no NUL or lone surrogate")
         for key in sorted(infos):
             name, given = INFO + key, np.asanyarray(infos[key])
             if given.shape[:1] != (self._batch.offsets[-1],):

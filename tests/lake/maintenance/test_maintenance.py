@@ -1,17 +1,28 @@
+import errno
 import json
+import subprocess
+import sys
 import threading
+import time
+from contextlib import suppress
+from dataclasses import astuple, replace
 from datetime import timedelta
 
+import numpy as np
 import polars as pl
 import pytest
 
-from replaylake.core.errors import ConfigError, DataError
-from replaylake.lake.storage.members import read_members, write_members
+from replaylake.core.errors import ConfigError, DataError, StorageError
+from replaylake.core.files import process_id
+from replaylake.lake.dataset import contents_of
+from replaylake.lake.maintenance.leases import Lease
+from replaylake.lake.storage.members import MoveIndex, read_members, write_members
 from replaylake.lake.storage.pool import StagedFiles
-from replaylake.lake.storage.records import canonical, content_hash
+from replaylake.lake.storage.records import canonical, content_hash, now
+from replaylake.lake.storage.shards import write_shards
 from replaylake.lake.storage.store import LocalStore
 from replaylake.lake.versions.history import CommitHistory
-from tests.lake.counting import SCHEMA, add, counting, files_of, numbers_in
+from tests.lake.counting import SCHEMA, add, counting, files_of, length_of, numbers_in
 
 NO_GRACE = timedelta(0)
 
@@ -162,3 +173,126 @@ def test_a_newer_format_is_refused(lake, root):
     (root / "lake.json").write_text(json.dumps(record | {"checksum": content_hash(canonical(record))}))
     with pytest.raises(DataError, match="upgrade replaylake"):
         add(lake, [1])
+
+
+STAMP = 1735147530123456789  # float64 cannot hold it
+
+
+def stamped(number, value):
+    return counting([number], infos={"stamp": np.full(length_of(number), value)})
+
+
+def stamps_of(dataset):
+    return [episode.infos["stamp"][0].item() for episode in dataset.episodes()]
+
+
+def test_compact_keeps_an_info_that_later_episodes_have_widened(lake):
+    for number in range(2):
+        lake.tag(lake.append("data", SCHEMA, [stamped(number, STAMP)]).dataset, "v1", move=True)
+    for number in range(2, 4):
+        lake.append("data", SCHEMA, [stamped(number, 0.5)])
+    assert astuple(lake.compact("data")) == (4, 4, 2)
+    lake.gc(grace=NO_GRACE)
+    assert stamps_of(lake.open("data@v1")) == [STAMP, STAMP]
+    assert astuple(lake.compact("data")) == (0, 2, 2)
+
+
+def test_one_append_keeps_each_episodes_own_dtype_in_few_shards(lake, root):
+    lake.append("data", SCHEMA, [stamped(number, 0.5 if number % 2 else STAMP) for number in range(20)])
+    assert stamps_of(lake.select("data", into="even", where="terminated")) == [STAMP] * 10
+    assert len(files_of(root / "steps")) == 2
+
+
+def move_head(lake, change=lambda block: block):
+    """Compact as the first release did, with every info in the head's widest dtype."""
+    contents = contents_of(lake.open("data"))
+    with StagedFiles(contents.store) as staged:
+        (moved,) = write_shards(staged, ((rows, change(block)) for rows, block in contents.blocks()))
+        MoveIndex.current(contents.store).replace(staged, moved)
+    return f"{lake.location}/steps/{moved['shard'][0]}.parquet"
+
+
+def test_verify_names_the_versions_whose_values_a_compaction_has_altered(lake):
+    altered = lake.append("data", SCHEMA, [stamped(0, STAMP)]).dataset
+    head = lake.append("data", SCHEMA, [stamped(1, 0.5)]).dataset
+    lake.select(head, into="unharmed", where="length = 2")
+    shard = move_head(lake)
+    assert stamps_of(altered) != [STAMP]
+    assert [astuple(found) for found in lake.verify().problems] == [(shard, "altered", [altered.ref])]
+    assert lake.verify(head.ref).problems == []  # it has always read floats
+
+
+def test_verify_notices_other_values_in_a_sound_file_and_compact_leaves_them(lake):
+    first = add(lake, [0])
+    shard = move_head(lake, lambda block: replace(block, steps=block.steps | {"reward": np.ones(1)}))
+    add(lake, [1])
+    add(lake, [2])
+    assert lake.compact("data").episodes_moved == 2
+    (found,) = lake.verify().problems
+    assert (found.file, found.problem, len(found.versions), found.versions[0]) == (
+        shard,
+        "altered",
+        3,
+        first.ref,
+    )
+
+
+def test_a_lease_keeps_a_version_until_its_block_ends(lake, root):
+    leased = add(lake, [0])
+    with lake.lease(leased, "absent"):
+        replace_all(lake, [1])
+        assert lake.gc(grace=NO_GRACE).versions == []
+        assert numbers_in(lake.open(leased.ref)) == [0]
+    assert files_of(root / "leases") == {}
+    assert lake.gc(grace=NO_GRACE).versions == [leased.ref]
+
+
+@pytest.mark.parametrize(
+    ("holder", "hours_left", "is_kept"),
+    [("ended", 1, False), ("elsewhere", 1, True), ("elsewhere", -1, False)],
+)
+def test_a_lease_lapses_with_its_process_or_its_term(lake, root, holder, hours_left, is_kept):
+    leased = add(lake, [0])
+    replace_all(lake, [1])
+    (ended := subprocess.Popen([sys.executable, "-S", "-c", ""])).wait()
+    machine = process_id().partition("-")[0] if holder == "ended" else "0" * 8
+    lease = Lease(
+        refs=[leased.ref], process=f"{machine}-{ended.pid}", until=now() + timedelta(hours=hours_left)
+    )
+    LocalStore(root).write("leases/one.json", lease.encode())
+    assert lake.gc(grace=NO_GRACE).versions == ([] if is_kept else [leased.ref])
+    assert (root / "leases/one.json").exists() == is_kept
+
+
+def test_a_lease_is_renewed(lake, root, monkeypatch):
+    monkeypatch.setattr("replaylake.lake.maintenance.leases._RENEWAL_SECONDS", 0.01)
+    with lake.lease(add(lake, [0])):
+        first, deadline = files_of(root / "leases"), time.monotonic() + 30
+        while files_of(root / "leases") == first:
+            assert time.monotonic() < deadline
+    assert files_of(root / "leases") == {}
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_gc_frees_space_on_a_full_disk(lake, root, monkeypatch, is_killed):
+    add(lake, [0])
+    first = add(lake, [1])
+    lake.compact("data")
+    replace_all(lake, [2])
+    capacity, stage = sum(map(len, files_of(root).values())), LocalStore.stage
+
+    def stage_if_it_fits(store, data):
+        if sum(map(len, files_of(root).values())) + len(data) > capacity:
+            raise StorageError.of("write", errno.ENOSPC)
+        if is_killed:  # with files gone, and no record written yet
+            raise KeyboardInterrupt
+        return stage(store, data)
+
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        patch.setattr(LocalStore, "stage", stage_if_it_fits)
+        assert first.ref in lake.gc(grace=NO_GRACE).versions
+        assert len(files_of(root / "steps")) == 1
+    assert sum(map(len, files_of(root).values())) < capacity
+    lake.gc(grace=NO_GRACE)
+    assert lake.verify().problems == []
+    assert numbers_in(replace_all(lake, [0, 1])) == [0, 1]

@@ -1,3 +1,5 @@
+from xml.etree.ElementTree import fromstring
+
 import duckdb
 import numpy as np
 import polars as pl
@@ -97,3 +99,16 @@ def test_a_snapshot_of_links_opens_as_dvc_may_check_it_out(lake, tmp_path):
     for number, file in enumerate([file for file in path.rglob("*") if file.is_file()]):
         file.symlink_to(file.rename(tmp_path / f"cached-{number}"))
     assert numbers_in(lake.open(path)) == [0, 1, 2]
+
+
+def test_a_notebook_shows_the_summary_and_the_first_episodes_as_text(lake):
+    page = add(lake, range(12), task="<script>", tags=[{"<b>": "a&b"}] * 12)._repr_html_()
+    summary, episodes = (
+        [[cell.text for cell in row] for row in table.iter("tr")] for table in fromstring(f"<p>{page}</p>")
+    )
+    assert ["steps", "30"] in summary and ["tasks", "<script>"] in summary
+    assert len(episodes) == 11
+    assert (
+        dict(zip(episodes[0], episodes[4], strict=True)).items()
+        >= {"episode_return": "12", "<b>": "a&b"}.items()
+    )
