@@ -70,6 +70,7 @@ ACTORS = {
     "latent-planning": "learners.pldm:LatentActor",
     "masked": "learners.mtm.actor:MaskedActor",
     "mlp": "policy.actors:MLPActor",
+    "none": "policy.actors:NoNetwork",
     "owned": "continual.strategies.packnet:OwnedActor",
     "planning": "continual.strategies.world_models:PlanningActor",
     "predictive-coding": "learners.gcpc:CodingActor",

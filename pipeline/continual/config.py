@@ -12,6 +12,7 @@ from ..core.resolve import resolve_subclass
 from ..core.schema import Schema
 from ..core.settings import Settings
 from ..learners.config import TrainConfig
+from ..policy.config import ChainConfig
 from .settings import ContinualSettings, TaskInferenceConfig
 
 if TYPE_CHECKING:
@@ -99,6 +100,8 @@ class ContinualConfig(ContinualSettings):
         with_images = [task.name for task in tasks if Layout.of(task.dataset.observation_space).images]
         if infers and with_images:
             raise ConfigError(f"infer_task needs observations without images, unlike {with_images[0]!r}.")
+        if infers and self.chain.declared:
+            raise ConfigError(f"infer_task does not work with the setting {next(iter(self.chain.declared))}.")
         if infers and self.strategy_class.reads_history:
             raise ConfigError(f"infer_task needs a policy that reads no history, unlike {self.strategy}'s.")
         for task in tasks[1:]:
@@ -124,6 +127,16 @@ class ContinualConfig(ContinualSettings):
             raise ConfigError(f"This policy was made by the strategy {start.strategy}, not {self.strategy}.")
         if start.settings.get("infer_task", False) != self.part(TaskInferenceConfig).infer_task:
             raise ConfigError("infer_task needs a model of every task, so it is set at the first for good.")
+        if key := self.chain.network_differs(start.chain or ChainConfig()):
+            raise ConfigError(f"This policy's weights rest on its setting {key}, which cannot change.")
+        if (
+            self.chain.limits.familiar_margin is not None
+            and len(start.tasks) > 1
+            and not all(task.ranges and task.ranges.familiar for task in start.tasks)
+        ):
+            raise ConfigError(
+                "limits.familiar_margin needs every task's readings, so set it from the first task."
+            )
         for key in self.strategy_class.fixed_settings:
             if (old := start.settings.get(key)) != (new := self.recorded_settings()[key]):
                 raise ConfigError(f"This policy has {key}={old}, which cannot change to {new}.")

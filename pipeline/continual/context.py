@@ -105,7 +105,7 @@ class TaskContext:
         recipe = [
             self.data.transitions.version, scaler.mean.tolist(), scaler.deviation.tolist(), self.index,
             config.learner, config.learner_config, config.engine, config.steps, steps, phase,
-            probe and (probe.steps, self.shared_fits.scoring),
+            config.chain, self.tasks[self.index].ranges, probe and (probe.steps, self.shared_fits.scoring),
         ]  # fmt: skip
         selector = None if objective is self.learner else config.selector
         names = [config.learner, config.strategy, selector, *config.recorded_settings().values()]
@@ -154,7 +154,10 @@ class TaskContext:
     def policy(self, network: ActorSpec, weights: Tensors) -> Policy:
         """Build a policy for this task alone."""
         tasks, config = (self.tasks[self.index],), self.config
-        spec = PolicySpec(tasks=tasks, network=network, learner=config.learner, seed=0, steps=config.steps)
+        chain = config.chain if config.chain.declared else None
+        spec = PolicySpec(
+            tasks=tasks, network=network, learner=config.learner, seed=0, steps=config.steps, chain=chain
+        )
         return Policy(spec, weights, [self.data.scalers])
 
     def _probe(self, steps: int) -> Probe | None:

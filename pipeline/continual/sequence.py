@@ -19,6 +19,7 @@ from ..engine.nets.dynamics import GaussianDynamics, stored_member
 from ..engine.trainer import Trainer
 from ..learners.training import (
     Trained,
+    chained_task,
     find_divergence,
     make_trainer,
     prepare,
@@ -188,8 +189,12 @@ def _task_context(
     trainer.begin_task(len(earlier.spec.trained_on) if earlier else 0, data.name)
     names = [task.name for task in tasks]
     index = names.index(data.name) if data.name in names else len(names)
-    if index == len(names):
-        tasks.append(TaskSpec(name=data.name, dataset=data.schema))
+    known = tasks[index] if index < len(names) else None
+    task, data = chained_task(data, config.chain, known)
+    if known:
+        tasks[index] = known.model_copy(update={"ranges": task.ranges})
+    else:
+        tasks.append(task)
         scalers.append(Scalers.fit(data))
     return TaskContext(prepare(data, scalers[index], trainer), config, trainer, index, tasks, scalers)
 
@@ -247,6 +252,7 @@ def _fit_task_models(context: TaskContext) -> list[Tensors]:
 
 def _with_task_replaced(policy: Policy, index: int, task: TaskSpec) -> Policy:
     """The same policy, with what it does for task `index` put in the place of another task."""
+    task = task.model_copy(update={"ranges": policy.spec.tasks[index].ranges})
     tasks = (*policy.spec.tasks[:index], task, *policy.spec.tasks[index + 1 :])
     spec = policy.spec.model_copy(update={"tasks": tasks})
     return Policy(spec, policy.actor.network.state_dict(), policy.scalers)

@@ -90,12 +90,16 @@ def stored_rows(policy: Policy, task: int | str) -> StoredRows | None:
     index = policy.task_index(task)
     if (memory := memory_of(policy, index)) is None:
         return None
-    scalers = policy.scalers[index]
+    scalers, sensors, chain = policy.scalers[index], policy.sensor_scaler(index), policy.spec.chain
+    features = memory.observations.numpy()
+    added = slice(sensors.layout.vector_size, scalers.observations.layout.vector_size)
+    actions = scalers.actions.decode(memory.actions[:, : scalers.actions.size].numpy())
+    if chain and chain.action_mode != "absolute":  # the last inputs are what the output is added to
+        inputs = features[:, : added.stop] * scalers.observations.deviation + scalers.observations.mean
+        actions = actions + inputs[:, -scalers.actions.size :].reshape(actions.shape)
+    columns = sensors.columns(np.delete(features, added, axis=1))
     return StoredRows(
-        scalers.observations.columns(memory.observations.numpy()),
-        scalers.actions.decode(memory.actions[:, : scalers.actions.size].numpy()),
-        memory.episodes.numpy(),
-        memory.steps.numpy(),
+        columns, actions.astype(policy.spaces(index)[1].dtype), memory.episodes.numpy(), memory.steps.numpy()
     )
 
 
@@ -106,7 +110,7 @@ def kept_steps(policy: Policy) -> int:
 
 def stored_observations(policy: Policy, task: int | str) -> np.ndarray | None:
     """Return the vector part `[rows, D]` of a task's stored observations."""
-    rows, layout = stored_rows(policy, task), policy.scalers[policy.task_index(task)].observations.layout
+    rows, layout = stored_rows(policy, task), policy.sensor_scaler(policy.task_index(task)).layout
     return rows and layout.vector(rows.observations, len(rows.actions))
 
 

@@ -14,6 +14,8 @@ from .spaces import Columns
 
 # The tag of a one-step episode that is a lone transition: it has no history, no return and no next action.
 ISOLATED = "isolated"
+# The info that flags steps at which a person, not the controller, chose the action.
+MANUAL = "manual"
 
 EpisodeFilter = Callable[[str, str], np.ndarray]  # from a SQL condition, and its name in errors, to E flags
 
@@ -32,6 +34,7 @@ class Transitions:
     name: str = "data"
     version: str = ""
     isolated: np.ndarray | None = None  # E; None where no episode is
+    manual: np.ndarray | None = None  # N: steps that policies do not learn from; None where there are none
     episode_filter: EpisodeFilter | None = None  # None where the data did not come from a lake
 
     @classmethod
@@ -65,7 +68,25 @@ class Transitions:
             terminated=self.terminated[episodes],
             has_final_observation=self.has_final_observation[episodes],
             isolated=None if self.isolated is None else isolated_among(self.isolated[episodes], lengths),
+            manual=None if self.manual is None else self.manual[steps],
             episode_filter=self.episode_filter and partial(_filter_among, self.episode_filter, episodes),
+        )
+
+    def terminated_at(self, ends: np.ndarray) -> Self:
+        """Return the data with an episode terminating at each flagged step. The next step starts another."""
+        last_rows = np.union1d(self.last_rows, np.flatnonzero(ends))
+        sources, finals = self.episode_of_row()[last_rows], self.next_rows()[last_rows]
+        return replace(
+            self,
+            lengths=np.diff(last_rows, prepend=-1),
+            observations={
+                at: np.concatenate([rows[: self.steps], rows[finals]])
+                for at, rows in self.observations.items()
+            },
+            terminated=(ends | self.terminal_rows())[last_rows],
+            has_final_observation=self.rows_with_successor()[last_rows],
+            isolated=None if self.isolated is None else self.isolated[sources],
+            episode_filter=self.episode_filter and partial(_filter_among, self.episode_filter, sources),
         )
 
     def whole_episodes(self, user: str) -> Self:

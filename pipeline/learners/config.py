@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import JsonValue, PositiveInt
+from pydantic import JsonValue, PositiveInt, field_validator
 
 from ..catalogue import LEARNERS
 from ..core.errors import ConfigError, DataError, suggest
@@ -12,6 +12,7 @@ from ..core.schema import Schema, with_keys
 from ..core.settings import Settings
 from ..core.spaces import Discrete
 from ..engine.config import EngineConfig
+from ..policy.config import ChainConfig
 
 if TYPE_CHECKING:
     from ..policy.folder import PolicySpec
@@ -29,6 +30,16 @@ class TrainConfig(Settings):
     steps: PositiveInt
     settings: dict[str, JsonValue] = {}  # any field of the learner or of the engine
 
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _as_json(cls, given: Any) -> Any:
+        """Take tuples, and objects such as a `PID`, for the lists and dicts that they stand for."""
+        if isinstance(given, Settings):
+            return given.model_dump(mode="json", exclude_defaults=True)
+        if isinstance(given, dict):
+            return {key: cls._as_json(value) for key, value in given.items()}
+        return [cls._as_json(each) for each in given] if isinstance(given, list | tuple) else given
+
     @property
     def learner_class(self) -> "type[Learner]":
         from .base import Learner
@@ -43,16 +54,24 @@ class TrainConfig(Settings):
     def engine(self) -> EngineConfig:
         return self.part(EngineConfig)
 
+    @property
+    def chain(self) -> ChainConfig:
+        """A plug-in's own setting keeps its meaning, even if the chain has one of that name."""
+        own = {key for kind in self.part_kinds() if kind is not ChainConfig for key in kind.model_fields}
+        keys = ChainConfig.model_fields.keys() - own
+        return ChainConfig.parse({k: v for k, v in self.settings.items() if k in keys}, "settings")
+
     def part(self, kind: type[Part]) -> Part:
         """Return the settings that belong to `kind`, validated."""
         return kind.parse({k: v for k, v in self.settings.items() if k in kind.model_fields}, "settings")
 
     def part_kinds(self) -> list[type[Settings]]:
-        return [self.learner_class.Config, EngineConfig]
+        return [self.learner_class.Config, EngineConfig, ChainConfig]
 
     def recorded_settings(self) -> dict[str, Any]:
-        parts = (self.part(kind).model_dump(mode="json", exclude=_OPERATIONAL) for kind in self.part_kinds())
-        return {key: value for part in parts for key, value in part.items()}
+        kinds = [kind for kind in self.part_kinds() if kind is not ChainConfig]
+        parts = (self.part(kind).model_dump(mode="json", exclude=_OPERATIONAL) for kind in kinds)
+        return {key: value for part in parts for key, value in part.items()} | self.chain.declared
 
     def check_tasks(self, tasks: Mapping[str, Schema], start: "PolicySpec | None" = None) -> None:
         """Refuse, before any training, tasks that this config cannot learn."""
@@ -71,6 +90,7 @@ class TrainConfig(Settings):
         from ..engine.data import learnable_actions
         from ..engine.data.scalers import Layout
         from ..engine.runtime import Runtime
+        from ..policy.building import check_chain
 
         self.check_settings()
         schema = with_keys(schema, self.engine.observation_keys, name)
@@ -86,4 +106,9 @@ class TrainConfig(Settings):
         if schema.reward_dtype is None and (needs.rewards or self.engine.weighting != "uniform"):
             user = self.learner if needs.rewards else f"weighting by {self.engine.weighting}"
             raise DataError(f"{name!r} has no rewards, which {user} needs. Plain bc works without them.")
-        self.learner_class.check_schema(self.learner_config, schema, name)
+        ending = any(each.terminate for each in self.chain.limits.constraints)
+        if ending and "context" in self.learner_class.Config.model_fields:
+            raise ConfigError(
+                f"{self.learner} learns from whole episodes, so give constraints a penalty, not terminate."
+            )
+        self.learner_class.check_schema(self.learner_config, check_chain(self.chain, schema, name), name)

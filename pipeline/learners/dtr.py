@@ -18,7 +18,14 @@ from ..engine.data.windows import Windows
 from ..engine.groups import Group, Target
 from ..engine.nets.networks import Ensemble
 from ..engine.objective import Noise, Phase
-from ..policy.actors import WindowedActor, WindowState, checked_target, present_slot, slide_window
+from ..policy.actors import (
+    WindowedActor,
+    WindowState,
+    checked_target,
+    present_slot,
+    slide_window,
+    with_last_action,
+)
 from .base import Fraction, Problem
 from .dt.actor import blank_network
 from .dt.learner import DecisionTransformer, DTConfig
@@ -175,6 +182,9 @@ class ValuedActor(WindowedActor):
         if settings.predict_rewards:
             earned = earned + settings.reward_mean + settings.reward_deviation * guess[:, None]
         return actions, torch.cat([state[:, :1] + 1, earned, window.flatten(1)], 1)
+
+    def with_action(self, state: Tensor, actions: Tensor) -> Tensor:
+        return with_last_action(state, 2, self.settings.context, actions)
 
     def _proposals(self, target: float, window: Tensor, steps: Tensor, now: Tensor) -> Tensor:
         """`[B, P, A]`: the transformer's action under each prompt."""

@@ -21,6 +21,8 @@ from ..engine.runtime import Runtime, choose_device
 from ..engine.trainer import Trainer
 from ..policy import Policy
 from ..policy.actors import weights_of_seed
+from ..policy.building import chain_data, require_sensor_goals
+from ..policy.config import ChainConfig
 from ..policy.folder import ActorSpec, PolicySpec, TaskSpec
 from .base import Learner, Problem
 from .config import TrainConfig
@@ -65,7 +67,10 @@ def train_pack(
     inputs = [data.version, warm_start.fingerprint if warm_start else None]
     trainer = make_trainer(config, seeds, checkpoints, inputs)
     trainer.begin_task(0, data.name)
-    scalers = _scalers_of(warm_start, data) if warm_start else Scalers.fit(data)
+    if warm_start:
+        _check_warm_start(warm_start, data, config.chain)
+    task, data = chained_task(data, config.chain, warm_start.spec.tasks[0] if warm_start else None)
+    scalers = warm_start.scalers[0] if warm_start else Scalers.fit(data)
     prepared = prepare(data, scalers, trainer)
     learner = build_learner(config, prepared, trainer.pack, warm_start.spec.network if warm_start else None)
     sampler = learner.sampler(prepared, config.engine)
@@ -74,7 +79,8 @@ def train_pack(
     logs = trainer.fit(learner, sampler, config.steps, "learner")
     ancestry = warm_start.spec.trained_on if warm_start else ()
     shared: dict[str, Any] = {
-        "tasks": (TaskSpec(name=data.name, dataset=data.schema),),
+        "tasks": (task,),
+        "chain": config.chain if config.chain.declared else None,
         "network": learner.actor_spec(),
         "learner": config.learner,
         "steps": config.steps,
@@ -93,10 +99,20 @@ def train_pack(
     return Trained(policies, logs, trainer.updates_per_second, trainer.runtime.record())
 
 
+def chained_task(
+    data: Transitions, chain: ChainConfig, known: TaskSpec | None = None
+) -> tuple[TaskSpec, Transitions]:
+    """Return a dataset's task, and its data as the network sees it. Weights may exist for a `known` task."""
+    rewritten, ranges = chain_data(data, chain, known.ranges if known else None)
+    return TaskSpec(name=data.name, dataset=data.schema, ranges=ranges), rewritten
+
+
 def usable_episodes(data: Transitions, config: TrainConfig) -> Transitions:
     """Leave out isolated steps if the learner, or the weighting, would mistake them for episodes."""
     if not config.learner_class.needs.isolated_steps_allowed:
         return without_isolated_steps(data, config.learner)
+    if config.chain.adds_inputs:
+        return without_isolated_steps(data, "A policy with history or derived inputs")
     if config.engine.weighting != "uniform":
         return without_isolated_steps(data, f"Weighting by {config.engine.weighting}")
     return data
@@ -147,7 +163,9 @@ def problem_of(
 def build_learner(
     config: TrainConfig, data: TrainingData, pack: Pack, start: ActorSpec | None = None
 ) -> Learner:
-    return config.learner_class.build(config.learner_config, problem_of(config, data, pack, start))
+    learner = config.learner_class.build(config.learner_config, problem_of(config, data, pack, start))
+    require_sensor_goals(config.chain, learner)
+    return learner
 
 
 def find_divergence(logs: Sequence[Log], value_bound: float = math.inf) -> list[str | None]:
@@ -171,8 +189,10 @@ def _sign_of_divergence(log: Log, index: int, value_bound: float) -> str | None:
     return None
 
 
-def _scalers_of(policy: Policy, data: Transitions) -> Scalers:
-    """A warm start keeps the old scalers, since the weights only make sense with them."""
+def _check_warm_start(policy: Policy, data: Transitions, chain: ChainConfig) -> None:
+    """A warm start keeps the old scalers and inputs, since the weights only make sense with them."""
+    if key := chain.network_differs(policy.spec.chain or ChainConfig()):
+        raise ConfigError(f"Cannot start from this policy: its setting {key} was another.")
     if policy.spec.divergence:
         raise ConfigError(f"Cannot start from a policy that diverged: {policy.spec.divergence}.")
     if len(policy.spec.tasks) > 1:
@@ -184,7 +204,6 @@ def _scalers_of(policy: Policy, data: Transitions) -> Scalers:
     for kind, (old, new) in pairs.items():
         if how := difference(old, new):
             raise ConfigError(f"Cannot start from this policy: the {kind}s differ: {how}.")
-    return policy.scalers[0]
 
 
 def _start_from(policy: Policy, learner: Learner) -> None:

@@ -1,5 +1,18 @@
 """A trained policy: a folder of safetensors and JSON that acts in raw units."""
 
-from .policy import Policy
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Policy"]
+from .config import PID, Limits, Loop
+
+if TYPE_CHECKING:
+    from .policy import Policy, pid_policy
+
+__all__ = ["PID", "Limits", "Loop", "Policy", "pid_policy"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import torch only once a policy is needed, and not for its settings."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(".policy", __name__), name)

@@ -43,6 +43,10 @@ class Actor(ABC):
         """Return `memory` with these standardised goals `[B, G]`. It may be called before any step."""
         raise NotImplementedError
 
+    def applied(self, memory: Any, actions: Tensor) -> Any:
+        """Return `memory` with these scaled actions `[B, A]` as the last step's, but for rows of NaN."""
+        return memory
+
     def plain_network(self, memory: Any) -> tuple[Network, slice] | None:
         """Return the network and its outputs that `step` chooses from, if that is all it does."""
         return None
@@ -61,8 +65,10 @@ def refuse_target(target: float | None) -> None:
 
 
 def checked_target(target: float | None, default: float) -> float:
-    if target is not None and not np.isfinite(target):
-        raise ConfigError(f"The target return must be finite, got {target}.")
+    if target is not None and not (
+        np.ndim(target) == 0 and np.asarray(target).dtype.kind in "iuf" and np.isfinite(target)
+    ):
+        raise ConfigError(f"The target return must be finite, got {target!r}.")
     return float(default if target is None else target)
 
 
@@ -95,6 +101,16 @@ class MLPActor(Actor):
 
     def plain_network(self, memory: slice) -> tuple[Network, slice]:
         return self.network, memory
+
+
+class NoNetwork(Actor):
+    """Corrects nothing, so that the policy is its base PID."""
+
+    def __init__(self, settings: dict[str, Any], scalers: Scalers) -> None:
+        self.network, self._size = torch.nn.Module(), scalers.actions.size
+
+    def step(self, features: Tensor, rewards: Tensor, memory: None) -> tuple[Tensor, None]:
+        return features.new_zeros(len(features), self._size), memory
 
 
 def mlp_spec(network: Network, heads: int = 1) -> ActorSpec:
@@ -152,6 +168,10 @@ class NumpyMLP:
         self._head = weight[:, head][:, : actions.size], bias[:, head][:, : actions.size]
         self._continuous = actions.continuous
 
+    @property
+    def layers(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [*self._hidden, self._head]
+
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """What `decode` takes: scaled actions, or a score for each choice."""
         values = features
@@ -172,6 +192,9 @@ class Recurrence(Protocol):
     @property
     def step(self) -> Callable[..., tuple[Tensor, Tensor]]:
         """From the features, the reward, the state and any goals, to the actions and the next state."""
+
+    def applied(self, state: Tensor, actions: Tensor) -> Tensor:
+        """Do to the state what `Actor.applied` does to a memory."""
 
 
 class OwnGraph(ABC):
@@ -208,6 +231,18 @@ def slide_window(window: Tensor, steps: Tensor) -> Tensor:
     return torch.where((steps + 1 >= context).view(-1, *[1] * (window.dim() - 1)), shifted, window)
 
 
+def with_last_action(state: Tensor, header: int, context: int, ending: Tensor) -> Tensor:
+    """Put `ending` `[B, n]`, but for rows of NaN, at the end of the last finished step's slot.
+
+    The state is the count of steps, more numbers up to `header`, and then `context` slots.
+    """
+    window, steps = state[:, header:].unflatten(1, (context, -1)), state[:, :1].long()
+    last = (torch.arange(context) == steps.clamp(max=context - 1) - 1)[..., None]
+    kept, old = window.split([window.shape[2] - ending.shape[1], ending.shape[1]], 2)
+    new = torch.where(last & ~ending.isnan()[:, None], ending[:, None], old)
+    return torch.cat([state[:, :header], torch.cat([kept, new], 2).flatten(1)], 1)
+
+
 class WindowState(NamedTuple):
     state: Tensor
     target: float | None = None
@@ -229,6 +264,13 @@ class WindowedActor(Actor, OwnGraph):
     def aim(self, memory: WindowState, goals: Tensor) -> WindowState:
         return memory._replace(goals=goals)
 
+    def applied(self, memory: WindowState, actions: Tensor) -> WindowState:
+        return memory._replace(state=self.with_action(memory.state, actions))
+
+    def with_action(self, state: Tensor, actions: Tensor) -> Tensor:
+        """Return the state with these actions as the last step's. By default it holds no actions."""
+        return state
+
     def recurrence(self, memory: WindowState) -> Recurrence:
         return _Advancing(self, self.state_size, memory.target)
 
@@ -243,3 +285,6 @@ class _Advancing:
         self, features: Tensor, reward: Tensor, state: Tensor, goals: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         return self.actor.advance(features, reward, WindowState(state, self.target, goals))
+
+    def applied(self, state: Tensor, actions: Tensor) -> Tensor:
+        return self.actor.with_action(state, actions)

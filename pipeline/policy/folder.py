@@ -3,10 +3,10 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, SerializerFunctionWrapHandler, model_serializer, model_validator
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
@@ -18,8 +18,11 @@ from ..core.settings import Settings
 from ..core.spaces import Box, difference
 from ..engine.data import Scalers, learnable_actions
 from ..engine.data.scalers import BoxActions, DiscreteActions, Layout, ObservationScaler
+from .chain import network_schema
+from .config import ChainConfig, LoggedRanges
 
-FORMAT = 1
+FORMAT = 2  # which only a policy with a chain is written in
+INCUMBENT_FOLDER = "incumbent"
 SPEC_FILE = "policy.json"
 WEIGHTS_FILE = "weights.safetensors"
 STATE_FILE = "state/state.safetensors"
@@ -29,6 +32,7 @@ Tensors = dict[str, Tensor]
 class TaskSpec(Settings):
     name: str
     dataset: Schema
+    ranges: LoggedRanges | None = None  # of a policy with a chain
 
     def spaces_differ(self, other: "TaskSpec") -> str | None:
         """Say how the tasks' spaces differ, in words that follow "differ in", or return None."""
@@ -46,7 +50,7 @@ class ActorSpec(Settings):
 
 
 class PolicySpec(Settings):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
     tasks: tuple[TaskSpec, ...] = Field(min_length=1)
     network: ActorSpec
     learner: str
@@ -58,6 +62,31 @@ class PolicySpec(Settings):
     settings: dict[str, JsonValue] = {}  # the learner's and the strategy's, defaults included
     trained_on: tuple[str, ...] = ()  # name@version of every dataset that it or an ancestor learned from
     divergence: str | None = None  # why this policy must not be used, if training went wrong
+    chain: ChainConfig | None = None
+    cloned_incumbent: bool = False  # it is a policy of its own, in incumbent/
+
+    @model_validator(mode="before")
+    @classmethod
+    def _number_the_format(cls, given: Any) -> Any:
+        """An earlier release must refuse a policy with a chain, or it would act without the limits."""
+        return given | {"format": 2} if isinstance(given, dict) and given.get("chain") is not None else given
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> Any:
+        """Format 1 has none of these keys, and a policy's fingerprint must not change with a release."""
+        values = dump(self)
+        if self.chain is None:
+            for part in (values, *values.get("tasks", ())):
+                for key in ("chain", "cloned_incumbent", "ranges"):
+                    part.pop(key, None)
+        return values
+
+    def network_schema(self, task: int) -> Schema:
+        """Return the spaces that the network has for a task, which a chain makes unlike the dataset's."""
+        own = self.tasks[task]
+        if self.chain is None:
+            return own.dataset
+        return network_schema(self.chain, own.dataset, own.ranges or LoggedRanges())
 
 
 def encode_files(
@@ -85,7 +114,7 @@ def read_folder(folder: Path) -> tuple[PolicySpec, Tensors, list[Scalers], Tenso
     spec = _read_spec(folder / SPEC_FILE)
     tensors = _read_tensors(folder / WEIGHTS_FILE)
     try:
-        scalers = [_scalers_from(tensors, index, task) for index, task in enumerate(spec.tasks)]
+        scalers = [_scalers_from(tensors, index, spec) for index in range(len(spec.tasks))]
     except KeyError as name:
         raise DataError(f"{folder / WEIGHTS_FILE} lacks {name}, or holds it in the wrong shape.") from None
     models = [named_under(f"tasks.{index}.model.", tensors) for index in range(len(spec.tasks))]
@@ -106,7 +135,7 @@ def scaler_tensors(scalers: Scalers, task: int) -> Tensors:
     }
 
 
-def _scalers_from(tensors: Tensors, index: int, task: TaskSpec) -> Scalers:
+def _scalers_from(tensors: Tensors, index: int, spec: PolicySpec) -> Scalers:
     def arrays(names: Sequence[str], size: int) -> list:
         keys = [f"tasks.{index}.{name}" for name in names]
         for key in keys:
@@ -114,7 +143,8 @@ def _scalers_from(tensors: Tensors, index: int, task: TaskSpec) -> Scalers:
                 raise KeyError(key)
         return [tensors[key].double().numpy() for key in keys]
 
-    layout, space = Layout.of(task.dataset.observation_space), learnable_actions(task.dataset, task.name)
+    schema = spec.network_schema(index)
+    layout, space = Layout.of(schema.observation_space), learnable_actions(schema, spec.tasks[index].name)
     observations = ObservationScaler(layout, *arrays(["mean", "deviation"], layout.vector_size))
     if isinstance(space, Box):
         size = space.bounds()[0].size

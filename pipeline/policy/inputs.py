@@ -1,6 +1,8 @@
 """Checks of the observations and goals that a caller gives. A bad input is an error, not an action."""
 
+import math
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,13 @@ from ..core.spaces import Box, Columns, Discrete, Leaf, MultiDiscrete, Space, de
 from ..engine.data.goals import GoalSpace
 from ..engine.data.scalers import LARGEST_FEATURE, ObservationScaler
 
+_NUMBER = Box(shape=())
+
 
 def check_observations(
-    expected: dict[str, Leaf], columns: Columns, batch: int, field: str = "observation"
+    expected: dict[str, Leaf], columns: Columns, batch: int, field: str = "observation", finite: bool = True
 ) -> None:
+    """Refuse columns that do not fit their leaves. Without `finite`, NaN and infinities pass."""
     for path, leaf in expected.items():
         name = label(field, path)
         if path not in columns:
@@ -22,10 +27,16 @@ def check_observations(
         if values.dtype.kind not in "biuf":
             raise DataError(f"{name} must hold numbers, not {values.dtype.name}.")
         if values.shape != (batch, *leaf.shape):
+            if values.shape[1:] == leaf.shape and values.ndim:
+                raise DataError(f"{name} has {len(values)} rows, and the state is of {batch} episodes.")
             raise DataError(
                 f"{name} has shape {list(values.shape[1:])}; the policy needs {list(leaf.shape)}."
             )
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
+        if (
+            values.dtype.kind == "f"
+            and (finite or not isinstance(leaf, Box))
+            and not np.isfinite(values).all()
+        ):
             element = int(np.argwhere(~np.isfinite(values.reshape(batch, -1)))[0, 1])
             where = (
                 repr(leaf.names[element]) if isinstance(leaf, Box) and leaf.names else f"element {element}"
@@ -36,6 +47,53 @@ def check_observations(
             count = leaf.n if isinstance(leaf, Discrete) else leaf.nvec
             if ((choices < 0) | (choices >= count) | (choices % 1 != 0)).any():
                 raise DataError(f"{name} holds a value that is not one of its space's choices.")
+
+
+def as_columns(space: Space, expected: dict[str, Leaf], observations: Any) -> Columns:
+    """Return a batch as an array per leaf. It may be given so, or nested as the space is."""
+    if isinstance(observations, Mapping) and (
+        isinstance(space, Leaf) or expected.keys() <= observations.keys()
+    ):
+        if isinstance(space, Leaf) and "" not in observations:
+            raise DataError(
+                f"The observations must be an array, not a dict with the keys {list(observations)}."
+            )
+        return {
+            path: flatten(leaf, observations[path], "observation", path)[path]
+            for path, leaf in expected.items()
+        }
+    return flatten(space, observations, "observation")
+
+
+def with_gaps(values: np.ndarray) -> np.ndarray:
+    """Return the values with NaN in place of None."""
+    if values.dtype.kind != "O" or not all(each is None or isinstance(each, Real) for each in values.flat):
+        return values
+    return values.astype(np.float64)
+
+
+def checked_rewards(rewards: Any, batch: int) -> np.ndarray:
+    """Return a reward for each episode. One number serves all."""
+    values = with_gaps(flatten(_NUMBER, rewards, "The reward")[""])
+    if values.dtype.kind not in "biuf" or values.size not in (1, batch):
+        raise DataError(f"The reward must be one number for each of {batch} episodes, got {rewards!r:.60}.")
+    return np.full(batch, values.ravel(), np.float32)
+
+
+def checked_actions(space: Box | Discrete, actions: Any, batch: int) -> np.ndarray:
+    """Return the actions that were applied as numbers `[batch, A]`, with NaN where one is not known."""
+    values = flatten(space, actions, "applied")[""]
+    if isinstance(space, Discrete) and space.labels and values.dtype.kind in "UO":
+        numbers = {label: number for number, label in enumerate(space.labels, space.start)}
+        values = np.array([numbers.get(each, each) for each in values.ravel().tolist()], object)
+    values, size = with_gaps(values), math.prod(space.shape)
+    if values.dtype.kind not in "biuf" or values.size != batch * size:
+        raise DataError(f"applied must hold {batch * size} of {describe(space)}, got {actions!r:.60}.")
+    values = values.reshape(batch, size).astype(np.float64)
+    if isinstance(space, Discrete):
+        known = values[~np.isnan(values)]
+        check_observations({"": space}, {"": known}, len(known), "applied")
+    return values
 
 
 class PerEpisode(tuple):

@@ -16,10 +16,11 @@ from ..core.errors import ConfigError
 from ..core.spaces import Box, Discrete, Leaf, MultiDiscrete, label, leaves
 from ..engine.data.goals import DESIRED, GoalSpace
 from ..engine.data.scalers import LARGEST_FEATURE, BoxActions
-from .actors import recurrence_of
+from .actors import NoNetwork, recurrence_of
+from .chain import STATUSES
 from .policy import Policy
 
-FORMAT = 1  # of the inputs, outputs and metadata
+FORMAT = 2  # of the inputs, outputs and metadata. A policy without a chain is still written in format 1.
 OPSET = 18
 _ROWS = 2  # the tracer takes a size of 1 for a constant
 
@@ -39,6 +40,11 @@ def onnx_bytes(policy: Policy, task: int, target: float | None = None) -> bytes:
     if graph.window:
         inputs |= {"reward": torch.zeros(_ROWS), "state": torch.zeros(_ROWS, graph.window.state_size)}
     inputs |= {label("goal", path): _example(leaf) for path, leaf in graph.goal_leaves.items()}
+    outputs, space = ["action", "next_state"] if graph.window else ["action"], policy.spaces(task)[1]
+    if chain := graph.chain:
+        applied = torch.zeros(_ROWS, *space.shape, dtype=torch.float64)
+        inputs |= {"applied": applied, "memory": chain.program.pack(chain.program.start(_ROWS))}
+        outputs += ["status", "next_memory"]
     with torch.no_grad(), _quietly():
         graph(*inputs.values())  # networks cache views of their weights, which must be real tensors
         rows = tuple({0: torch.export.Dim.DYNAMIC} for _ in inputs)
@@ -46,7 +52,7 @@ def onnx_bytes(policy: Policy, task: int, target: float | None = None) -> bytes:
         program = torch.onnx.export(
             traced,
             input_names=list(inputs),
-            output_names=["action", "next_state"] if graph.window else ["action"],
+            output_names=outputs,
             opset_version=OPSET,
             dynamo=True,
             verbose=False,
@@ -55,13 +61,13 @@ def onnx_bytes(policy: Policy, task: int, target: float | None = None) -> bytes:
     model = program.model_proto
     _tidy(model.graph)
     about = {
-        "format": FORMAT,
+        "format": FORMAT if chain else 1,
         "fingerprint": policy.fingerprint,
         "task": policy.spec.tasks[task].name,
         "observation_space": policy.spec.tasks[task].dataset.observation_space.model_dump(mode="json"),
-        "action_space": graph.scalers.actions.space.model_dump(mode="json"),
+        "action_space": space.model_dump(mode="json"),
         "target": graph.window.target if graph.window else None,
-    }
+    } | ({"statuses": STATUSES} if chain else {})
     # JSON has no infinity, so open bounds are written as the strings that policy.json has.
     model.metadata_props.add(
         key="replaylake", value=json.dumps(json.loads(json.dumps(about), parse_constant=str))
@@ -108,13 +114,16 @@ def _quietly() -> Iterator[None]:
 class OnnxGraph(nn.Module):
     """`Policy.step` in torch alone. Takes the leaves, with a history the reward and a state, then any goal.
 
-    The networks are no submodules, so their weights are traced as constants and may be views or copies.
+    A chain adds the applied action and its own memory. The networks are no submodules, so their weights are
+    traced as constants and may be views or copies.
     """
 
     def __init__(self, policy: Policy, task: int, target: float | None) -> None:
         super().__init__()
         self.leaves = leaves(policy.spec.tasks[task].dataset.observation_space)
-        self.actor, self.scalers = policy.actor, policy.scalers[task]
+        self.actor, self.scalers, self.space = policy.actor, policy.scalers[task], policy.spaces(task)[1]
+        self.sensors = policy.sensor_scaler(task)
+        self.chain = policy.chain(task, torch) if policy.spec.chain else None
         self.memory = policy.actor.initial_memory(1, task, target)
         self.window = recurrence_of(self.actor, self.memory, policy.spec.learner)
         self.goal_leaves: dict[str, Leaf] = {}
@@ -122,53 +131,95 @@ class OnnxGraph(nn.Module):
             self.goal_leaves = self.leaves if goals.columns is None else {"": Box.of([goals.size], "float64")}
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        columns = dict(zip(self.leaves, inputs, strict=False))
-        features = self._features(columns)
-        faults = [_faults(leaf, columns[path]) for path, leaf in self.leaves.items()]
-        given = dict(zip(self.goal_leaves, inputs[len(inputs) - len(self.goal_leaves) :], strict=True))
+        rest = iter(inputs)
+        columns = dict(zip(self.leaves, rest, strict=False))
+        history = [next(rest), next(rest)] if self.window else []
+        given = dict(zip(self.goal_leaves, rest, strict=False))
+        checked = {
+            path: leaf for path, leaf in self.leaves.items() if not (self.chain and isinstance(leaf, Box))
+        }
+        faults = [_faults(leaf, columns[path]) for path, leaf in checked.items()]
         faults += [_faults(leaf, given[path]) for path, leaf in self.goal_leaves.items()]
-        goals = [self._goals(self.actor.goals, given or {"": columns[DESIRED]})] if self.actor.goals else []
-        if self.window:
-            reward, state = inputs[len(columns) : len(columns) + 2]
-            actions, *carried = self.window.step(features, reward, state, *goals)
-            faults.append(~reward.isfinite()[:, None])
-        else:
-            memory = self.actor.aim(self.memory, *goals) if goals else self.memory
-            actions, carried = self.actor.step(features, torch.zeros_like(features[:, 0]), memory)[0], []
-        faulty = torch.cat([*faults, ~actions.isfinite()], 1).any(1, keepdim=True)
-        return self._decode(actions, faulty), *carried
+        faults += [~history[0].isfinite()[:, None]] if history else []
+        carried: list[Tensor] = []
 
-    def _features(self, columns: dict[str, Tensor]) -> Tensor:
-        scaler, parts = self.scalers.observations, []
-        if vectors := [_flat(leaf, columns[path]) for path, leaf in scaler.layout.vectors.items()]:
-            scaled = (torch.cat(vectors, 1) - torch.tensor(scaler.mean)) / torch.tensor(scaler.deviation)
-            parts.append(scaled.float().clamp(-LARGEST_FEATURE, LARGEST_FEATURE))
-        for path, box in scaler.layout.images.items():
+        def respond(vector: Tensor | None, last_output: Tensor | None = None) -> Tensor:
+            features = self._features(vector, columns)
+            goals = [self._goals(self.actor.goals, given, vector)] if self.actor.goals else []
+            if self.window:
+                reward, state = history
+                state = (
+                    state if last_output is None else self.window.applied(state, self._encode(last_output))
+                )
+                actions, *carried[:] = self.window.step(features, reward, state, *goals)
+            else:
+                memory = self.actor.aim(self.memory, *goals) if goals else self.memory
+                actions = self.actor.step(features, torch.zeros_like(features[:, 0]), memory)[0]
+            faults.append(~actions.isfinite())
+            return self._decode(actions)
+
+        if self.chain is None:
+            actions = respond(self._vector(columns))
+        else:
+            applied, packed = rest
+            program, network = self.chain.program, None if isinstance(self.actor, NoNetwork) else respond
+            slots = program.unpack(packed)
+            outcome = self.chain.step(self._vector(columns), _rows(self.space, applied), slots, network)
+            actions = outcome.action
+            faults += [actions.isnan(), ~packed.isfinite()]
+            carried += [outcome.status(torch), program.pack(slots)]
+        return self._checked(actions, torch.cat(faults, 1).any(1, keepdim=True)), *carried
+
+    def _vector(self, columns: dict[str, Tensor]) -> Tensor | None:
+        vectors = [_flat(leaf, columns[path]) for path, leaf in self.sensors.layout.vectors.items()]
+        return torch.cat(vectors, 1) if vectors else None
+
+    def _features(self, vector: Tensor | None, columns: dict[str, Tensor]) -> Tensor:
+        parts = [] if vector is None else [self._standardised(vector, slice(None))]
+        for path, box in self.sensors.layout.images.items():
             is_first = len(box.shape) == 3 and box.channels == "first"
             pixels = columns[path].float()
             parts.append((pixels.permute(0, 2, 3, 1) if is_first else pixels).flatten(1) / 255)
         return torch.cat(parts, 1)
 
-    def _goals(self, goals: GoalSpace, given: dict[str, Tensor]) -> Tensor:
-        if goals.columns is None:
-            return self._features(given)
-        scaler, own = self.scalers.observations, list(goals.columns)
-        raw = given[""].reshape(-1, goals.size).double()
+    def _standardised(self, raw: Tensor, own: slice | list[int]) -> Tensor:
+        scaler = self.scalers.observations
         scaled = (raw - torch.tensor(scaler.mean[own])) / torch.tensor(scaler.deviation[own])
         return scaled.float().clamp(-LARGEST_FEATURE, LARGEST_FEATURE)
 
-    def _decode(self, actions: Tensor, faulty: Tensor) -> Tensor:
-        """ONNX cannot raise, but an index out of range is an error. A runtime that ignores it gets NaN."""
+    def _goals(self, goals: GoalSpace, given: dict[str, Tensor], vector: Tensor | None) -> Tensor:
+        if goals.columns is None:
+            return self._features(self._vector(given), given)
+        if given:
+            return self._standardised(given[""].reshape(-1, goals.size).double(), list(goals.columns))
+        assert vector is not None
+        desired = self.sensors.layout.columns_by_name()[DESIRED]
+        return self._standardised(vector[:, desired[0] : desired[-1] + 1], list(goals.columns))
+
+    def _encode(self, raw: Tensor) -> Tensor:
         scaler = self.scalers.actions
         if isinstance(scaler, BoxActions):
             low, high = torch.tensor(scaler.low), torch.tensor(scaler.high)
-            raw = low + (actions.double() + 1) * ((high - low) / 2)
-            raw = (raw if scaler.space.dtype.startswith("float") else raw.round()).maximum(low).minimum(high)
-            raw = raw.masked_fill(faulty, math.nan)
+            scaled = (
+                ((raw - (high + low) / 2) * (2 / torch.where(high > low, high - low, 1))).float().clamp(-1, 1)
+            )
         else:
-            raw = actions.argmax(1, keepdim=True).masked_fill(faulty, -1) + scaler.space.start
+            scaled = (raw == scaler.space.start + torch.arange(scaler.size)).float()
+        return scaled.masked_fill(raw.isnan().any(1, keepdim=True), math.nan)
+
+    def _decode(self, actions: Tensor) -> Tensor:
+        scaler = self.scalers.actions
+        if not isinstance(scaler, BoxActions):
+            return (actions.argmax(1, keepdim=True) + scaler.space.start).double()
+        low, high = torch.tensor(scaler.low), torch.tensor(scaler.high)
+        raw = low + (actions.double() + 1) * ((high - low) / 2)
+        return (raw if scaler.space.dtype.startswith("float") else raw.round()).maximum(low).minimum(high)
+
+    def _checked(self, raw: Tensor, faulty: Tensor) -> Tensor:
+        """ONNX cannot raise, but an index out of range is an error. A runtime that ignores it gets NaN."""
+        raw = raw.masked_fill(faulty, math.nan if isinstance(self.space, Box) else self.space.start - 1)
         raw = raw + torch.zeros(1, 1, dtype=raw.dtype).index_select(0, faulty[:, 0].long())
-        return raw.to(getattr(torch, scaler.space.dtype)).reshape(-1, *scaler.space.shape)
+        return raw.to(getattr(torch, self.space.dtype)).reshape(-1, *self.space.shape)
 
 
 def _rows(leaf: Leaf, values: Tensor) -> Tensor:

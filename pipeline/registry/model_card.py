@@ -75,13 +75,15 @@ def _interface(policy: "Policy") -> Iterator[str]:
     yield "All values are in the data's own units."
     if policy.actor.reads_history:
         yield "The policy reads the episode so far, with its rewards."
+    elif policy.reads_history:
+        yield "The policy remembers earlier steps, so it must be called once at every step."
     if policy.takes_goal:
         yield "It takes a goal: `reset(goal=...)`, or the param `goal`."
     yield ""
     for index, task in enumerate(policy.spec.tasks):
         yield f"- Task {index}, {code(task.name)}"
         yield from _space("observation", task.dataset.observation_space)
-        yield from _space("action", policy.scalers[index].actions.space)
+        yield from _space("action", policy.spaces(index)[1])
 
 
 def _space(field: str, space: Space) -> Iterator[str]:

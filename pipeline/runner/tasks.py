@@ -139,7 +139,7 @@ class Simulators:
             return None
         columns = self.explore(policy, 1, SCORE_SEED)
         rows = len(next(iter(columns.values())))
-        return States(stored, policy.scalers[0].observations.layout.vector(columns, rows))
+        return States(stored, policy.sensor_scaler(0).layout.vector(columns, rows))
 
     def explore(self, policy: Policy, steps: int, seed: int) -> Columns:
         """Return the observations of `steps` or more steps on the policy's first task."""

@@ -106,7 +106,7 @@ def saved_model(policy: Policy) -> Iterator[Path]:
     """Yield a temporary MLflow model folder for `policy`. It holds no pickle and no code."""
     spaces = [task.dataset.observation_space for task in policy.spec.tasks]
     inputs = _shared([_tensors(space) if _is_plain(space) else None for space in spaces])
-    outputs = _shared([_output_schema(scalers.actions.space) for scalers in policy.scalers])
+    outputs = _shared([_output_schema(policy.spaces(task)[1]) for task in range(len(spaces))])
     with tempfile.TemporaryDirectory() as scratch:
         weights, model = Path(scratch, "policy"), Path(scratch, "model")
         policy.save(weights)

@@ -1,4 +1,4 @@
-"""tests/frozen/policies was written in format 1. If these tests fail, mend the code: never write it again."""
+"""tests/frozen holds policies in formats 1 and 2. If these tests fail, mend the code: never rewrite them."""
 
 import json
 from pathlib import Path
@@ -14,6 +14,7 @@ from tests.toys import Slider
 
 FROZEN = Path(__file__).parents[1] / "frozen" / "policies"
 EPISODES = json.loads((FROZEN / "episodes.json").read_text())
+WITH_CHAINS = FROZEN.with_name("policies-2")
 CONTINUAL = [name for name in EPISODES if json.loads((FROZEN / name / "policy.json").read_text())["strategy"]]
 
 
@@ -25,6 +26,14 @@ def test_a_format_1_policy_acts_as_when_it_was_written(name):
     np.testing.assert_allclose(actions, episode["actions"], atol=1e-4)
 
 
+def test_a_format_2_policy_acts_as_when_it_was_written():
+    for name, episode in json.loads((WITH_CHAINS / "episodes.json").read_text()).items():
+        policy = replaylake.load_policy(WITH_CHAINS / name)
+        np.testing.assert_allclose(
+            list(map(policy.act, episode["observations"])), episode["actions"], atol=1e-4
+        )
+
+
 def test_a_format_1_replay_memory_is_still_read():
     carried = replaylake.load_policy(FROZEN / "continual").carried
     assert carried["memory.tasks"].tolist() == [0] * 4 + [1] * 4
@@ -32,7 +41,8 @@ def test_a_format_1_replay_memory_is_still_read():
 
 
 def test_every_kind_of_network_is_frozen():
-    assert {replaylake.load_policy(FROZEN / name).spec.network.kind for name in EPISODES} == set(ACTORS)
+    folders = [*(FROZEN / name for name in EPISODES), WITH_CHAINS / "pid"]
+    assert {replaylake.load_policy(folder).spec.network.kind for folder in folders} == set(ACTORS)
 
 
 @pytest.mark.parametrize("name", CONTINUAL)

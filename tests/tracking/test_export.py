@@ -100,7 +100,7 @@ def run_episodes(session, episodes, goal=None):
     return np.stack(actions, 1)
 
 
-@pytest.mark.parametrize("kind", sorted({*ACTORS, *LEARNERS}))
+@pytest.mark.parametrize("kind", sorted({*ACTORS, *LEARNERS} - {"none"}))
 def test_in_process_served_and_exported_actions_agree(kind):
     policy = learned(kind)
     assert policy.spec.network.kind == kind.partition(",")[0]

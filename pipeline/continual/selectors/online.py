@@ -18,6 +18,8 @@ class Online(Selector):
     def check(cls, schema: Schema, name: str, config: ContinualSettings) -> None:
         if config.part(BudgetConfig).replay_unit != "rows" or config.strategy == "derpp":
             raise ConfigError("online stores single observations, with neither episodes nor logged actions.")
+        if config.chain.adds_inputs:
+            raise ConfigError("online stores single observations, so it takes no history or derived inputs.")
 
     def new_rows(self, seed: SeedContext, budget: int, with_logged_actions: bool) -> ReplayMemory:
         if self.context.explore is None:

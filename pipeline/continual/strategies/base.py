@@ -120,6 +120,7 @@ def policy_of(
         network=strategy.actor_spec(network, context),
         learner=config.learner,
         strategy=config.strategy,
+        chain=config.chain if config.chain.declared else None,
         seed=context.pack.seeds[position],
         steps=config.steps,
         settings=config.recorded_settings(),

@@ -1,7 +1,7 @@
 """Goals: the part of an observation that counts as one, and sampling them in hindsight."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ...core.errors import ConfigError, suggest
-from ...core.spaces import Box, join
+from ...core.spaces import Box
 from ...core.transitions import Transitions
 from ..objective import Sampler
 from .scalers import Layout
@@ -37,8 +37,8 @@ class GoalSpace:
         """Choose coordinates, each a Dict's member, a sensor's name, or an index among the Box numbers."""
         if coordinates is None:
             return cls.named(layout, [ACHIEVED]) if _carries_its_goal(layout) else cls(layout)
-        names = _columns_by_name(layout)
-        numbers = [column for _, _, own in _boxes(layout) for column in own]
+        names = layout.columns_by_name()
+        numbers = [column for _, _, own in layout.boxes() for column in own]
         columns: list[int] = []
         for wanted in coordinates:
             if isinstance(wanted, str) and wanted not in names:
@@ -78,7 +78,7 @@ class GoalSpace:
         """Return the features with zeros for `desired_goal`, which would contradict any other goal."""
         if not self.is_observed:
             return features
-        own = _columns_by_name(self.layout)[DESIRED]
+        own = self.layout.columns_by_name()[DESIRED]
         before, desired, after = features.tensor_split([own[0], own[-1] + 1], -1)
         return torch.cat([before, torch.zeros_like(desired), after], -1)
 
@@ -92,26 +92,6 @@ class GoalSpace:
 def _carries_its_goal(layout: Layout) -> bool:
     achieved, desired = layout.vectors.get(ACHIEVED), layout.vectors.get(DESIRED)
     return isinstance(achieved, Box) and isinstance(desired, Box) and achieved.shape == desired.shape
-
-
-def _boxes(layout: Layout) -> Iterator[tuple[str, Box, range]]:
-    first = 0
-    for path, leaf in layout.vectors.items():
-        own = range(first, first := first + Layout({path: leaf}, {}).vector_size)
-        if isinstance(leaf, Box):
-            yield path, leaf, own
-
-
-def _columns_by_name(layout: Layout) -> dict[str, list[int]]:
-    """A sensor's name will do without its member's path, unless two members have it."""
-    names: dict[str, list[int]] = {}
-    bare: dict[str, list[int]] = {}
-    for path, box, own in _boxes(layout):
-        names |= {path: list(own)} if path else {}
-        for sensor, column in zip(box.names or (), own, strict=False):
-            names[join(path, sensor) if path else sensor] = [column]
-            bare.setdefault(sensor, []).append(column)
-    return {sensor: own for sensor, own in bare.items() if len(own) == 1} | names
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ one-hot for a Discrete space.
 """
 
 import math
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,13 +17,16 @@ from torch import Tensor
 
 from ...core.errors import ConfigError, DataError
 from ...core.schema import Schema
-from ...core.spaces import Box, Columns, Discrete, Leaf, MultiDiscrete, Space, describe, label, leaves
+from ...core.spaces import Box, Columns, Discrete, Leaf, MultiDiscrete, Space, describe, join, label, leaves
 from ...core.transitions import Transitions
 from .mapped import take
 
 _MOST_CHANNELS = 16
 LARGEST_FEATURE = 10.0  # in standard deviations: a sensor that hardly varied must not swamp the others
 _VALUES_PER_CHUNK = 2**21
+# A glitch is among the rarest values at either end, and lies many times the range of the rest beyond them.
+_ROWS_PER_GLITCH, _FEWEST_ROWS, _GLITCH_DISTANCE = 400, 100, 10
+_SUSPECT = 8  # standard deviations; any glitch lies further out, even though it inflates them
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,25 @@ class Layout:
         empty = {path: np.empty((0, *box.shape), np.uint8) for path, box in self.images.items()}
         return [(image.shape[1], image.shape[2], image.shape[3]) for image in self.pixels(empty)]
 
+    def boxes(self) -> Iterator[tuple[str, Box, range]]:
+        """Yield each Box of the vector with its path and its columns."""
+        first = 0
+        for path, leaf in self.vectors.items():
+            own = range(first, first := first + _width(leaf))
+            if isinstance(leaf, Box):
+                yield path, leaf, own
+
+    def columns_by_name(self) -> dict[str, list[int]]:
+        """Map members and sensors to their columns. A bare name will do, unless two members have it."""
+        names: dict[str, list[int]] = {}
+        bare: dict[str, list[int]] = {}
+        for path, box, own in self.boxes():
+            names |= {path: list(own)} if path else {}
+            for sensor, column in zip(box.names or (), own, strict=False):
+                names[join(path, sensor) if path else sensor] = [column]
+                bare.setdefault(sensor, []).append(column)
+        return {sensor: own for sensor, own in bare.items() if len(own) == 1} | names
+
     def vector(self, columns: Columns, rows: int) -> np.ndarray:
         """Return `[rows, vector_size]` in raw units, with choices one-hot."""
         parts = [_flat(leaf, columns[path]) for path, leaf in self.vectors.items()]
@@ -65,6 +88,13 @@ class Layout:
     def pixels(self, columns: Columns) -> list[np.ndarray]:
         """Return each image as `[rows, H, W, C]`."""
         return [_channels_last(box, columns[path]) for path, box in self.images.items()]
+
+    def with_pixels(self, vector: np.ndarray, columns: Columns) -> np.ndarray:
+        """Return a standardised vector followed by each image's pixels, from 0 to 1."""
+        if not self.images:
+            return vector
+        images = [image.reshape(len(vector), -1).astype(np.float32) / 255 for image in self.pixels(columns)]
+        return np.concatenate([vector, *images], axis=1)
 
     def vector_chunks(self, columns: Columns, rows: int) -> Iterator[np.ndarray]:
         """Yield the first `rows` vectors, a few megabytes at a time."""
@@ -84,15 +114,23 @@ class ObservationScaler:
 
     @classmethod
     def fit(cls, space: Space, columns: Columns, rows: int) -> Self:
+        """Measure each sensor's mean and standard deviation, without its glitches."""
         layout = Layout.of(space)
-        mean = sum(chunk.sum(0) for chunk in layout.vector_chunks(columns, rows)) / rows
-        square = sum(np.square(chunk - mean).sum(0) for chunk in layout.vector_chunks(columns, rows)) / rows
-        deviation = np.sqrt(square)
-        measured = np.repeat(
-            np.array([isinstance(leaf, Box) for leaf in layout.vectors.values()], bool),
-            np.array([_width(leaf) for leaf in layout.vectors.values()], int),
-        )
-        varies = deviation > 1e-10 * np.maximum(np.abs(mean), 1)
+        mean = np.asarray(sum(chunk.sum(0) for chunk in layout.vector_chunks(columns, rows))) / rows
+        square, furthest = np.zeros_like(mean), np.zeros_like(mean)
+        for chunk in layout.vector_chunks(columns, rows):
+            squares = np.square(chunk - mean)
+            square, furthest = square + squares.sum(0), np.maximum(furthest, squares.max(0))
+        deviation = np.sqrt(square / rows)
+        measured = np.zeros(len(mean), bool)
+        for path, _, own in layout.boxes():
+            measured[own] = True
+            for column in np.array(own, int)[np.sqrt(furthest[own]) > _SUSPECT * deviation[own]]:
+                values = columns[path][:rows].reshape(rows, -1)[:, column - own.start].astype(np.float64)
+                if len(kept := without_glitches(values)) < rows:
+                    mean[column], deviation[column] = kept.mean(), kept.std()
+        # Less is the rounding of a constant, or what arithmetic on ordinary numbers leaves of a zero.
+        varies = deviation > np.maximum(1e-10 * np.abs(mean), 1e-15 * min(1, deviation.max(initial=0)))
         return cls(layout, np.where(measured, mean, 0.0), np.where(measured & varies, deviation, 1.0))
 
     def standardise(self, vector: np.ndarray) -> np.ndarray:
@@ -105,11 +143,7 @@ class ObservationScaler:
         return self.standardise(self.layout.vector(chosen, len(rows)))
 
     def features(self, columns: Columns, rows: int) -> np.ndarray:
-        vector = self.standardise(self.layout.vector(columns, rows))
-        if not self.layout.images:
-            return vector
-        images = [image.reshape(rows, -1).astype(np.float32) / 255 for image in self.layout.pixels(columns)]
-        return np.concatenate([vector, *images], axis=1)
+        return self.layout.with_pixels(self.standardise(self.layout.vector(columns, rows)), columns)
 
     def columns(self, features: np.ndarray) -> Columns:
         """Undo `features`, but for rounding and clipping. Numbers past its own are ignored."""
@@ -123,6 +157,16 @@ class ObservationScaler:
             else:
                 columns[path] = _unflat(leaf, part * self.deviation[own] + self.mean[own])
         return columns
+
+
+def without_glitches(values: np.ndarray) -> np.ndarray:
+    """Drop a few values that lie far from all others. A value that is otherwise constant has no glitches."""
+    if len(values) < _FEWEST_ROWS:
+        return values
+    rare = max(1, len(values) // _ROWS_PER_GLITCH)
+    low, high = np.partition(values, [rare, -rare - 1])[[rare, -rare - 1]]
+    reach = _GLITCH_DISTANCE * (high - low)
+    return values[(values >= low - reach) & (values <= high + reach)] if reach else values
 
 
 def _width(leaf: Leaf) -> int:
@@ -173,14 +217,23 @@ class BoxActions:
 
     @classmethod
     def fit(cls, space: Box, logged: np.ndarray) -> Self:
-        """Take the space's bounds, or where it has none the most extreme logged action."""
+        """Take the space's bounds, or where it has none the most extreme logged action that is no glitch."""
         low, high = (bound.ravel() for bound in space.bounds())
         logged = logged.reshape(len(logged), -1)
-        return cls(
-            space,
-            np.where(np.isfinite(low), low, np.minimum(logged.min(0), high)),
-            np.where(np.isfinite(high), high, np.maximum(logged.max(0), low)),
-        )
+        for index in np.flatnonzero(~np.isfinite(low) | ~np.isfinite(high)):
+            kept = without_glitches(logged[:, index].astype(np.float64))
+            if len(kept) < len(logged):
+                name = repr(space.names[index]) if space.names else index
+                warnings.warn(
+                    f"The action {name} has {len(logged) - len(kept)} logged values far from all others, so "
+                    f"its range is taken as {kept.min():g} to {kept.max():g}. If they are real, declare its "
+                    "bounds.",
+                    stacklevel=2,
+                )
+            own_low, own_high = low[index], high[index]
+            low[index] = own_low if np.isfinite(own_low) else min(kept.min(), own_high)
+            high[index] = own_high if np.isfinite(own_high) else max(kept.max(), own_low)
+        return cls(space, low, high)
 
     @property
     def size(self) -> int:

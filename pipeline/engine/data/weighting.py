@@ -18,7 +18,13 @@ class RowDistribution:
 
     @classmethod
     def over(cls, data: TrainingData, allowed: np.ndarray, config: EngineConfig) -> Self:
-        """Draws among the `allowed` steps, each as often as its episode's weight says."""
+        """Draw among the `allowed` steps that are not manual, each as often as its episode's weight says."""
+        if (manual := data.transitions.manual) is not None:
+            if allowed.any() and manual[allowed].all():
+                raise DataError(
+                    f"Every step of {data.transitions.name!r} that could serve is manual or masked."
+                )
+            allowed = allowed & ~manual
         rows = np.flatnonzero(allowed)
         if not len(rows):
             raise DataError(

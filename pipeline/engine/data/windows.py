@@ -64,8 +64,10 @@ class Windows:
         return self.returns_to_go[0], self.observations[0], self.actions[0], self.steps[0]
 
     def mean(self, by_step: Tensor, among: Tensor | None = None) -> Tensor:
-        """Return each seed's mean over the real steps, or over those `among` them."""
+        """Return each seed's mean over the real steps, or over those `among` them, less manual ones."""
         among = self.real if among is None else among
+        if self.source and self.source.automatic is not None:
+            among = among & self.source.automatic.take(self.rows)
         return (by_step * among).sum((1, 2)) / among.sum((1, 2)).clamp(min=1)
 
 
@@ -80,6 +82,7 @@ class WindowSampler:
         self._steps = data.tensor(transitions.step_of_row())
         to_go = np.zeros(transitions.steps) if transitions.rewards is None else transitions.returns_to_go()
         self._returns_to_go = data.tensor(to_go.astype(np.float32))
+        self.automatic = None if transitions.manual is None else data.tensor(~transitions.manual)
         self._offsets = torch.arange(length, device=data.device)
         self.single_steps = TransitionSampler(data, starts, batch_size, image_shift, reward_scale)
 

@@ -40,7 +40,7 @@ def estimate_value(policy: Policy, task: int, logs: LoggedEpisodes) -> Estimate:
     check_estimable(policy, task, data.schema, data.name)
     if logs.episodes < 2:
         raise CannotEstimate(f"An estimate needs 2 episodes or more, and {data.name!r} has {logs.episodes}.")
-    by_history = policy.actor.reads_history and logs.horizons.max() > 1
+    by_history = policy.reads_history and logs.horizons.max() > 1
     actions, importance, refits, robust = (_reweighted if by_history else _fitted)(policy, task, logs)
     weighted = importance.weighted() if importance else None
     whole_returns = config.discount == 1 and config.horizon is None
@@ -55,7 +55,7 @@ def estimate_value(policy: Policy, task: int, logs: LoggedEpisodes) -> Estimate:
         logged=ValueEstimate.of_episodes(logs.returns, config.confidence),
         effective_episodes=importance and importance.effective_episodes,
         support=action_support(data, actions),
-        drift=data_drift(policy.scalers[task].observations, data),
+        drift=data_drift(policy.sensor_scaler(task), data),
         doubts=[],
         notes=[],
         episodes=logs.episodes,

@@ -13,8 +13,8 @@ from filelock import FileLock
 from ...core.errors import ReplaylakeError
 from ...core.files import publishing
 from ...core.spaces import Columns
-from ...core.transitions import ISOLATED, Transitions, isolated_among
-from ..storage.blocks import REWARD, Column, by_path, observation_layout, step_layout
+from ...core.transitions import ISOLATED, MANUAL, Transitions, isolated_among
+from ..storage.blocks import INFO, REWARD, Column, by_path, observation_layout, step_layout
 from ..storage.records import FORMAT, canonical, content_hash
 from ..versions.contents import Contents
 from .selection import filter_mask
@@ -49,6 +49,7 @@ def decode(contents: Contents, data_budget: float | None, cache_dir: Path | None
         name=contents.name,
         version=contents.version.id,
         isolated=_isolated(members),
+        manual=_manual(contents),
         episode_filter=partial(filter_mask, members),
     )
 
@@ -57,6 +58,15 @@ def _isolated(members: pl.DataFrame) -> np.ndarray | None:
     if (tags := members.get_column(f"tag/bool/{ISOLATED}", default=None)) is None:
         return None
     return isolated_among(tags.fill_null(False).to_numpy(), members["length"].to_numpy())
+
+
+def _manual(contents: Contents) -> np.ndarray | None:
+    name = INFO + MANUAL
+    if (column := contents.layout.get(name)) is None or column.shape or column.dtype != "bool":
+        return None
+    blocks = contents.blocks(steps={name: column}, finals=False)
+    manual = np.concatenate([np.ma.filled(block.steps[name], False) for _, block in blocks])
+    return manual if manual.any() else None
 
 
 def _shapes(contents: Contents) -> Shapes:

@@ -10,7 +10,14 @@ from torch import Tensor
 from ...engine.data import Scalers
 from ...engine.data.goals import GoalSpace
 from ...engine.nets.networks import Network, SubgoalNetwork
-from ...policy.actors import WindowedActor, WindowState, present_slot, refuse_target, slide_window
+from ...policy.actors import (
+    WindowedActor,
+    WindowState,
+    present_slot,
+    refuse_target,
+    slide_window,
+    with_last_action,
+)
 from .network import PromptedNetwork, PromptedShape
 
 
@@ -39,6 +46,9 @@ class PromptedActor(WindowedActor):
     def initial_memory(self, batch: int, task: int, target: float | None) -> WindowState:
         refuse_target(target)
         return WindowState(torch.zeros(batch, self.state_size))
+
+    def with_action(self, state: Tensor, actions: Tensor) -> Tensor:
+        return with_last_action(state, 1, self.settings.context, self.network.action_embedding(actions))
 
     def advance(self, features: Tensor, rewards: Tensor, memory: WindowState) -> tuple[Tensor, Tensor]:
         network, state, context = self.network, memory.state, self.settings.context

@@ -12,7 +12,15 @@ from ...core.errors import DataError
 from ...engine.data import Scalers
 from ...engine.data.scalers import Actions
 from ...engine.nets.transformer import LAST, Cache
-from ...policy.actors import Actor, OwnGraph, Recurrence, checked_target, present_slot, slide_window
+from ...policy.actors import (
+    Actor,
+    OwnGraph,
+    Recurrence,
+    checked_target,
+    present_slot,
+    slide_window,
+    with_last_action,
+)
 from ...policy.predictions import Predictor, trailing_windows
 from .network import TOKENS_PER_STEP, DecisionNetwork, TransformerSettings
 
@@ -73,6 +81,13 @@ class TransformerActor(Actor, OwnGraph, Predictor):
             tokens, cache = tokens[:, settings.tokens_per_step :], None
         return actions, TransformerMemory(memory.task, network, memory.step + 1, to_go, tokens, cache)
 
+    def applied(self, memory: TransformerMemory, actions: Tensor) -> TransformerMemory:
+        if not memory.tokens.shape[1]:
+            return memory
+        token = memory.network.action_token(actions, torch.full((len(actions),), memory.step - 1))
+        last = torch.where(token.isnan(), memory.tokens[:, -1:], token)
+        return memory._replace(tokens=torch.cat([memory.tokens[:, :-1], last], 1))
+
     def recurrence(self, memory: TransformerMemory) -> Recurrence | None:
         return _Window(self, memory)
 
@@ -131,6 +146,10 @@ class _Window:
         finished = torch.cat([*tokens, network.action_token(actions, steps)], 1)
         window = slide_window(torch.where(now, finished[:, None], window), steps)
         return actions, torch.cat([state[:, :1] + 1, to_go[:, None], window.flatten(1)], 1)
+
+    def applied(self, state: Tensor, actions: Tensor) -> Tensor:
+        token = self.network.action_token(actions, (state[:, 0].long() - 1).clamp(min=0))
+        return with_last_action(state, 2, self.settings.context, token[:, 0])
 
 
 def blank_network(settings: TransformerSettings, scalers: Scalers) -> DecisionNetwork:

@@ -8,7 +8,14 @@ from torch import Tensor
 
 from ...core.errors import ConfigError
 from ...engine.data import Scalers
-from ...policy.actors import WindowedActor, WindowState, checked_target, present_slot, slide_window
+from ...policy.actors import (
+    WindowedActor,
+    WindowState,
+    checked_target,
+    present_slot,
+    slide_window,
+    with_last_action,
+)
 from ...policy.predictions import Predictor, trailing_windows
 from .network import MaskedNetwork, MaskedShape
 
@@ -47,6 +54,9 @@ class MaskedActor(WindowedActor, Predictor):
         actions = self._actions.choose((rebuilt.actions * now).sum(1))
         window = slide_window(torch.cat([situations, torch.where(now, actions[:, None], earlier)], -1), steps)
         return actions, torch.cat([state[:, :1] + 1, to_go[:, None], window.flatten(1)], 1)
+
+    def with_action(self, state: Tensor, actions: Tensor) -> Tensor:
+        return with_last_action(state, 2, self.settings.context, actions)
 
     def next_steps(
         self, features: Tensor, actions: Tensor, rewards: Tensor | None, target: float | None

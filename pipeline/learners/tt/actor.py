@@ -150,5 +150,15 @@ class BeamActor(Actor, OwnGraph):
         actions = actions.where(score.isfinite()[:, None], torch.nan)  # a token would hide broken weights
         return actions, BeamMemory(memory.search, torch.cat([tokens, chosen], 1))
 
+    def applied(self, memory: BeamMemory, actions: Tensor) -> BeamMemory:
+        if not memory.tokens.shape[1]:
+            return memory
+        columns = self.network.action_columns
+        numbers = actions if self._actions.continuous else actions.argmax(-1, keepdim=True)
+        taken = self.network.bins(numbers, slice(columns.start, columns.stop))
+        earlier, chosen = memory.tokens.tensor_split([-len(columns)], 1)
+        last = torch.where(actions.isnan().any(1, keepdim=True), chosen, taken)
+        return memory._replace(tokens=torch.cat([earlier, last], 1))
+
     def recurrence(self, memory: BeamMemory) -> None:
         raise no_graph("tt acts by a beam search")
