@@ -10,6 +10,7 @@ os.environ.update(
     DO_NOT_TRACK="true",
     DVC_NO_ANALYTICS="1",
     MLFLOW_DISABLE_TELEMETRY="true",
+    PREFECT_PROFILES_PATH=str(Path(__file__).with_name("absent.toml")),  # a real one may name a real server
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
 )
 os.environ.setdefault("OMP_NUM_THREADS", "1")

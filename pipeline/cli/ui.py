@@ -20,16 +20,16 @@ _STOP_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class _Server:
+class _MlflowServer:
     process: "subprocess.Popen[bytes]"
     port: int
     log: Path
 
     def check_alive(self) -> None:
         if self.process.poll() is not None:
-            raise ReplaylakeError(f"The server on port {self.port} stopped; see {self.log}.")
+            raise ReplaylakeError(f"MLflow's server on port {self.port} stopped; see {self.log}.")
 
-    def wait_until_listening(self) -> None:
+    def wait_until_ready(self) -> None:
         while True:
             self.check_alive()
             with suppress(OSError), socket.create_connection((_HOST, self.port), timeout=1):
@@ -46,7 +46,7 @@ def ui(*, mlflow_port: int = 5000, prefect_port: int = 4200) -> Iterator[Output]
         mlflow_port: For runs, metrics and models.
         prefect_port: For flow runs and their artifacts.
     """
-    from ..flows.server import named_server, prefect_home
+    from ..flows.server import PrefectServer, named_server, own_server
 
     project = Project.current()
     store = project.tracking()
@@ -54,24 +54,15 @@ def ui(*, mlflow_port: int = 5000, prefect_port: int = 4200) -> Iterator[Output]
     ports = {tool: port for tool, port in (("mlflow", mlflow_port), ("prefect", prefect_port))
              if not urls[tool].startswith("http")}  # fmt: skip
     _check_free(ports)
-    commands = {
-        "mlflow": ["server", "--no-serve-artifacts", "--workers", "1"],
-        "prefect": ["server", "start", "--no-scheduler"],
-    }
-    environment = {
-        "PREFECT_HOME": str(prefect_home(project)),
-        "PREFECT_SERVER_UI_API_URL": f"http://{_HOST}:{prefect_port}/api",  # or its page would ask port 4200
-        "MLFLOW_BACKEND_STORE_URI": store.uri,  # as an argument, any user could read its password
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-    }
     note("Starting the servers. Ctrl-C stops them.")
     with ExitStack() as running, suppress(KeyboardInterrupt):
-        servers = [
-            running.enter_context(_serving(tool, commands[tool], port, environment, project.state))
-            for tool, port in ports.items()
-        ]
+        servers: list[_MlflowServer | PrefectServer] = []
+        if "mlflow" in ports:
+            servers.append(running.enter_context(_mlflow_server(store.uri, mlflow_port, project.state)))
+        if "prefect" in ports:
+            servers.append(running.enter_context(own_server(project, prefect_port, ui=True, scheduler=False)))
         for server in servers:
-            server.wait_until_listening()
+            server.wait_until_ready()
         urls |= {tool: f"http://{_HOST}:{port}" for tool, port in ports.items()}
         # MLflow's first page is about LLM traces, and shows no run.
         runs = f"/#/experiments/{store.experiment_id}/runs" if "mlflow" in ports else ""
@@ -92,11 +83,14 @@ def _check_free(ports: dict[str, int]) -> None:
 
 
 @contextmanager
-def _serving(
-    tool: str, arguments: list[str], port: int, environment: dict[str, str], folder: Path
-) -> Iterator[_Server]:
-    command = [sys.executable, "-m", tool, *arguments, "--host", _HOST, "--port", str(port)]
-    log = folder / f"{tool}-ui.log"
+def _mlflow_server(uri: str, port: int, folder: Path) -> Iterator[_MlflowServer]:
+    command = [sys.executable, "-m", "mlflow", "server", "--no-serve-artifacts", "--workers", "1"]
+    command += ["--host", _HOST, "--port", str(port)]
+    environment = {
+        "MLFLOW_BACKEND_STORE_URI": uri,  # as an argument, any user could read its password
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
+    log = folder / "mlflow-ui.log"
     with log.open("wb") as file:
         process = subprocess.Popen(
             command,
@@ -108,7 +102,7 @@ def _serving(
             start_new_session=True,  # a group of its own, so that its children can be stopped with it
         )
     try:
-        yield _Server(process, port, log)
+        yield _MlflowServer(process, port, log)
     finally:
         _stop(process)
 

@@ -90,13 +90,14 @@ def ancestors(
     store: "TrackingStore", version: "RegisteredVersion"
 ) -> Iterator[tuple[str, "RegisteredVersion | None"]]:
     """The parent's fingerprint and version, then its parent's, up to the first that was never registered."""
-    from ..tracking.registry import list_versions
+    from ..tracking.registry import find_in_any_model, list_versions
 
-    others_first = sorted(list_versions(store), key=lambda found: found.model == version.model)
-    registered = {found.fingerprint: found for found in others_first}
+    own = {found.fingerprint: found for found in list_versions(store, version.model)}
     child: RegisteredVersion | None = version
-    while child and (fingerprint := child.tags.get("parent")):
-        yield fingerprint, (child := registered.pop(fingerprint, None))
+    seen = set()
+    while child and (fingerprint := child.tags.get("parent")) and fingerprint not in seen:
+        seen.add(fingerprint)
+        yield fingerprint, (child := own.get(fingerprint) or find_in_any_model(store, fingerprint))
 
 
 def _datasets(lake: "Lake", refs: tuple[str, ...]) -> Iterator[DatasetLineage]:

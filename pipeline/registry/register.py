@@ -39,7 +39,7 @@ def enrol(
 ) -> tuple["RegisteredVersion", bool]:
     """The version that holds `policy`, and whether it is new. A rerun completes an interrupted call."""
     from ..tracking import registry
-    from ..tracking.pyfunc import saved_model
+    from ..tracking.model_folder import saved_model
 
     if policy.spec.divergence:
         raise ReplaylakeError(f"{folder} was not registered, because {policy.spec.divergence}.")

@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -12,10 +13,16 @@ from mlflow.exceptions import MlflowException
 from pydantic import BaseModel, ConfigDict, ValidationError
 from requests import RequestException
 
+from ..core.errors import ReplaylakeError
 from ..core.files import publishing, remove
+from ..core.secrets import redact
 
 _DIGEST_LENGTH = 36  # all that MLflow holds; the whole version goes into a tag
 _FILE = "unsent.json"
+
+
+class ArtifactError(ReplaylakeError):
+    """The folder or bucket that holds a run's files cannot be used."""
 
 
 class UnsentLog(BaseModel):
@@ -40,12 +47,13 @@ class UnsentLog(BaseModel):
         if self.datasets:
             client.log_inputs(self.run_id, datasets=[_dataset_input(*entry) for entry in self.datasets])
             self.datasets = []
-        for name, path in list(self.files.items()):
-            client.log_artifact(self.run_id, path)
-            del self.files[name]
-        if self.end:
+        if self.end:  # before the files, whose store may fail on its own
             client.set_terminated(self.run_id, *self.end)
             self.end = None
+        for name, path in list(self.files.items()):
+            with using_artifacts(client, self.run_id):
+                client.log_artifact(self.run_id, path)
+            del self.files[name]
 
     def copy_files(self, outbox: Path) -> None:
         """Copy the files into the outbox, since their stage is about to move them."""
@@ -76,12 +84,39 @@ def deliver_saved(client: MlflowClient, outbox: Path) -> None:
         try:
             with suppress(ValidationError):
                 unsent = UnsentLog.model_validate_json(record.read_bytes())
-                unsent.files = {name: str(record.parent / "files" / Path(name).name) for name in unsent.files}
+                copies = (record.parent / "files" / Path(name).name for name in unsent.files)
+                unsent.files = {path.name: str(path) for path in copies if path.is_file()}
                 unsent.deliver(client)
+        except ArtifactError:
+            continue
         except (MlflowException, OSError) as error:
             if is_outage(error):
                 return
         remove(record.parent)
+
+
+@contextmanager
+def using_artifacts(client: MlflowClient, run_id: str) -> Iterator[None]:
+    """Turn a failure to read or write a run's files into an error that names their place."""
+    try:
+        yield
+    except Exception as error:  # each cloud's library has errors of its own
+        if is_outage(error):  # of the tracking server, which may hold the files too
+            raise
+        raise artifact_error(client.get_run(run_id).info.artifact_uri, error) from None
+
+
+def artifact_error(location: str, error: Exception) -> ArtifactError:
+    """Describe why the artifact store at `location` failed, and name any package that it lacks."""
+    cause = f"{first_line(error).rstrip('.')}."
+    if isinstance(error, ImportError) and location.startswith("s3:"):
+        cause = "S3 needs boto3. Install it with `pip install boto3`."
+    return ArtifactError(f"Cannot use MLflow's artifacts at {redact(location)}: {cause}")
+
+
+def first_line(error: Exception) -> str:
+    """Return the start of a library's message, without secrets."""
+    return redact(str(error)).strip().partition("\n")[0][:500]
 
 
 def _dataset_input(ref: str, context: str) -> DatasetInput:

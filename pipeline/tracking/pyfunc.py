@@ -1,35 +1,25 @@
-"""A policy as an MLflow pyfunc. It keeps nothing between calls, so any worker of a server can answer.
+"""Serving a policy: from what MLflow hands over (an array, a table, a mapping or records) to actions.
 
-Logged models name this module as their loader, so it must keep its name.
+Nothing is kept between calls, so any worker of a server can answer. Registered models name this module as
+their loader, so it must keep its name. It may need only the packages that `model_folder` requires.
 """
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib.metadata import version
+import math
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
-from platform import python_version
 from typing import Any
 
-import mlflow.pyfunc
 import numpy as np
+import pandas as pd
 from mlflow.exceptions import MlflowException
-from mlflow.models import ModelSignature
 from mlflow.protos.databricks_pb2 import BAD_REQUEST
-from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
 
 from ..core.errors import ConfigError, DataError
-from ..core.spaces import Box, Columns, Discrete, MultiDiscrete, Space, leaves
+from ..core.spaces import Box, Columns, Discrete, Leaf, Space, join, label, leaves, nest
+from ..engine.data.goals import GoalSpace
 from ..policy import Policy
-from .request import read_goals, read_request
-
-_PARAMS = [
-    ParamSpec("task", "long", None),
-    ParamSpec("task_name", "string", None),
-    ParamSpec("target", "double", None),
-    ParamSpec("rewards", "double", [], (-1,)),
-    ParamSpec("goal", "double", [], (-1,)),
-]
+from ..policy.inputs import PerEpisode
 
 
 class _BadData(MlflowException, DataError):
@@ -62,7 +52,7 @@ class ServedPolicy:
     def _answer(self, observations: Any, params: dict[str, Any]) -> np.ndarray:
         task = params.get("task_name") or params.get("task")
         observation_space, action_space = self.policy.spaces(task)
-        columns = read_request(observation_space, observations)
+        columns = _read_request(observation_space, observations)
         rows = len(next(iter(columns.values())))
         rewards = np.asarray(params.get("rewards", []), np.float64)
         batch = 1 if rewards.size else rows
@@ -88,7 +78,7 @@ class ServedPolicy:
             return None
         if goals is None:
             return numbers  # which the policy refuses
-        return read_goals(self.policy.observation_space, goals, numbers, batch)
+        return _read_goals(self.policy.observation_space, goals, numbers, batch)
 
 
 def _labelled(actions: np.ndarray, space: Box | Discrete) -> np.ndarray:
@@ -101,67 +91,100 @@ def _load_pyfunc(folder: str) -> ServedPolicy:
     return ServedPolicy(Policy.load(Path(folder)))
 
 
-@contextmanager
-def saved_model(policy: Policy) -> Iterator[Path]:
-    """Yield a temporary MLflow model folder for `policy`. It holds no pickle and no code."""
-    spaces = [task.dataset.observation_space for task in policy.spec.tasks]
-    inputs = _shared([_tensors(space) if _is_plain(space) else None for space in spaces])
-    outputs = _shared([_output_schema(policy.spaces(task)[1]) for task in range(len(spaces))])
-    with tempfile.TemporaryDirectory() as scratch:
-        weights, model = Path(scratch, "policy"), Path(scratch, "model")
-        policy.save(weights)
-        mlflow.pyfunc.save_model(
-            str(model),
-            loader_module=__name__,
-            data_path=str(weights),
-            signature=ModelSignature(inputs, outputs, ParamSchema(_PARAMS)),
-            input_example=(_example(spaces[0]), {"task": 0} | _example_goal(policy)),
-            conda_env=_environment(),
-        )
-        yield model
+def _read_request(space: Space, request: Any) -> Columns:
+    """Return one array per leaf, with a row per observation. The policy checks their values."""
+    members = leaves(space)
+    given = _named(request, members)
+    sensors = Counter(name for leaf in members.values() for name in _sensors(leaf))
+    columns = {path: _leaf(path, leaf, given, sensors) for path, leaf in members.items()}
+    rows = {len(values) for values in columns.values()}
+    if len(rows) > 1 or rows == {0}:
+        raise DataError(f"Every input needs the same number of rows, and 1 or more; got {sorted(rows)}.")
+    return columns
 
 
-def _environment() -> dict[str, Any]:
-    """Left to itself, MLflow loads the model again to infer this, and warns in a virtualenv without pip."""
-    packages = {"pip": [f"replaylake=={version('replaylake')}"]}
-    return {"channels": ["conda-forge"], "dependencies": [f"python={python_version()}", "pip", packages]}
-
-
-def _is_plain(space: Space) -> bool:
-    """Given a tensor signature, MLflow takes a table's columns by position, and casts 1.5 to the choice 1."""
-    return all(isinstance(leaf, Box) and not leaf.names for leaf in leaves(space).values())
-
-
-def _shared(schemas: list[Schema | None]) -> Schema | None:
-    return schemas[0] if all(schema == schemas[0] for schema in schemas) else None
-
-
-def _example(space: Space) -> np.ndarray | Columns:
-    columns = {}
-    for path, leaf in leaves(space).items():
-        start = np.reshape(leaf.start, leaf.shape) if isinstance(leaf, Discrete | MultiDiscrete) else 0
-        columns[path] = np.full((1, *leaf.shape), start, leaf.dtype)
-    return columns.get("", columns)
-
-
-def _example_goal(policy: Policy) -> dict[str, list[float]]:
-    if not (policy.needs_goal and (goals := policy.actor.goals)):
-        return {}
+def _read_goals(space: Space, goals: GoalSpace, numbers: np.ndarray, batch: int) -> PerEpisode:
+    """Read one goal, or one per row, from a flat list. An observation's leaves follow each other by path."""
+    members = leaves(space)
+    sizes = [math.prod(leaf.shape) for leaf in members.values()]
+    size = goals.size if goals.columns else sum(sizes)
+    if numbers.size not in (size, batch * size):
+        each = f", or {batch * size} for one per row" if batch > 1 else ""
+        raise DataError(f"The param goal needs {size} numbers{each}; got {numbers.size}.")
+    rows = np.broadcast_to(numbers.reshape(-1, size), (batch, size))
     if goals.columns:
-        return {"goal": [0.0] * goals.size}
-    columns = [np.asarray(_example(leaf), float) for leaf in leaves(policy.observation_space).values()]
-    return {"goal": np.concatenate(columns, axis=None).tolist()}
-
-
-def _output_schema(space: Space) -> Schema:
-    if isinstance(space, Discrete) and space.labels:
-        return Schema([TensorSpec(np.dtype(str), (-1,))])
-    return _tensors(space)
-
-
-def _tensors(space: Space) -> Schema:
-    """A bare space is one unnamed tensor; a Dict or Tuple is a tensor per leaf, named by its path."""
-    specs = (
-        TensorSpec(np.dtype(leaf.dtype), (-1, *leaf.shape), at or None) for at, leaf in leaves(space).items()
+        return PerEpisode(rows)
+    parts = zip(members.items(), np.split(rows, np.cumsum(sizes)[:-1], axis=1), strict=True)
+    columns = {path: part.reshape(batch, *leaf.shape) for (path, leaf), part in parts}
+    return PerEpisode(
+        nest(space, {path: part[row] for path, part in columns.items()}) for row in range(batch)
     )
-    return Schema(list(specs))
+
+
+def _named(request: Any, members: dict[str, Leaf]) -> Mapping[Any, Any]:
+    """The request's values by name. What has no name goes to the only leaf."""
+    if isinstance(request, list) and request and all(isinstance(row, Mapping) for row in request):
+        names = dict.fromkeys(name for row in request for name in row)
+        return {name: [row.get(name) for row in request] for name in names}
+    if isinstance(request, Mapping):
+        return request
+    (path, leaf), *others = members.items()
+    if not isinstance(request, pd.DataFrame):
+        return {} if others else {path: request}
+    if request.columns.has_duplicates:
+        raise DataError(f"The column {request.columns[request.columns.duplicated()][0]!r} is there twice.")
+    given = {name: column.tolist() for name, column in request.items()}
+    if others or path in given:
+        return given
+    if len(given) == 1 and all(np.ndim(cell) for cell in request.iloc[:, 0]):  # an array in each cell
+        return {path: next(iter(given.values()))}
+    # A table whose columns have names is never matched to named sensors by position.
+    if _sensors(leaf) and any(isinstance(name, str) for name in given):
+        return given
+    return {path: next(iter(given.values())) if len(given) == 1 else request.to_numpy()}
+
+
+def _leaf(path: str, leaf: Leaf, given: Mapping[Any, Any], sensors: Counter[str]) -> np.ndarray:
+    name = label("observation", path)
+    if not _sensors(leaf) or path in given:
+        if path not in given:
+            raise DataError(f"{name} is missing.")
+        return _rows(name, leaf, given[path])
+    # A sensor's name will do without its leaf's path, unless two leaves have it.
+    keys = [own if sensors[own] == 1 and own in given else _qualified(path, own) for own in _sensors(leaf)]
+    if missing := [key for key in keys if key not in given]:
+        raise DataError(f"The request lacks {', '.join(map(repr, missing))}.")
+    readings = [np.atleast_1d(_numbers(repr(key), given[key])) for key in keys]
+    for key, values in zip(keys, readings, strict=True):
+        if values.shape != (rows := max(map(len, readings)),):
+            raise DataError(f"{key!r} needs one number in each of the {rows} rows.")
+    return np.stack(readings, 1).reshape(-1, *leaf.shape)
+
+
+def _rows(name: str, leaf: Leaf, values: Any) -> np.ndarray:
+    if isinstance(leaf, Discrete) and leaf.labels:
+        choices = {text: leaf.start + index for index, text in enumerate(leaf.labels)}
+        cells = np.atleast_1d(np.asarray(values, object)).tolist()
+        values = [choices.get(cell, cell) if isinstance(cell, str) else cell for cell in cells]
+    array = np.atleast_1d(_numbers(name, values))
+    size = int(np.prod(leaf.shape))
+    is_flat = array.shape[1:] == (size,) or (array.ndim == 1 and size == 1)  # as in a table's cells
+    return array.reshape(len(array), *leaf.shape) if is_flat else array
+
+
+def _numbers(name: str, values: Any) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind not in "biuf":
+            array = array.astype(np.float64)  # null becomes NaN, which the policy refuses by name
+    except (ValueError, TypeError, OverflowError):
+        raise DataError(f"{name} must be a regular array of numbers.") from None
+    return array
+
+
+def _sensors(leaf: Leaf) -> tuple[str, ...]:
+    return leaf.names or () if isinstance(leaf, Box) else ()
+
+
+def _qualified(path: str, sensor: str) -> str:
+    return join(path, sensor) if path else sensor

@@ -7,11 +7,13 @@ order, and the writes of each move are ordered so that repeating an interrupted 
 import json
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
@@ -19,6 +21,7 @@ from mlflow.exceptions import MlflowException
 
 from ..core.errors import ConfigError, suggest
 from ..core.secrets import redact
+from .outbox import artifact_error, first_line, using_artifacts
 from .runs import Run
 from .store import TrackingStore
 
@@ -29,6 +32,7 @@ FORMAT = "1"  # of a version's tags; the first release wrote none
 _MODEL_URI = re.compile(r"models:/(?P<name>[^/@]+)(?:@(?P<alias>[^/@]+)|/(?P<version>\d+|latest))")
 _LONGEST_DESCRIPTION = 4900  # MLflow's column holds 5,000 characters
 _LONGEST_REASON = 2000
+_NO_SUCH_MODEL = ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND", "INVALID_PARAMETER_VALUE")
 
 
 @dataclass(frozen=True)
@@ -64,18 +68,23 @@ class RegisteredVersion:
 
 def list_versions(store: TrackingStore, model: str | None = None) -> list[RegisteredVersion]:
     """Return the versions of one model or of all, oldest first. An unknown model has none."""
-    return [
-        _version(found, stored)
-        for found in _models(store)
-        if model in (None, found.name)
-        for stored in sorted(_stored_versions(store, found.name), key=lambda stored: int(stored.version))
-    ]
+    if model is None:
+        names = [found.name for found in _all_pages(store.client.search_registered_models)]
+        return [version for name in names for version in list_versions(store, name)]
+    try:
+        registered = store.client.get_registered_model(model)  # a search's results may lack the aliases
+    except MlflowException as error:
+        if error.error_code not in _NO_SUCH_MODEL:
+            raise
+        return []
+    stored = _all_pages(partial(store.client.search_model_versions, f"name = {registered.name!r}"))
+    return sorted((_version(store, registered, each) for each in stored), key=lambda found: found.version)
 
 
 def known_versions(store: TrackingStore, model: str) -> list[RegisteredVersion]:
     """Return a model's versions, oldest first, and refuse a name that has none."""
     if not (versions := list_versions(store, model)):
-        names = {found.name for found in _models(store)} - {model}
+        names = {found.name for found in store.client.search_registered_models()} - {model}  # one page
         raise ConfigError(f"Unknown model {model!r}. {suggest(model, names)}")
     return versions
 
@@ -83,6 +92,17 @@ def known_versions(store: TrackingStore, model: str) -> list[RegisteredVersion]:
 def find_version(store: TrackingStore, model: str, fingerprint: str) -> RegisteredVersion | None:
     """Return the version of `model` that holds the policy with this fingerprint, if there is one."""
     return next((found for found in list_versions(store, model) if found.fingerprint == fingerprint), None)
+
+
+def find_in_any_model(store: TrackingStore, fingerprint: str) -> RegisteredVersion | None:
+    """Return a version of any model that holds this policy, if the registry can search by tag and has one."""
+    try:
+        found = store.client.search_model_versions(f"tags.fingerprint = {fingerprint!r}", max_results=1)
+    except MlflowException as error:
+        if error.error_code != "INVALID_PARAMETER_VALUE":
+            raise
+        return None
+    return find_version(store, found[0].name, fingerprint) if found else None
 
 
 def resolve(store: TrackingStore, uri: str) -> RegisteredVersion:
@@ -105,7 +125,8 @@ def resolve(store: TrackingStore, uri: str) -> RegisteredVersion:
 def add_version(run: Run, model: str, saved_model: Path, tags: Mapping[str, str]) -> RegisteredVersion:
     """Register a model folder. Its files are uploaded first, so a version that exists is whole."""
     client = run.store.client
-    client.log_artifacts(run.id, str(saved_model), "model")
+    with using_artifacts(client, run.id):
+        client.log_artifacts(run.id, str(saved_model), "model")
     try:
         client.create_registered_model(model)
     except MlflowException as error:
@@ -135,14 +156,17 @@ def describe(store: TrackingStore, version: RegisteredVersion, markdown: str) ->
 
 def attach(store: TrackingStore, run_id: str, name: str, text: str) -> None:
     """Store `text` as a file of the run."""
-    store.client.log_text(run_id, text, name)
+    with using_artifacts(store.client, run_id):
+        store.client.log_text(run_id, text, name)
 
 
 def attachment(store: TrackingStore, version: RegisteredVersion, name: str) -> str | None:
     """Return a text file of the run that registered this version, if it has one of that name."""
-    if not version.run_id or name not in {file.path for file in store.client.list_artifacts(version.run_id)}:
+    if not version.run_id:
         return None
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, using_artifacts(store.client, version.run_id):
+        if name not in {file.path for file in store.client.list_artifacts(version.run_id)}:
+            return None
         return Path(store.client.download_artifacts(version.run_id, name, folder)).read_text("utf-8")
 
 
@@ -168,10 +192,11 @@ def downloaded_policy(store: TrackingStore, uri: str) -> Iterator[Path]:
         try:
             path = download_artifacts(f"{source}/{POLICY_PATH}", dst_path=folder, tracking_uri=store.uri)
         except (MlflowException, OSError) as error:
-            cause = str(error).strip().partition("\n")[0][:300]
             raise ConfigError(
-                redact(f"{uri} holds no policy that can be read at {source}: {cause}")
+                f"{uri} holds no policy that can be read at {redact(source)}: {first_line(error)}"
             ) from None
+        except Exception as error:  # each cloud's library has errors of its own
+            raise artifact_error(source, error) from None
         yield Path(path)
 
 
@@ -252,19 +277,15 @@ def _event_tags(name: str, reason: str) -> dict[str, str]:
     return {f"{name}_because": reason[:_LONGEST_REASON], f"{name}_at": now}
 
 
-def _version(model: RegisteredModel, stored: ModelVersion) -> RegisteredVersion:
+def _version(store: TrackingStore, model: RegisteredModel, stored: ModelVersion) -> RegisteredVersion:
+    if not isinstance(stored.tags, Mapping):  # Unity Catalog's search results have no tags
+        stored = store.client.get_model_version(model.name, stored.version)
     number = int(stored.version)
     aliases = sorted(alias for alias, at in model.aliases.items() if int(at) == number)
     return RegisteredVersion(model.name, number, aliases, stored.run_id or None, stored.tags)
 
 
-def _models(store: TrackingStore) -> Iterator[RegisteredModel]:
-    yield from (page := store.client.search_registered_models())
+def _all_pages(search: Callable[..., Any]) -> Iterator[Any]:
+    yield from (page := search())
     while page.token:
-        yield from (page := store.client.search_registered_models(page_token=page.token))
-
-
-def _stored_versions(store: TrackingStore, model: str) -> Iterator[ModelVersion]:
-    yield from (page := store.client.search_model_versions(f"name = {model!r}"))
-    while page.token:
-        yield from (page := store.client.search_model_versions(f"name = {model!r}", page_token=page.token))
+        yield from (page := search(page_token=page.token))

@@ -13,7 +13,8 @@ from mlflow.exceptions import MlflowException
 
 from ..core.files import remove
 from ..core.secrets import redact
-from .outbox import UnsentLog, is_outage
+from .databases import fault_behind
+from .outbox import ArtifactError, UnsentLog, is_outage
 from .store import TrackingStore, explaining_outages
 
 _BATCH_SECONDS = 10  # a request costs about the same for one metric as for hundreds
@@ -26,7 +27,7 @@ class Run:
         self.store, self.id = store, run_id
         self._unsent = UnsentLog(run_id=run_id)
         self._metrics_due = 0.0
-        self._offline = False
+        self._outage: Exception | None = None
 
     def log_params(self, values: Mapping[str, Any]) -> None:
         """Log nested settings under dotted keys, with secrets redacted."""
@@ -62,33 +63,41 @@ class Run:
 
     def end(self, status: str) -> None:
         """End the run, and leave in the outbox whatever the store does not take."""
-        self._unsent.end, self._offline = (status, _milliseconds()), False
+        self._unsent.end, self._outage = (status, _milliseconds()), None
         self._send()
-        if self._offline:
-            self._unsent.save(self.store.outbox)
-            warnings.warn(
-                f"The MLflow store does not answer. It gets the rest of run {self.id} when it is next used.",
-                stacklevel=2,
-            )
-        else:
+        if self._outage is None:
             remove(self.store.outbox / self.id)
+            return
+        cause = self._outage if isinstance(self._outage, ArtifactError) else fault_behind(self._outage)
+        try:
+            self._unsent.save(self.store.outbox)
+        except OSError as error:
+            if status == "FINISHED":
+                raise cause or error from None
+        else:
+            if status == "FINISHED" or not cause:  # else the run's own error tells of the same full disk
+                problem = cause or "The MLflow store does not answer."
+                warnings.warn(
+                    f"{problem} MLflow gets the rest of run {self.id} when it is next used.", stacklevel=2
+                )
 
     def _send(self) -> None:
-        if self._offline:  # every attempt would hold the work up until it timed out
+        if self._outage:  # every attempt would hold the work up until it timed out
             return
         try:
             self._unsent.deliver(self.store.client)
-        except (MlflowException, OSError) as error:
-            self._offline = is_outage(error)
-            if not self._offline:
+        except Exception as error:
+            if not (isinstance(error, ArtifactError) or is_outage(error)):
                 self._unsent = UnsentLog(run_id=self.id)  # so that the run can still be ended
                 raise
+            self._outage = error
 
 
 @contextmanager
 def start_run(store: TrackingStore, name: str, tags: Mapping[str, str]) -> Iterator[Run]:
     """Yield a new run, which ends as FINISHED, as FAILED on an error, or as KILLED on Ctrl-C."""
     with explaining_outages():
+        store.check_artifacts()
         created = store.client.create_run(store.experiment_id, tags=dict(tags), run_name=name)
         run, status = Run(store, created.info.run_id), "KILLED"
         try:

@@ -215,7 +215,7 @@ def test_without_an_address_a_temporary_cluster_serves(project):
 import pathlib
 from replaylake.core.parallel import parallel_map
 from replaylake.stages.placement import Placement
-from replaylake.stages.project import Project
+from replaylake.project import Project
 with Placement(runner="ray").running(Project.current()):
     print(*parallel_map(lambda _: pathlib.Path.home(), [1, 2], 2), flush=True)
     input()

@@ -15,7 +15,7 @@ from mlflow.pyfunc.scoring_server import invocations
 from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box, Discrete
 from replaylake.learners.training import TrainConfig, train_pack
-from replaylake.tracking.pyfunc import saved_model
+from replaylake.tracking.model_folder import saved_model
 from tests.stages.support import environment, wait_until
 from tests.toys import transitions
 
@@ -54,7 +54,7 @@ def ask(model, **request):
 
 
 @contextmanager
-def mlflow_process(root, *arguments, **variables):
+def mlflow_process(root, *arguments, seconds=300, **variables):
     """Yields the URL of an MLflow command that serves, once it answers."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -77,7 +77,7 @@ def mlflow_process(root, *arguments, **variables):
             return True
 
     try:
-        wait_until(answers)
+        wait_until(answers, seconds)
         yield url
     finally:
         with suppress(ProcessLookupError):

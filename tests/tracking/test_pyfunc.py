@@ -4,7 +4,6 @@ import pytest
 from replaylake.core.errors import DataError, ReplaylakeError
 from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box, Dict, Discrete
-from replaylake.tracking.pyfunc import saved_model
 from tests.toys import Slider, transitions
 from tests.tracking.support import ask, fitted, plant_data, served
 
@@ -17,13 +16,6 @@ def test_rows_are_separate_observations():
     np.testing.assert_allclose(model.predict(observations), [policy.act(row) for row in observations], 1e-5)
     with pytest.raises(DataError):
         model.predict(np.array([[np.nan]], "float32"))
-
-
-def test_its_environment_names_replaylake_and_no_version_of_pip():
-    """A virtualenv may have no pip, and MLflow warns if it is left to look for one."""
-    with saved_model(fitted(Slider().data(episodes=4))) as folder:
-        assert "replaylake==" in (folder / "requirements.txt").read_text()
-        assert "- pip" in (folder / "conda.yaml").read_text().splitlines()
 
 
 def test_dict_observations_go_in_by_name_and_labels_come_out():

@@ -9,6 +9,10 @@ from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
+from mlflow.entities.model_registry import RegisteredModel
+from mlflow.entities.model_registry.model_version_search import ModelVersionSearch
+from mlflow.store.entities import PagedList
+from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore
 from sqlalchemy import Engine, event
 
 import replaylake
@@ -17,7 +21,7 @@ from replaylake.policy import Policy
 from replaylake.registry import promote as releasing
 from replaylake.registry.model_card import code
 from replaylake.tracking import registry
-from replaylake.tracking.pyfunc import saved_model
+from replaylake.tracking.model_folder import saved_model
 from replaylake.tracking.runs import start_run
 from tests.stages.support import SMALL, write_log
 from tests.toys import Slider
@@ -123,6 +127,38 @@ def test_rollback_skips_mere_challengers_and_remembers_an_alias_moved_by_hand(pr
     project.tracking().client.set_registered_model_alias("m", "champion", "1")
     releasing.promote(project, "m")
     assert releasing.rollback(project, "m") == releasing.Move("m", 1, 3)
+
+
+def test_a_registry_whose_search_results_have_no_aliases_or_tags(project, folders, cli, monkeypatch):
+    """Unity Catalog's are such. Here MLflow's own classes for them wrap the results of a real search."""
+
+    def bare(method, strip):
+        search = getattr(SqlAlchemyStore, method)
+
+        def stripped(*arguments, **options):
+            page = search(*arguments, **options)
+            return PagedList([strip(found) for found in page], page.token)
+
+        monkeypatch.setattr(SqlAlchemyStore, method, stripped)
+
+    bare("search_registered_models", lambda found: RegisteredModel(found.name))
+    bare("search_model_versions", lambda found: ModelVersionSearch(found.name, found.version, 0))
+    promoted(project, [*folders[:2], folders[1]])
+
+    assert cli("model", "rollback", "m") == {"model": "m", "version": 1, "previous": 2}
+    assert [version["aliases"] for version in cli("model", "ls")["models"]] == [["champion"], []]
+
+
+def test_work_on_one_model_searches_no_others(project, folders, cli, monkeypatch):
+    promoted(project, folders[:1], "base")
+    monkeypatch.setattr(SqlAlchemyStore, "search_registered_models", lambda *_, **__: pytest.fail("searched"))
+    promoted(project, folders[1:])
+    parent = Policy.load(folders[0]).fingerprint
+    project.tracking().client.set_model_version_tag("m", "1", "parent", parent)
+
+    cli("model", "rollback", "m")
+    assert len(cli("model", "ls", "m")["models"]) == 2
+    assert cli("model", "lineage", "m")["ancestors"] == [{"fingerprint": parent, "uri": "models:/base/1"}]
 
 
 def test_mistakes_change_nothing(project, folders, cli):
