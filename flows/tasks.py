@@ -43,8 +43,7 @@ def run_as_task(name: str, work: Callable[..., Result], /, *arguments: Any) -> R
 def in_project() -> Iterator[Project]:
     """Find the project and its plug-ins, and log notes: a worker starts a flow with no command around it."""
     project, outer, logger = Project.current(), listener(), get_run_logger()
-    if str(project.root) not in sys.path:
-        sys.path.append(str(project.root))
+    sys.path += [folder for folder in project.import_path if folder not in sys.path]
 
     def log(event: Event) -> None:
         if isinstance(event, Note):
@@ -61,7 +60,7 @@ def publish_table(key: str, rows: Sequence[Mapping[str, Any]]) -> None:
 
 def _is_worth_retrying(task: Task[..., Any], run: TaskRun, state: State[Any]) -> bool:
     """A user's mistake would only fail the same way again."""
-    if isinstance(state.data, ReplaylakeError):
+    if isinstance(state.data, ReplaylakeError | MemoryError):
         return False
     note(f"{task.name} failed: {state.data!r}")
     return True

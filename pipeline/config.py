@@ -1,5 +1,6 @@
 """The project's one config, as `params.yaml` holds it. Each workflow reads the sections that it needs."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -37,8 +38,11 @@ Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63
 ModelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
 Fields = dict[str, JsonValue]
 Refs = Annotated[list[str], Field(min_length=1)]
+_ZERO = re.compile(r"0+(\.0+)? ?(ms|s|m|min|h|d)?")
 # In seconds. Unlike the gaps of a log, it may be none at all.
-Wait = Annotated[Duration, WrapValidator(lambda value, parse: 0.0 if value in (0, "0") else parse(value))]
+Wait = Annotated[
+    Duration, WrapValidator(lambda value, parse: 0.0 if _ZERO.fullmatch(str(value)) else parse(value))
+]
 _DAY = 24 * 3600
 
 

@@ -16,15 +16,36 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Project:
+    """`root` holds the config and the outputs, and `home` the lake and the state.
+
+    They differ only in a DVC experiment that runs in a temporary copy, which DVC deletes afterwards.
+    """
+
     root: Path
+    original: Path | None = None  # the project that `root` is a temporary copy of
 
     @classmethod
     def current(cls) -> Self:
-        """`$REPLAYLAKE_HOME`, or else the working directory. An empty folder serves."""
-        root = Path(os.environ.get("REPLAYLAKE_HOME") or ".").expanduser().resolve()
+        """Return the project in `$REPLAYLAKE_HOME`, or else in the working directory, which may be empty."""
+        original = _original_of_experiment()
+        root = Path(os.environ.get("REPLAYLAKE_HOME") or original or ".").expanduser().resolve()
         if root.exists() and not root.is_dir():
             raise ConfigError(f"REPLAYLAKE_HOME names {root}, which is not a folder.")
-        return cls(root)
+        return cls(Path.cwd().resolve(), root) if original else cls(root)
+
+    @property
+    def home(self) -> Path:
+        return self.original or self.root
+
+    @property
+    def is_experiment(self) -> bool:
+        """Whether this is `dvc exp run --temp` or `--queue`, which must leave the champion alone."""
+        return self.original is not None
+
+    @property
+    def import_path(self) -> list[str]:
+        """The folders in which the user's own modules are looked for."""
+        return list(dict.fromkeys(map(str, (self.root, self.home))))
 
     @property
     def lake(self) -> "Lake":
@@ -36,12 +57,12 @@ class Project:
             raise ConfigError(
                 "REPLAYLAKE_LAKE holds a password. Give it in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             )
-        return Lake(location or self.root / "datasets" / "lake")
+        return Lake(location or self.home / "datasets" / "lake")
 
     @property
     def state(self) -> Path:
         """MLflow's and Prefect's stores, stage records and unfinished work."""
-        return self.root / ".replaylake"
+        return self.home / ".replaylake"
 
     @property
     def cache(self) -> Path:
@@ -57,3 +78,12 @@ class Project:
         from .tracking.store import TrackingStore
 
         return TrackingStore(self.state)
+
+
+def _original_of_experiment() -> Path | None:
+    """DVC tells an experiment's stages the real repository's root, and runs them in a copy of it."""
+    if not (os.environ.get("DVC_EXP_BASELINE_REV") and (real := os.environ.get("DVC_ROOT"))):
+        return None
+    here = Path.cwd().resolve()
+    copy = next((folder for folder in (here, *here.parents) if (folder / ".dvc").is_dir()), None)
+    return None if copy in (None, Path(real).resolve()) else Path(real) / here.relative_to(copy or here)

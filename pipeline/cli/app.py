@@ -1,23 +1,34 @@
 """The command table, and what holds for every command: `--json`, errors, interruptions and exit codes."""
 
 import atexit
+import errno
 import gc
 import os
+import re
 import signal
 import sys
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from typing import Annotated, Any, Literal
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from ..core.errors import ReplaylakeError
+from ..core.files import NO_ROOM
 from ..project import Project
 from . import compare, dataset, files, judge, learn, model, operate, project, transform, ui
 from .output import Output, note
 
 _MISTAKE, _INTERRUPTED = 2, 130
+
+# As torch, CUDA, the system and its loader say it. None of them raises MemoryError.
+_NO_MEMORY = re.compile(
+    "(can't|cannot) allocate memory|out of memory|bad_alloc|failed to map segment|can't start new thread",
+    re.I,
+)
+_LESS_MEMORY = "What was finished is kept. Try fewer --workers or seeds, or a smaller network or batch_size."
 
 app = App(
     name="replaylake",
@@ -99,12 +110,38 @@ def main(arguments: list[str] | None = None) -> int:
     except BrokenPipeError:  # as in `replaylake dataset ls | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 0
-    except (ReplaylakeError, CycloptsError, OSError) as error:
-        note(f"Error: {error}")
+    except Exception as error:
+        if (message := _explained(error)) is None:
+            raise
+        note(f"Error: {message}")
         return _MISTAKE
     except KeyboardInterrupt:
         note("Interrupted. What was finished is kept, and the same command carries on from there.")
         return _INTERRUPTED
+
+
+def _explained(error: BaseException) -> str | None:
+    """Return the message for a user's mistake or a machine's limit, and None for a bug."""
+    if isinstance(error, ReplaylakeError | CycloptsError):
+        return str(error)
+    said = str(error).strip().partition("\n")[0]
+    if isinstance(error, BrokenExecutor):
+        return f"A worker process died, most likely for lack of memory. {_LESS_MEMORY}"
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(said):
+        return f"There is not enough memory{f' ({said:.200})' if said else ''}. {_LESS_MEMORY}"
+    if isinstance(error, OSError) and error.errno:
+        if not error.filename and error.errno not in NO_ROOM:
+            return said
+        # A failed write names no file, and all that a command does not name itself lies in the project.
+        return f"Cannot use {error.filename or f'the folder {Project.current().root}'}: {error.strerror}."
+    cause = error.__cause__ or error.__context__
+    if isinstance(error, OSError):
+        return said
+    return _explained(cause) if isinstance(cause, MemoryError | OSError) and _is_a_limit(cause) else None
+
+
+def _is_a_limit(error: MemoryError | OSError) -> bool:
+    return isinstance(error, MemoryError) or error.errno in (*NO_ROOM, errno.EROFS, errno.EACCES)
 
 
 @contextmanager
@@ -115,9 +152,10 @@ def _as_a_program() -> Iterator[None]:
         undo.callback(
             signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
         )
-        if (root := str(Project.current().root)) not in sys.path:
-            sys.path.append(root)
-            undo.callback(sys.path.remove, root)
+        for folder in Project.current().import_path:
+            if folder not in sys.path:
+                sys.path.append(folder)
+                undo.callback(sys.path.remove, folder)
         yield
 
 

@@ -29,6 +29,7 @@ EnvArguments = Annotated[
 ]
 
 _MOST_SEEDS = 1000
+_LONGEST_SECONDS = 1e10  # 300 years; dates end before much more could be counted back
 
 
 def parse_seeds(text: str) -> list[int]:
@@ -44,11 +45,12 @@ def parse_seeds(text: str) -> list[int]:
 
 
 def parse_duration(text: str, option: str) -> timedelta:
-    found = re.fullmatch(r"(\d{1,5}(?:\.\d+)?) ?([smhd]|min)|0", text)
-    if not found:
+    """Read a duration as `params.yaml` spells it, or 0."""
+    from ..formats.logs.spec import SECONDS
+
+    if not (found := re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?) ?({'|'.join(SECONDS)})|0", text.strip())):
         raise ConfigError(f"{option} takes 0, or a number with s, m, h or d, such as 7d; got {text!r}.")
-    unit = {"m": "minutes", "min": "minutes", "h": "hours", "d": "days"}.get(found[2], "seconds")
-    return timedelta(**{unit: float(found[1] or 0)})
+    return timedelta(seconds=min(float(found[1] or 0) * SECONDS.get(found[2], 0), _LONGEST_SECONDS))
 
 
 def parse_pairs(pairs: Sequence[str] | None, option: str) -> dict[str, Any]:

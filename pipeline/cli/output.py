@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from rich import box
-from rich.console import Console, RenderableType
+from rich.cells import cell_len
+from rich.console import Console, Group, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
@@ -42,7 +43,7 @@ class Output:
             print(json.dumps(_plain(self.data), allow_nan=False), flush=True)
             return
         for part in self.text:
-            stdout.print(part, soft_wrap=isinstance(part, str))
+            stdout.print(_fitted(part) if isinstance(part, Table) else part, soft_wrap=isinstance(part, str))
 
 
 def note(message: str) -> None:
@@ -113,6 +114,24 @@ def showing_events() -> Iterator[None]:
 
         with events.listening(show):
             yield
+
+
+def _fitted(grid: Table) -> RenderableType:
+    """Narrow a table only between words. If that is not enough, each row becomes a block of its own."""
+    if not (grid.show_header and grid.rows):
+        return grid
+    columns = [[str(column.header), *map(str, column.cells)] for column in grid.columns]
+    widths = [max(map(cell_len, texts)) for texts in columns]
+    floors = [max(map(cell_len, " ".join(texts).split()), default=0) for texts in columns]
+    room = stdout.width - (len(columns) - 1) * (1 + grid.padding[1] + grid.padding[3])
+    if sum(floors) > room:
+        headings, *rows = zip(*columns, strict=True)
+        return Group(*(part for row in rows for part in (fields(dict(zip(headings, row, strict=True))), "")))
+    while sum(widths) > room:
+        widths[max(range(len(widths)), key=lambda at: widths[at] - floors[at])] -= 1
+    for column, width in zip(grid.columns, widths, strict=True):
+        column.max_width, column.no_wrap = width, False
+    return grid
 
 
 def _cell(value: object) -> str:

@@ -68,8 +68,6 @@ def comparison_tables(comparison: "Comparison") -> Iterator[Table | str]:
         rows = [[str(text) if at == 3 else text.main for at, text in enumerate(row)] for row in each.rows]
         grid = table([name.lower() for name in each.columns], rows[:count])
         grid.padding = (0, 1, 0, 0)
-        for at, column in enumerate(grid.columns):
-            column.no_wrap = at != each.method_column
         yield from (each.title, grid)
         yield f"... and {len(rows) - count} more in the report\n" if len(rows) > count else ""
 

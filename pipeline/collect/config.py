@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from ..core.settings import Settings
+from ..core.settings import Settings, check_sizes
 
 Quality = Literal["random", "medium", "medium-replay", "medium-expert", "expert"]
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -108,7 +108,7 @@ class CollectConfig(Settings):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.behaviour in TRAINER_SETTINGS:
-            TRAINER_SETTINGS[self.behaviour].model_validate(self.settings)
+            check_sizes(TRAINER_SETTINGS[self.behaviour].model_validate(self.settings))
         elif self.quality is not None and not self.quality == self.behaviour == "random":
             trained = ", ".join(TRAINER_SETTINGS)
             raise ValueError(f"the quality {self.quality!r} needs a trained behaviour: {trained}")

@@ -6,7 +6,10 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from .errors import ConfigError, ReplaylakeError, suggest
+from .errors import ConfigError, ReplaylakeError, blaming, suggest
+from .limits import check_size
+
+_MOST_YAML = 2**20  # characters, also with every alias written out
 
 
 class Settings(BaseModel):
@@ -27,9 +30,27 @@ class Settings(BaseModel):
     def parse(cls, values: Any, where: str, error: type[ReplaylakeError] = ConfigError) -> Self:
         """Validate `values`; a failure names `where` they came from, the key and the cause."""
         try:
-            return cls.model_validate(values)
+            parsed = cls.model_validate(values)
         except ValidationError as failure:
             raise error(f"{where}: {' '.join(_sentences(failure))}") from None
+        if error is ConfigError:  # a stored record only counts what exists
+            with blaming(where):
+                check_sizes(parsed)
+        return parsed
+
+
+def check_sizes(value: Any, key: str = "") -> None:
+    """Refuse a setting past its ceiling. A plug-in's settings have none, as their names may mean anything."""
+    if isinstance(value, Settings):
+        ours = (kind for kind in type(value).__mro__ if kind.__module__.startswith("replaylake."))
+        for name in next(ours).model_fields:  # type: ignore[attr-defined]
+            check_sizes(getattr(value, name), f"{key}.{name}".lstrip("."))
+    elif isinstance(value, dict):
+        for name, entry in value.items():
+            if isinstance(entry, Settings):
+                check_sizes(entry, f"{key}.{name}")
+    else:
+        check_size(key, value)
 
 
 def _sentences(failure: ValidationError) -> Iterator[str]:
@@ -43,7 +64,8 @@ def _sentences(failure: ValidationError) -> Iterator[str]:
 
 def read_yaml(path: Path) -> Any:
     try:
-        return parse_yaml(path.read_bytes(), str(path))
+        with path.open("rb") as file:
+            return parse_yaml(file.read(_MOST_YAML + 1), str(path))
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
 
@@ -54,9 +76,25 @@ def parse_yaml(text: str | bytes, where: str) -> Any:
     from ruamel.yaml.error import MarkedYAMLError
 
     try:
+        # The nodes come first, since they share what an alias repeats.
+        if (
+            len(text) > _MOST_YAML
+            or _expanded_size(YAML(typ="safe", pure=True).compose(text), {}) > _MOST_YAML
+        ):
+            raise ConfigError(f"{where} is larger than 1 MB, counting all that its aliases repeat.")
         return YAML(typ="safe", pure=True).load(text)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ConfigError(f"{where}{line} is not valid YAML: {error.problem}.") from None
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         raise ConfigError(f"{where} is not valid YAML: {' '.join(str(error).split())}.") from None
+
+
+def _expanded_size(node: Any, known: dict[int, int]) -> int:
+    if node is None or isinstance(node.value, str):
+        return 1 + len(node.value if node else "")
+    if id(node) not in known:
+        known[id(node)] = _MOST_YAML  # what it counts for inside itself
+        members = (part for entry in node.value for part in (entry if isinstance(entry, tuple) else [entry]))
+        known[id(node)] = 1 + sum(_expanded_size(member, known) for member in members)
+    return known[id(node)]

@@ -7,6 +7,7 @@ from pydantic import JsonValue, PositiveInt, field_validator
 
 from ..catalogue import LEARNERS
 from ..core.errors import ConfigError, DataError, suggest
+from ..core.limits import check_choices
 from ..core.resolve import resolve_subclass
 from ..core.schema import Schema, with_keys
 from ..core.settings import Settings
@@ -94,6 +95,8 @@ class TrainConfig(Settings):
 
         self.check_settings()
         schema = with_keys(schema, self.engine.observation_keys, name)
+        for space in filter(None, (schema.observation_space, schema.action_space)):
+            check_choices(space, name)
         Runtime.choose(self.engine, 0)
         needs = self.learner_class.needs
         if Layout.of(schema.observation_space).images and not needs.images_allowed:

@@ -17,6 +17,7 @@ from ..core.code import only_in_memory
 from ..core.errors import ConfigError, ReplaylakeError
 from ..core.events import Metrics, Progress, emit, listening, note
 from ..core.files import folder_digest, publishing, remove
+from ..core.limits import check_size
 from ..core.parallel import parallel_map, slots
 from ..project import Project
 from .stage import Job, Outcome, Result, Stage
@@ -28,6 +29,7 @@ def worker_count(workers: int | None) -> int:
     """Return the number that a user asked for, or else one per core of this machine or of the cluster."""
     if workers is not None and workers < 1:
         raise ConfigError(f"The number of workers must be 1 or more, got {workers}.")
+    check_size("workers", workers)
     return workers or slots()
 
 
@@ -183,11 +185,15 @@ def pending_folder(project: Project) -> Path:
 
 @contextmanager
 def working_on(project: Project, key: str, what: str) -> Iterator[None]:
-    """Hold the lock of a key, or refuse at once if another process holds it."""
+    """Hold the lock of a key, or refuse at once if another process holds it. A DVC experiment waits."""
     lock = FileLock(pending_folder(project) / f"{key}.lock")
-    with _start_lock(project):
-        if not _take(lock):
+    while True:
+        with _start_lock(project):
+            if _take(lock):
+                break
+        if not project.is_experiment:
             raise ReplaylakeError(f"Another process is running `{what}` with the same inputs.")
+        time.sleep(0.5)
     try:
         yield
     finally:

@@ -1,5 +1,6 @@
 """The register stage: the best policy of a training becomes the champion."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,14 +67,19 @@ class Register(Stage[Registered]):
 
         policy, model = Policy.load(self.policy_folder), self.config.model
         tags = {"method": self.training.name} | ({} if self.score is None else {"score": repr(self.score)})
+        if is_experiment := self.project.is_experiment:
+            tags["experiment"] = os.environ.get("DVC_EXP_NAME", "")
         with changing(self.project, model):
             version, added = enrol(self.project, run, model, policy, self.policy_folder, tags)
-            if version.rolled_back:
-                note(f"{version.uri} was rolled back. Registering it makes it the champion again.")
-            set_champion(run.store, version, "registered as the best of its run")
+            if is_experiment:
+                note(f"An experiment moves no alias. To promote it: replaylake model promote {version.uri}")
+            else:
+                if version.rolled_back:
+                    note(f"{version.uri} was rolled back. Registering it makes it the champion again.")
+                set_champion(run.store, version, "registered as the best of its run")
         run.log_metrics({"score": self.score, "version": version.version})
         return Registered(
-            model=f"models:/{model}@{CHAMPION}",
+            model=version.uri if is_experiment else f"models:/{model}@{CHAMPION}",
             version=version.version,
             added=added,
             method=self.training.name,

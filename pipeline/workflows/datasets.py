@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import chdir
 from dataclasses import dataclass
+from glob import glob
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ class Datasets:
         """Refuse every mistake that shows without data. Return the schemas of the datasets to collect."""
         config, schemas = self.config, {}
         config.check_runner()
-        with chdir(self.project.root):
+        with chdir(self._folder):
             for name in config.transforms:
                 with blaming(f"transforms.{name}"):
                     self._check_transform(name)
@@ -66,7 +67,7 @@ class Datasets:
             if name in config.collect or (name in config.imports and self.snapshot(name))
         ]
         stages: list[Stage[Any]] = []
-        with chdir(project.root):
+        with chdir(self._folder):
             for name in pooled:
                 if name in config.collect:
                     stages.append(self._collect(name, self.workers if len(pooled) == 1 else 1))
@@ -86,11 +87,29 @@ class Datasets:
         """Return what the lake opens the dataset by: its snapshot's folder, or else its name."""
         return str((name in self.config.datasets and self.snapshot(name)) or name)
 
+    @property
+    def _folder(self) -> Path:
+        """Where the config's paths start. A DVC experiment's copy lacks the files that git does not track."""
+        project, config = self.project, self.config
+        if not project.is_experiment:
+            return project.root
+        paths = [
+            str(path) for files in config.imports.values() for path in (*files.paths, files.spec) if path
+        ]
+        paths += [path for entry in config.transforms.values() for path in entry.side_files().values()]
+
+        def matches(folder: Path) -> set[str]:
+            patterns = (path + end for path in paths for end in ("", "/**"))
+            found = (glob(pattern, root_dir=folder, recursive=True) for pattern in patterns)  # noqa: PTH207
+            return set().union(*found)
+
+        return project.root if matches(project.root) >= matches(project.home) else project.home
+
     def _transform(self, name: str, refs: Mapping[str, str] | None) -> Outcome[Any]:
         from ..stages.transform import TransformStage, run_transform  # it imports torch
 
         entry, folder = self.config.transforms[name], self.snapshot(name)
-        with chdir(self.project.root), blaming(f"transforms.{name}"):
+        with chdir(self._folder), blaming(f"transforms.{name}"):
             stage = TransformStage(
                 project=self.project,
                 name=name,

@@ -129,7 +129,7 @@ class Promotion:
             project, model
         ):
             return "rejected", ["This policy was rolled back, so only a person may promote it."]
-        if self.config.approval:
+        if self.config.approval or project.is_experiment:
             return "awaiting-approval", [*reasons, f"To approve: replaylake model promote {model} {version}"]
         releasing.promote(project, model, version, reason, unattended=True)
         return "promoted", reasons

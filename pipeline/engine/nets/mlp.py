@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...core.limits import check_fits
+
 _through_relu = torch.ops.aten.threshold_backward.grad_input
 _through_norm = torch.ops.aten.native_layer_norm_backward.default
 
@@ -74,6 +76,10 @@ class StackedMLP(nn.Module):
 
 
 def initial_weights(streams: Sequence[np.random.Generator], shape: tuple[int, ...], fan_in: int) -> Tensor:
+    # Four numbers a weight: itself, its gradient and Adam's two moments.
+    check_fits(
+        16 * len(streams) * math.prod(shape), f"A layer of {' x '.join(f'{n:,}' for n in shape)} weights"
+    )
     bound = 1 / math.sqrt(fan_in)
     return torch.from_numpy(np.stack([stream.uniform(-bound, bound, shape) for stream in streams])).float()
 
