@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ..core.errors import ConfigError
 from ..project import Project
 from .options import EnvArguments, Switch, parse_pairs
-from .output import Output, fields, progress, table
+from .output import Output, fields, showing_events, table
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -37,13 +37,13 @@ def import_files(
     Args:
         paths: Files, folders, globs or archives; or d4rl:NAME or minari:ID to download one.
         into: The dataset's name.
-        format: Detected from the content by default. One of d4rl, minari, d3rlpy, pickle, stable-baselines,
-            imitation, rllib, lerobot, robomimic, parquet, csv, jsonl and xlsx.
-        spec: A YAML file that says what a log's columns mean.
+        format: Detected from the content by default. A format, such as d4rl, minari, lerobot or arrays, or a
+            kind of file, such as hdf5, npz, parquet or csv.
+        spec: A YAML file that says what a log's columns or a file's arrays mean.
         env: A Gymnasium id. It supplies the spaces and the time limit, and is used for evaluation.
         time_limit: Steps per episode, in place of the env's. An end at this length is a time-out.
         normalised_actions: The stored actions span [-1, 1]; map them onto the env's bounds.
-        suggest: Print a draft of a spec for these logs, and import nothing.
+        suggest: Print a draft of a spec for these files, and import nothing.
         dry_run: Show what would be kept and rejected, and import nothing.
     """
     from ..stages.import_ import FilesConfig, ImportConfig, suggest_spec
@@ -74,10 +74,8 @@ def _import(config: "ImportConfig") -> Output:
     from ..stages import import_ as importing
 
     project = Project.current()
-    with progress() as on_progress:
-        imported = importing.import_files(
-            project.lake, config, cache_dir=project.cache, on_progress=on_progress
-        )
+    with showing_events():
+        imported = importing.import_files(project.lake, config, cache_dir=project.cache)
     dataset, summary = imported.dataset, imported.dataset.summary()
     facts = {
         "dataset": dataset.name,
@@ -103,8 +101,8 @@ def _dry_run(config: "FilesConfig", into: str | None) -> Output:
 
     project = Project.current()
     head = project.lake.open(into) if into and into in project.lake else None
-    with progress() as on_progress:
-        read = rehearse_import(config, head, cache_dir=project.cache, on_progress=on_progress)
+    with showing_events():
+        read = rehearse_import(config, head, cache_dir=project.cache)
     facts = {
         "format": read.format,
         "files": len(read.sources),

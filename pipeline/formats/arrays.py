@@ -18,6 +18,10 @@ from .errors import MAX_FIELDS, MAX_LIST_ITEMS, MalformedError, check_depth, che
 LazyColumns = dict[str, Any]
 
 
+class Leaves(dict[str, Any]):
+    """These columns are keyed by path already, so their keys are not escaped again."""
+
+
 def required(fields: Mapping[str, Any], *names: str) -> Any:
     """Return the value of the first of `names` that is present, or say what is there instead."""
     if (value := optional(fields, *names)) is None:
@@ -32,6 +36,8 @@ def optional(fields: Mapping[str, Any], *names: str) -> Any:
 
 def members(value: Any, what: str) -> dict[str, Any]:
     """Return the leaves of nested dicts and tuples, by path."""
+    if hasattr(value, "dtype") and not value.dtype.hasobject:
+        return {"": value}
     found = list(islice(_walk(value, what, "", 0), MAX_FIELDS + 1))
     if len(found) > MAX_FIELDS:
         raise MalformedError(f"{what} has more than the limit of {MAX_FIELDS:,} members.")
@@ -45,6 +51,9 @@ def unescaped(columns: Mapping[str, Any]) -> dict[str, Any]:
 
 def _walk(value: Any, what: str, path: str, depth: int) -> Iterator[tuple[str, Any]]:
     check_depth(what, depth)
+    if isinstance(value, Leaves):
+        yield from (("/".join(filter(None, (path, inner))), leaf) for inner, leaf in value.items())
+        return
     if isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1:
         value = list(value)
     if isinstance(value, list) and value and all(isinstance(step, dict) for step in value):
@@ -82,6 +91,11 @@ def tensors(value: Any, what: str, rows: int | None = None) -> LazyColumns:
     if not columns:
         raise MalformedError(f"{what} is empty.")
     for path, column in columns.items():
+        if column.dtype.kind in "SU":
+            raise MalformedError(
+                f"{label(what, path)} must be an array of numbers, but holds text. If that is the paths of "
+                "images: paths inside files are never followed."
+            )
         if column.dtype.kind not in "biuf" or not column.shape:
             raise MalformedError(f"{label(what, path)} must be an array of numbers with one row per step.")
         rows = column.shape[0] if rows is None else rows
@@ -97,12 +111,23 @@ def vector(value: Any, what: str, rows: int | None = None) -> np.ndarray:
     return np.asarray(column[:]).reshape(-1)
 
 
+def is_sized(value: Any) -> bool:
+    """Say whether a value has rows, as opposed to being one number or text."""
+    return isinstance(value, list | tuple | Mapping) or bool(getattr(value, "shape", ()))
+
+
+def scalar(value: Any) -> Any:
+    return value.item() if hasattr(value, "item") else value
+
+
 def flags(value: Any, what: str, rows: int) -> np.ndarray:
-    """Read a column of zeros and ones as booleans. If it is absent, no flag is set."""
-    if value is None:
-        return np.zeros(rows, bool)
+    """Read a column of zeros and ones as booleans. One value holds for the last row, and None for none."""
+    if not is_sized(value):
+        found = np.zeros(rows, bool)
+        found[-1:] = bool(scalar(value))
+        return found
     numbers = vector(value, what, rows)
-    if (odd := np.flatnonzero((numbers != 0) & (numbers != 1))).size:
+    if numbers.dtype != bool and (odd := np.flatnonzero((numbers != 0) & (numbers != 1))).size:
         raise MalformedError(f"{what} must be 0 or 1, but row {odd[0]} is {numbers[odd[0]]}.")
     return numbers.astype(bool)
 
@@ -148,7 +173,11 @@ def stack(parts: Sequence[Columns]) -> Columns:
     """Join columns end to end."""
     if len(parts) == 1:
         return parts[0]
-    return {path: np.concatenate([part[path] for part in parts]) for path in parts[0]}
+    return {path: _concatenate([part[path] for part in parts]) for path in parts[0]}
+
+
+def _concatenate(parts: list[np.ndarray]) -> np.ndarray:
+    return np.ma.concatenate(parts) if any(map(np.ma.is_masked, parts)) else np.concatenate(parts)
 
 
 def row_count(columns: Mapping[str, Any]) -> int:
@@ -162,29 +191,6 @@ def row_shapes(columns: Mapping[str, Any] | None) -> dict[str, tuple[int, ...]]:
 def row_bytes(*groups: Mapping[str, Any] | None) -> int:
     columns = (column for group in groups for column in (group or {}).values())
     return sum(math.prod(column.shape[1:]) * column.dtype.itemsize for column in columns)
-
-
-def jumps(observations: Columns, next_observations: Columns) -> np.ndarray:
-    """Flag each row whose next observation differs from the following row's by more than rounding."""
-    found = np.zeros(row_count(observations), bool)
-    for path, column in observations.items():
-        claimed, following = next_observations[path][:-1], column[1:]
-        within_row = tuple(range(1, column.ndim))
-        unequal = np.flatnonzero((claimed != following).any(within_row))
-        close = np.isclose(claimed[unequal], following[unequal], atol=1e-6).all(within_row)
-        finite = (np.isfinite(claimed[unequal]) & np.isfinite(following[unequal])).all(within_row)
-        found[unequal[finite & ~close]] = True
-    return found
-
-
-def next_tensors(value: Any, observations: LazyColumns) -> LazyColumns | None:
-    """Return the next observations as columns shaped like `observations`, or None if there are none."""
-    if value is None:
-        return None
-    columns = tensors(value, "next observations", row_count(observations))
-    if row_shapes(columns) != row_shapes(observations):
-        raise MalformedError("the next observations differ in shape from the observations.")
-    return columns
 
 
 def decode_images(frames: Sequence[Any], what: str) -> np.ndarray:

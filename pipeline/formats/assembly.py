@@ -10,7 +10,7 @@ import numpy as np
 from ..core.episodes import EpisodeBatch
 from ..core.errors import ConfigError, DataError
 from ..core.schema import Schema
-from ..core.spaces import Box, Space, describe, leaves
+from ..core.spaces import Box, Discrete, Leaf, Space, describe, label, leaves
 from ..lake import Dataset
 from . import d4rl_catalogue, spaces
 from .arrays import row_count, take
@@ -28,6 +28,8 @@ def assemble(
     """Find the schema of the batches that `parts` yield. Each is called first for a sample, then for all."""
     quietly = replace(request, notes=Notes())
     found = _schema_of_data(request, (part(quietly) for part in parts))
+    if action_space := _declared_actions(found.action_space, request):
+        found = found.model_copy(update={"action_space": action_space})
     if declared is not None:
         schema = fitted(found, declared, request, "its metadata")
         schema = schema.model_copy(update={"env": declared.env, "references": declared.references})
@@ -36,15 +38,18 @@ def assemble(
     elif request.head is not None:
         schema = fitted(found, request.head.schema, request, f"the dataset {request.head.name!r}")
     else:
-        schema = _with_discrete_actions(found, (batch for part in parts for batch in part(quietly)))
+        batches = (batch for part in parts for batch in part(quietly))
+        schema = found if action_space else _with_discrete_actions(found, batches)
         request.notes.say(
             f"The spaces come from the data, as nothing declares them: observations "
             f"{describe(schema.observation_space)}, actions {describe(schema.action_space)}. "
-            "Name an env with --env to use its own."
+            "Name an env with --env to use its own, or declare the action in a spec."
         )
+    if action_space and request.env is None:
+        schema = schema.model_copy(update={"action_space": action_space})
     earlier = _EarlierReadings(request.sources)
-    batches = (earlier.watch(batch) for part in parts for batch in part(request))
-    return Reading(schema=schema, batches=batches, drop=earlier)
+    watched = (earlier.watch(batch) for part in parts for batch in part(request))
+    return Reading(schema=schema, batches=watched, drop=earlier)
 
 
 def assemble_files(request: Request, reader: ModuleType) -> Reading:
@@ -96,6 +101,16 @@ def _sample(stream: Iterator[EpisodeBatch]) -> EpisodeBatch | None:
     )
 
 
+def _declared_actions(found: Space | None, request: Request) -> Space | None:
+    action = request.spec.action
+    if action is None or not isinstance(found, Box):
+        return None
+    if action.is_continuous:
+        return Box.of(found.shape or [1], np.promote_types(found.dtype, "float32"), *action.bounds)
+    count = len(action.labels or ()) or action.choices
+    return Discrete(n=count, labels=action.labels) if count else None
+
+
 def _with_discrete_actions(schema: Schema, batches: Iterator[EpisodeBatch]) -> Schema:
     if schema.action_space is None or not spaces.integer_paths(schema.action_space):
         return schema
@@ -122,13 +137,16 @@ class _EarlierReadings:
         return table.filter(same_file | origins.is_in(list(self._from_folders)))["id"].to_list()
 
 
-def conform(reading: Reading, request: Request, normalised_actions: bool = False) -> Reading:
+def conform(
+    reading: Reading, request: Request, normalised_actions: bool = False, channels: str | None = None
+) -> Reading:
     """Apply what holds for every format: the env's spaces, its time limit, and the checks of the data."""
     schema = _with_provenance(reading.schema, request)
     # A file that names its own env has its own time limit, and the dataset's is not held against it.
     limit = request.time_limit if schema.env else request.usual_time_limit
     if request.env is not None:
         schema = fitted(schema, request.env, request, f"the env {request.env.env}")
+    schema = _with_channels(schema, request, channels)
     if request.head is not None:
         schema = _like_head(schema, request.head.schema)
     batches: Iterable[EpisodeBatch] = (reshape_batch(batch, schema) for batch in reading.batches)
@@ -181,6 +199,28 @@ def _with_provenance(schema: Schema, request: Request) -> Schema:
         references = published.references
         request.notes.say(f"The reference scores are D4RL's for {published.name}.")
     return schema.model_copy(update={"env": env, "references": references})
+
+
+def _with_channels(schema: Schema, request: Request, usual: str | None) -> Schema:
+    """Channel order is declared, by the spec, the dataset or the format, and never guessed."""
+    if request.head is not None:
+        known = leaves(request.head.schema.observation_space).values()
+        usual = next(filter(None, (getattr(leaf, "channels", None) for leaf in known)), None)
+
+    def declared(leaf: Leaf, path: str) -> Leaf:
+        if not (isinstance(leaf, Box) and leaf.dtype == "uint8" and len(leaf.shape) == 3):
+            return leaf
+        if (
+            not (channels := request.spec.channels or leaf.channels or usual)
+            and leaf.shape[0] < leaf.shape[2] > 16
+        ):
+            request.notes.say(
+                f"If {label('observation', path)}, shaped {leaf.shape}, is an image with its channels first, "
+                "import it with a spec that says `channels: first`."
+            )
+        return leaf.model_copy(update={"channels": channels})
+
+    return schema.model_copy(update={"observation_space": spaces.mapped(schema.observation_space, declared)})
 
 
 def _like_head(schema: Schema, head: Schema) -> Schema:

@@ -7,14 +7,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from pydantic import JsonValue
 
 from ..core.episodes import EpisodeBatch
 from ..core.schema import Schema
 from .errors import printable
+from .logs.spec import LogSpec
 
 if TYPE_CHECKING:
     from ..lake import Dataset
@@ -39,6 +42,18 @@ class Source:
         """Return the origin of the episode at `position` in this file."""
         return f"file:{self.digest}:{position}"
 
+    def origins(self, position: int, offsets: np.ndarray, columns: Sequence[np.ndarray | None]) -> list[str]:
+        """Return the origins of episodes from `position` on. A folder can grow, so there they go by value."""
+        if not self.is_folder:
+            return [self.origin(position + index) for index in range(len(offsets) - 1)]
+        found = []
+        for number, (start, stop) in enumerate(pairwise(offsets), position):
+            digest = hashlib.sha256()
+            for column in columns:
+                digest.update(b"" if column is None else column[start:stop].tobytes())
+            found.append(f"episode:{number:010d}({digest.hexdigest()[:32]})")  # the lake orders by origin
+        return found
+
     def first_bytes(self, count: int = 4096) -> bytes:
         if self.is_folder:
             return b""
@@ -50,6 +65,10 @@ class Source:
         """Hash the file's content, so that a renamed or zipped copy gives the same origins."""
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+    @property
+    def size(self) -> int:
+        return 0 if self.is_folder else self.path.stat().st_size
 
 
 @dataclass(frozen=True)
@@ -84,7 +103,7 @@ class Notes:
 class Request:
     sources: Sequence[Source]  # all the files of one import; they have one format
     head: Dataset | None = None  # the dataset being added to, if it exists
-    spec: Path | None = None
+    spec: LogSpec = field(default_factory=LogSpec)
     env: Schema | None = None  # the spaces and time limit of the env that the user named
     time_limit: int | None = None  # the env's, unless the user gave another
     notes: Notes = field(default_factory=Notes)

@@ -28,9 +28,7 @@ class FilesConfig(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        formats = readers.candidates(self.format)
-        if self.spec and readers.LOG not in formats:
-            raise ValueError(f"a spec describes a log, so it does not go with the format {self.format}")
+        readers.candidates(self.format)
         if self.env_args and not self.env:
             raise ValueError("env_args needs an env")
         return self

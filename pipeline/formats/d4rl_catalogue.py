@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from pydantic import JsonValue
+
 from ..core.schema import EnvSpec, ReferenceScores
 from .base import Source
 
@@ -24,7 +26,7 @@ class D4RLTask:
         )
 
 
-def _mujoco(env_id: str, random: float, expert: float, **kwargs: bool) -> D4RLTask:
+def _mujoco(env_id: str, random: float, expert: float, **kwargs: JsonValue) -> D4RLTask:
     env = EnvSpec(id=f"{env_id}-v4", kwargs=dict(kwargs), time_limit=1000)
     return D4RLTask(env_id.lower(), 1000, random, expert, env)
 
@@ -33,7 +35,8 @@ _LOCOMOTION = (
     _mujoco("HalfCheetah", -280.178953, 12135.0),
     _mujoco("Hopper", -20.272305, 3234.3),
     _mujoco("Walker2d", 1.629008, 4592.3),
-    _mujoco("Ant", -325.6, 3879.7, use_contact_forces=True),
+    # D4RL's simulator left the contact forces at zero, in the observations and in the reward.
+    _mujoco("Ant", -325.6, 3879.7, use_contact_forces=True, contact_force_range=[0.0, 0.0]),
 )
 _ADROIT = (
     D4RLTask("pen", 100, 96.262799, 3076.8331017826877),

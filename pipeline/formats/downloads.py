@@ -1,70 +1,58 @@
-"""`d4rl:NAME` and `minari:ID`: fetched once into a cache, and resumed where a connection drops."""
+"""`d4rl:NAME` and `minari:ID`, fetched once into a cache. `d4rl:NAME#sha256=HEX` also checks the file."""
 
 import json
 import os
 import re
-from collections.abc import Callable
-from http import HTTPStatus
-from http.client import HTTPException, HTTPResponse
-from pathlib import Path
-from urllib.error import HTTPError
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 from urllib.parse import quote
-from urllib.request import Request, urlopen
-
-from filelock import FileLock
 
 from ..core.errors import ConfigError, DataError, suggest
-from ..core.files import sync
+from ..core.events import progress
+from ..core.files import writing_to
 from . import d4rl_catalogue
 from .base import Source
 from .errors import MalformedError, errors_at
 
-OnProgress = Callable[[str, int, int | None], None]
-
-_D4RL_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl"
-_MINARI_URL = "https://huggingface.co/datasets/farama-minari"
-_ATTEMPTS = 5
-_TIMEOUT_SECONDS = 30
-_CHUNK_BYTES = 1 << 20
+D4RL_URL = "https://rail.eecs.berkeley.edu/datasets/offline_rl"
+MINARI_URL = "https://huggingface.co/datasets/farama-minari"
+RETRIES = 3  # after pauses of 1, 2 and 3 seconds
 
 
 def is_remote(name: str) -> bool:
     return name.startswith(("d4rl:", "minari:"))
 
 
-def download(name: str, cache: Path, on_progress: OnProgress) -> Source:
+def download(name: str, cache: Path) -> Source:
     kind, _, dataset_id = name.partition(":")
-    fetch_dataset = _d4rl if kind == "d4rl" else _minari
-    return Source(fetch_dataset(dataset_id, cache / kind, on_progress), name)
+    return Source((_d4rl if kind == "d4rl" else _minari)(dataset_id, cache / kind), name)
 
 
-def _d4rl(name: str, cache: Path, on_progress: OnProgress) -> Path:
+def _d4rl(name: str, cache: Path) -> Path:
+    name, _, checksum = name.partition("#sha256=")
     if name not in d4rl_catalogue.FILES:
         raise ConfigError(f"Unknown D4RL dataset {name!r}. {suggest(name, d4rl_catalogue.FILES)}")
-    file = d4rl_catalogue.FILES[name]
-    _fetch(f"{_base_url('REPLAYLAKE_D4RL_URL', _D4RL_URL)}/{quote(file)}", cache / file, on_progress)
-    return cache / file
+    file, url = d4rl_catalogue.FILES[name], _base_url("REPLAYLAKE_D4RL_URL", D4RL_URL)
+    flat = url.replace("{file}", quote(PurePosixPath(file).name)).replace("{name}", name)
+    return _fetch(f"{url}/{quote(file)}" if flat == url else flat, cache / file, checksum or None)
 
 
-def _minari(dataset_id: str, cache: Path, on_progress: OnProgress) -> Path:
+def _minari(dataset_id: str, cache: Path) -> Path:
     if not re.fullmatch(r"([-\w]+/)*[-\w]+-v\d+", dataset_id, re.ASCII):
         raise ConfigError(f"{dataset_id!r} is not a Minari id, which looks like mujoco/hopper/medium-v0.")
     repository, *inside = dataset_id.split("/")
-    base = _base_url("REPLAYLAKE_MINARI_URL", _MINARI_URL)
+    base = _base_url("REPLAYLAKE_MINARI_URL", MINARI_URL)
     url, data = "/".join([base, repository, "resolve/main", *inside, "data"]), cache / dataset_id / "data"
-    _fetch(f"{url}/metadata.json", data / "metadata.json", on_progress)
-    with errors_at(str(data / "metadata.json")):
-        metadata = json.loads((data / "metadata.json").read_bytes())
+    with errors_at(str(described := _fetch(f"{url}/metadata.json", data / "metadata.json"))):
+        metadata = json.loads(described.read_bytes())
         kind, episodes = metadata.get("data_format", "hdf5"), int(metadata["total_episodes"])
         if kind not in ("hdf5", "arrow", "parquet"):
             raise MalformedError(f"the storage {kind!r} is unknown.")
-    if kind == "hdf5":
-        _fetch(f"{url}/main_data.hdf5", data / "main_data.hdf5", on_progress)
-        return data.parent
-    for episode in range(episodes):
-        for file in (f"{episode}/part-0.{kind}", f"{episode}/metadata.json"):
-            _fetch(f"{url}/{file}", data / file, lambda *_: None)
-        on_progress("Downloading episodes", episode + 1, episodes)
+    tables = (
+        f"{number}/{name}" for number in range(episodes) for name in (f"part-0.{kind}", "metadata.json")
+    )
+    for file in ["main_data.hdf5"] if kind == "hdf5" else tables:
+        _fetch(f"{url}/{file}", data / file)
     return data.parent
 
 
@@ -75,51 +63,37 @@ def _base_url(variable: str, default: str) -> str:
     return url
 
 
-def _fetch(url: str, target: Path, on_progress: OnProgress) -> None:
-    """`target` exists only once it is whole."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(target.with_name(f".{target.name}.lock")):
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            if target.exists():
-                return
-            try:
-                _continue_download(url, target, on_progress)
-            except (OSError, HTTPException) as error:
-                is_refusal = isinstance(error, HTTPError) and error.code < HTTPStatus.INTERNAL_SERVER_ERROR
-                if is_refusal or not attempts_left:
-                    raise DataError(
-                        f"Cannot download {url}: {error}. The same command carries on from here."
-                    ) from None
+@dataclass
+class _Bar:
+    """What pooch reports its progress to."""
+
+    label: str
+    total: int = 0
+    done: int = 0
+
+    def update(self, size: int) -> None:
+        self.done = min(self.done + size, self.total or self.done + size)
+        progress(self.label, self.done, self.total or None)
+
+    def reset(self) -> None:
+        self.done = 0
+
+    close = reset
 
 
-def _continue_download(url: str, target: Path, on_progress: OnProgress) -> None:
-    part, version = (target.with_name(f".{target.name}.{end}") for end in ("part", "version"))
-    with _request(url, part, version) as response:
-        if response.headers.get_content_type() == "text/html":
-            raise DataError(f"Cannot download {url}: the server sent a web page in place of the data.")
-        with part.open("ab" if response.status == HTTPStatus.PARTIAL_CONTENT else "wb") as file:
-            version.write_text(response.headers["ETag"] or response.headers["Last-Modified"] or "", "utf-8")
-            total = None if response.length is None else file.tell() + response.length
-            while chunk := response.read1(_CHUNK_BYTES):
-                file.write(chunk)
-                on_progress(f"Downloading {target.name}", file.tell(), total)
-    if total is not None and (size := part.stat().st_size) != total:
-        raise ConnectionError(f"the connection closed after {size:,} of {total:,} bytes")
-    sync(part)
-    part.replace(target)
-    version.unlink()
+def _fetch(url: str, target: Path, checksum: str | None = None) -> Path:
+    import pooch
+    from requests import RequestException
 
-
-def _request(url: str, part: Path, version: Path) -> HTTPResponse:
-    """Asks for the rest. With If-Range, a server whose file has changed sends all of it instead."""
-    headers = {}
-    if part.exists() and version.exists():
-        headers["Range"] = f"bytes={part.stat().st_size}-"
-        if known_version := version.read_text("utf-8"):
-            headers["If-Range"] = known_version
+    pooch.get_logger().setLevel("WARNING")
+    files = pooch.Pooch(target.parent, "", {target.name: checksum}, {target.name: url}, RETRIES)
+    downloader = pooch.HTTPDownloader(_Bar(f"Downloading {target.name}"), chunk_size=1 << 20)
     try:
-        return urlopen(Request(url, headers=headers), timeout=_TIMEOUT_SECONDS)
-    except HTTPError as error:
-        if not headers or error.code != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            raise
-        return urlopen(url, timeout=_TIMEOUT_SECONDS)
+        with writing_to(target.parent):
+            files.fetch(target.name, downloader=downloader)
+    except (RequestException, ValueError) as error:
+        raise DataError(f"Cannot download {url}: {str(error).rstrip('.')}.") from None
+    if re.match(rb"(?i)\s*<(!doctype|html)", Source(target, url).first_bytes()):
+        target.unlink()
+        raise DataError(f"Cannot download {url}: the server sent a web page in place of the data.")
+    return target

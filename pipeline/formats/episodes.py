@@ -1,156 +1,45 @@
-"""From a file's arrays to batches of episodes: joining separate episodes, and cutting flat arrays."""
+"""Cutting steps that lie end to end into episodes, and gathering those into batches of bounded size."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
-from ..core.episodes import EpisodeBatch, Tag
+from ..core.episodes import EpisodeBatch, Tag, offsets_of
 from ..core.errors import DataError
 from ..core.spaces import Columns
-from .arrays import LazyColumns, jumps, mask_absent, row_bytes, row_count, row_shapes, stack, take
+from .arrays import LazyColumns, mask_absent, row_bytes, row_shapes, stack, take
 from .base import Notes, Source
 from .errors import check_size
+from .resets import JUMPS, jumps
 
 BATCH_BYTES = 32 << 20
 BATCH_EPISODES = 500  # few enough that reading the first batch twice costs little
 
 
 @dataclass(frozen=True, kw_only=True)
-class FileEpisode:
-    source: Source
-    position: int  # in its source
-    observations: Columns
-    actions: Columns
-    rewards: np.ndarray | None
-    final_observation: Columns | None = None  # one row
-    terminated: bool = False
-    truncated: bool = False
-    infos: Columns = field(default_factory=dict)
-    seed: int | None = None
-    tags: Mapping[str, Tag] = field(default_factory=dict)
-    task: str | None = None
-
-    def __len__(self) -> int:
-        return row_count(self.actions)
-
-    @property
-    def origin(self) -> str:
-        """Return the episode's origin. A folder can grow, so its episodes go by their own values."""
-        if not self.source.is_folder:
-            return self.source.origin(self.position)
-        digest = hashlib.sha256()
-        for column in (*self.observations.values(), *self.actions.values(), self.rewards):
-            digest.update(b"" if column is None else column.tobytes())
-        return f"episode:{self.position:010d}({digest.hexdigest()[:32]})"  # the lake orders by origin
-
-    def followed_by(self, next_observations: Columns | None, notes: Notes) -> Self:
-        """Keep the last of the next observations. The others should repeat the following rows."""
-        if next_observations is None:
-            return self
-        contradicted = jumps(self.observations, next_observations).sum()
-        notes.count("next observations that differ from the following row, which was kept", contradicted)
-        return replace(self, final_observation=take(next_observations, slice(-1, None)))
-
-
-def last_flag(flags: np.ndarray, notes: Notes) -> bool:
-    notes.count("end flags inside an episode ignored", flags[:-1].sum())
-    return bool(flags[-1:].any())
-
-
-def batched(episodes: Iterable[FileEpisode], notes: Notes) -> Iterator[EpisodeBatch]:
-    """Gather separate episodes into batches of bounded size."""
-    waiting: list[FileEpisode] = []
-    size = 0
-    for episode in _alike(episodes, notes):
-        is_full = size >= BATCH_BYTES or len(waiting) >= BATCH_EPISODES
-        if waiting and (is_full or not _may_share_batch(waiting[0], episode)):
-            yield _joined(waiting)
-            waiting, size = [], 0
-        waiting.append(episode)
-        size += len(episode) * row_bytes(episode.observations, episode.actions, episode.infos)
-    if waiting:
-        yield _joined(waiting)
-
-
-def _alike(episodes: Iterable[FileEpisode], notes: Notes) -> Iterator[FileEpisode]:
-    """The episodes that have steps, all laid out like the first."""
-    expected = None
-    for episode in episodes:
-        if not len(episode):
-            notes.count("episodes without steps skipped")
-            continue
-        layout = {
-            "observations": row_shapes(episode.observations),
-            "actions": row_shapes(episode.actions),
-            "rewards": "absent" if episode.rewards is None else "present",
-        }
-        expected = expected or layout
-        for name in (name for name in layout if layout[name] != expected[name]):
-            raise DataError(
-                f"{episode.source.name}, episode {episode.position}: its {name} are "
-                f"{_text(layout[name])}, but those before it are {_text(expected[name])}."
-            )
-        yield episode
-
-
-def _text(layout: object) -> str:
-    return f"shaped {layout.get('', layout)}" if isinstance(layout, dict) else str(layout)
-
-
-def _may_share_batch(first: FileEpisode, other: FileEpisode) -> bool:
-    return (
-        first.source is other.source
-        and first.task == other.task
-        and row_shapes(first.infos) == row_shapes(other.infos)
-        and all(info.dtype.kind == other.infos[name].dtype.kind for name, info in first.infos.items())
-    )
-
-
-def _joined(episodes: list[FileEpisode]) -> EpisodeBatch:
-    first = episodes[0]
-    unknown = {path: np.zeros_like(column[:1]) for path, column in first.observations.items()}
-    rewards = [episode.rewards for episode in episodes if episode.rewards is not None]
-    return EpisodeBatch(
-        lengths=np.array([len(episode) for episode in episodes]),
-        observations=stack([episode.observations for episode in episodes]),
-        actions=stack([episode.actions for episode in episodes]),
-        rewards=np.concatenate(rewards) if rewards else None,
-        terminated=np.array([episode.terminated for episode in episodes], bool),
-        truncated=np.array([episode.truncated for episode in episodes], bool),
-        final_observations=stack([episode.final_observation or unknown for episode in episodes]),
-        has_final_observation=np.array([episode.final_observation is not None for episode in episodes]),
-        origins=[episode.origin for episode in episodes],
-        infos={name: _joined_info([episode.infos[name] for episode in episodes]) for name in first.infos},
-        seeds=[episode.seed for episode in episodes],
-        tags=[episode.tags for episode in episodes],
-        task=first.task,
-        source=first.source.file_name,
-    )
-
-
-def _joined_info(parts: list[np.ndarray]) -> np.ndarray:
-    return np.ma.concatenate(parts) if any(map(np.ma.is_masked, parts)) else np.concatenate(parts)
-
-
-@dataclass(frozen=True, kw_only=True)
 class FlatSteps:
     """Flat steps lie end to end, a row each. Their flags are read only on the rows that end an episode."""
 
-    observations: LazyColumns
-    actions: LazyColumns
+    observations: LazyColumns  # may have a row more, which follows the last step
+    actions: LazyColumns | None
     rewards: np.ndarray | None
     ends: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
+    closing: np.ndarray | None = None  # ends that are no step, but only hold the final observation
     next_observations: LazyColumns | None = None
     unknown_next: np.ndarray | None = None  # rows whose next observation is only a filler
     infos: LazyColumns = field(default_factory=dict)
     info_presence: LazyColumns = field(default_factory=dict)  # for infos that some steps lack
     tags: Callable[[np.ndarray], Sequence[Mapping[str, Tag]]] | None = None  # from episodes' last rows
     time_limit: int | None = None  # also cut after this many steps
+
+    @property
+    def step_bytes(self) -> int:
+        return max(1, row_bytes(self.observations, self.next_observations, self.actions, self.infos))
 
 
 @dataclass(frozen=True)
@@ -164,22 +53,21 @@ class _Block:
     timed_out: np.ndarray  # per episode: cut by the time limit alone
 
 
-def cut(steps: FlatSteps, source: Source, notes: Notes) -> Iterator[EpisodeBatch]:
-    """Cut flat steps into episodes, reading a block of rows at a time."""
-    step_bytes = max(1, row_bytes(steps.observations, steps.next_observations, steps.actions, steps.infos))
-    usual_rows = max(1, BATCH_BYTES // step_bytes)
-    start, rows, episodes = 0, usual_rows, 0
+def cut(steps: FlatSteps, source: Source, notes: Notes, position: int = 0) -> Iterator[EpisodeBatch]:
+    """Cut flat steps into episodes numbered from `position`, reading a block of rows at a time."""
+    step_bytes = steps.step_bytes
+    start, rows = 0, (usual_rows := max(1, BATCH_BYTES // step_bytes))
     while start < len(steps.ends):
         stop = min(start + rows, len(steps.ends))
-        check_size(f"episode {episodes}", (stop - start, step_bytes), 1)
+        check_size(f"episode {position}", (stop - start, step_bytes), 1)
         block = _read_block(steps, start, stop)
         if not block.last_rows.size:
             rows *= 2
             continue
         _count_ends(steps, block, notes)
-        yield _batch(steps, block, source, episodes)
-        start, rows = start + int(block.last_rows[-1]) + 1, usual_rows
-        episodes += len(block.last_rows)
+        if len(batch := _batch(steps, block, source, position)):
+            yield batch
+        start, rows, position = start + int(block.last_rows[-1]) + 1, usual_rows, position + len(batch)
 
 
 def _read_block(steps: FlatSteps, start: int, stop: int) -> _Block:
@@ -191,6 +79,8 @@ def _read_block(steps: FlatSteps, start: int, stop: int) -> _Block:
     if following:
         ends |= jumps(observations, following)[: len(ends)]
     timed_out = _time_outs(ends, steps.time_limit)
+    if steps.closing is not None:
+        timed_out &= ~np.append(steps.closing[start + 1 : stop + 1], False)[: len(ends)]
     last_rows = np.flatnonzero(ends | timed_out)
     return _Block(start, observations, following, last_rows, (timed_out & ~ends)[last_rows])
 
@@ -205,33 +95,116 @@ def _time_outs(ends: np.ndarray, time_limit: int | None) -> np.ndarray:
 
 def _count_ends(steps: FlatSteps, block: _Block, notes: Notes) -> None:
     rows = block.start + block.last_rows
-    unflagged = ~steps.ends[rows] & ~block.timed_out
-    at_file_end = rows == len(steps.ends) - 1
-    notes.count("episodes cut at the time limit, as no flag marks time-outs", block.timed_out.sum())
-    notes.count("unflagged ends found where the next observation jumps", (unflagged & ~at_file_end).sum())
-    notes.count("unfinished episodes kept from the end of a file", (unflagged & at_file_end).sum())
+    if (unflagged := ~steps.ends[rows]).any():
+        unflagged, at_file_end = unflagged & ~block.timed_out, rows == len(steps.ends) - 1
+        notes.count("episodes cut at the time limit, as no flag marks time-outs", block.timed_out.sum())
+        notes.count(JUMPS, (unflagged & ~at_file_end).sum())
+        notes.count("unfinished episodes kept from the end of a file", (unflagged & at_file_end).sum())
 
 
-def _batch(steps: FlatSteps, block: _Block, source: Source, first_position: int) -> EpisodeBatch:
-    count, length = len(block.last_rows), int(block.last_rows[-1]) + 1
-    rows, last_rows = slice(block.start, block.start + length), block.start + block.last_rows
-    known = np.full(count, block.next_observations is not None)
-    if steps.unknown_next is not None:
-        known &= ~steps.unknown_next[last_rows]
-    finals = take(block.next_observations or block.observations, block.last_rows)
-    for column in finals.values():
-        column[~known] = 0
+def _batch(steps: FlatSteps, block: _Block, source: Source, position: int) -> EpisodeBatch:
+    last, timed_out, length = block.last_rows, block.timed_out, int(block.last_rows[-1]) + 1
+    rows, lengths = slice(block.start, block.start + length), np.diff(last, prepend=-1)
+    kept: slice | np.ndarray = slice(length)
+    closed = np.zeros(len(last), bool)
+    if steps.closing is not None:
+        kept, closed = np.flatnonzero(~steps.closing[rows]), steps.closing[block.start + last]
+        lengths = lengths - closed
+        last, timed_out, closed, lengths = (each[lengths > 0] for each in (last, timed_out, closed, lengths))
+    last_rows = block.start + last
+    finals, known = _final_observations(steps, block, last, closed)
+    observations = take(block.observations, kept)
+    actions = steps.actions and take(take(steps.actions, rows), kept)
+    rewards = None if steps.rewards is None else steps.rewards[rows][kept]
     return EpisodeBatch(
-        lengths=np.diff(block.last_rows, prepend=-1),
-        observations=take(block.observations, slice(length)),
-        actions=take(steps.actions, rows),
-        rewards=None if steps.rewards is None else steps.rewards[rows],
-        terminated=steps.terminated[last_rows],
-        truncated=steps.truncated[last_rows] | block.timed_out,
+        lengths=lengths,
+        observations=observations,
+        actions=actions,
+        rewards=rewards,
+        # A flag may stand on the last step or on the closing row after it.
+        terminated=steps.terminated[last_rows] | steps.terminated[last_rows - closed],
+        truncated=steps.truncated[last_rows] | steps.truncated[last_rows - closed] | timed_out,
         final_observations=finals,
         has_final_observation=known,
-        origins=[source.origin(first_position + index) for index in range(count)],
-        infos=mask_absent(take(steps.infos, rows), take(steps.info_presence, rows)),
+        origins=source.origins(
+            position, offsets_of(lengths), [*observations.values(), *(actions or {}).values(), rewards]
+        ),
+        infos=take(mask_absent(take(steps.infos, rows), take(steps.info_presence, rows)), kept),
         tags=steps.tags(last_rows) if steps.tags else None,
         source=source.file_name,
     )
+
+
+def _final_observations(
+    steps: FlatSteps, block: _Block, last: np.ndarray, closed: np.ndarray
+) -> tuple[Columns, np.ndarray]:
+    """From the closing row, the last step's next observation, or the row beyond the last step."""
+    rows = block.start + last
+    if block.next_observations:
+        finals, known = take(block.next_observations, last), np.ones(len(last), bool)
+        for path, column in finals.items() if closed.any() else ():
+            column[closed] = block.observations[path][last[closed]]
+    else:
+        has_row_more = len(next(iter(block.observations.values()))) > len(steps.ends) - block.start
+        beyond = (rows == len(steps.ends) - 1) & has_row_more & ~closed
+        finals, known = take(block.observations, last + beyond), closed | beyond
+    if steps.unknown_next is not None:
+        known &= ~steps.unknown_next[rows]
+    for column in finals.values():
+        column[~known] = 0
+    return finals, known
+
+
+def gathered(batches: Iterable[EpisodeBatch]) -> Iterator[EpisodeBatch]:
+    """Join small batches, which must all be laid out like the first."""
+    waiting: list[EpisodeBatch] = []
+    size, expected = 0, None
+    for batch in batches:
+        layout = {
+            "observations": row_shapes(batch.observations),
+            "actions": row_shapes(batch.actions),
+            "rewards": "absent" if batch.rewards is None else "present",
+        }
+        expected = expected or layout
+        for name in (name for name in layout if layout[name] != expected[name]):
+            raise DataError(
+                f"{batch.source}, episode {int(batch.origins[0].rpartition(':')[2].partition('(')[0])}: its "
+                f"{name} are {_text(layout[name])}, but those before it are {_text(expected[name])}."
+            )
+        if waiting and not _may_join(waiting[0], batch):
+            yield _joined(waiting)
+            waiting, size = [], 0
+        waiting.append(batch)
+        size += int(batch.lengths.sum()) * row_bytes(batch.observations, batch.actions, batch.infos)
+        if size >= BATCH_BYTES // 2 or len(waiting) >= BATCH_EPISODES:
+            yield _joined(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield _joined(waiting)
+
+
+def _text(layout: object) -> str:
+    return f"shaped {layout.get('', layout)}" if isinstance(layout, dict) else str(layout)
+
+
+def _may_join(first: EpisodeBatch, other: EpisodeBatch) -> bool:
+    return (
+        (first.source, first.task) == (other.source, other.task)
+        and row_shapes(first.infos) == row_shapes(other.infos)
+        and all(info.dtype.kind == other.infos[name].dtype.kind for name, info in first.infos.items())
+    )
+
+
+def _joined(batches: list[EpisodeBatch]) -> EpisodeBatch:
+    first = batches[0]
+    if len(batches) == 1:
+        return first
+    joined: dict[str, Any] = {}
+    for name in ("lengths", "rewards", "terminated", "truncated", "has_final_observation"):
+        parts = [getattr(batch, name) for batch in batches]
+        joined[name] = None if parts[0] is None else np.concatenate(parts)
+    for name in ("observations", "actions", "final_observations", "infos"):
+        joined[name] = getattr(first, name) and stack([getattr(batch, name) for batch in batches])
+    for name in ("origins", "seeds", "tags"):
+        joined[name] = list(chain.from_iterable(getattr(batch, name) for batch in batches))
+    return replace(first, **joined)

@@ -3,8 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import gettempdir
 
 from ..core.errors import DataError, ReplaylakeError
+from ..core.files import writing_to
 
 MAX_DEPTH = 16  # of groups, dicts, lists and spaces
 MAX_FIELDS = 10_000  # of one observation or info
@@ -22,12 +25,17 @@ class MalformedError(Exception):
 def errors_at(place: str) -> Iterator[None]:
     """Turn whatever goes wrong while reading `place` into one paragraph that names it."""
     try:
-        yield
+        with writing_to(Path(gettempdir())):  # reading writes nowhere else
+            yield
     except ReplaylakeError as error:
         error.args = (printable(str(error)),)
         raise
     except MalformedError as fault:
         raise DataError(printable(f"{place}: {fault}")) from None
+    except MemoryError:
+        raise DataError(printable(f"There is not enough memory to read {place}.")) from None
+    except PermissionError as error:
+        raise DataError(printable(f"Cannot read {place}: {error.strerror}.")) from None
     except Exception as error:  # on damaged bytes, the libraries beneath raise errors of every type
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
         message = f"{place} cannot be read; it may be damaged or cut short ({cause})."
@@ -36,7 +44,11 @@ def errors_at(place: str) -> Iterator[None]:
 
 def printable(text: str) -> str:
     """Escape the line breaks and terminal controls that names quoted from a file can hold."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+    return (
+        text
+        if text.isprintable()
+        else "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+    )
 
 
 class ExpansionLimit:

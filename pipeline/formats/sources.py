@@ -1,7 +1,6 @@
 """From what the user typed (files, folders, globs, archives) to the sources of one format."""
 
 import glob
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +10,9 @@ from ..core.errors import ConfigError, DataError
 from . import readers
 from .base import Notes, Source
 from .containers import archives, hdf5
+from .containers.nested import holds_arrays
 from .errors import ExpansionLimit, MalformedError, errors_at
+from .roles import natural
 
 MAX_WRAPPERS = 4  # archives within archives
 
@@ -25,17 +26,22 @@ def expand(pattern: str, root: Path) -> list[Source]:
     matches = glob.glob(str(Path(pattern).expanduser()), root_dir=root, recursive=True)  # noqa: PTH207
     if not matches:
         raise ConfigError(f"There is no file or folder {pattern!r}.")
-    return [Source(root / match, Path(match).as_posix()) for match in sorted(matches, key=_natural)]
+    return [Source(root / match, Path(match).as_posix()) for match in sorted(matches, key=natural)]
 
 
 def find(
-    given: Sequence[Source], formats: Sequence[str], scratch: Path, notes: Notes
+    given: Sequence[Source], formats: Sequence[str], scratch: Path, notes: Notes, has_spec: bool = False
 ) -> tuple[str, list[Source]]:
     """Search folders and archives, unpacked under `scratch`. Return the one format found, and its sources."""
-    search = _Search(formats, scratch)
+    search = _Search(formats, scratch, has_spec)
     for source in given:
         if not search.visit(source, is_named=True):
             raise DataError(f"{source.name} holds no file in {_any_of(formats)}.")
+    if has_spec and readers.LOG in search.found:  # logs often lie beside a policy's weights
+        search.skipped += [
+            each.name for name, found in search.found.items() if name != readers.LOG for each in found
+        ]
+        search.found = {readers.LOG: search.found[readers.LOG]}
     if len(search.found) > 1:
         examples = ", ".join(f"{sources[0].name} is {name}" for name, sources in search.found.items())
         raise DataError(f"One import reads one format, but {examples}. Choose one with --format.")
@@ -49,6 +55,7 @@ def find(
 class _Search:
     formats: Sequence[str]
     scratch: Path
+    has_spec: bool
     found: dict[str, list[Source]] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
     visited: dict[Path, bool] = field(default_factory=dict)  # globs overlap, and links can form loops
@@ -80,8 +87,18 @@ class _Search:
         name = readers.detect(source, readers.candidates(None))
         if name in self.formats or source.is_folder:
             return name if name in self.formats else None
-        if list(self.formats) == [readers.LOG] and (is_named or readers.detect(source, self.formats)):
-            return readers.LOG  # any table can be read by a spec, and that reader explains best why not
+        from .readers.log import is_table  # it imports the lake, which takes a while
+
+        # Where the names do not say, the reader of this kind of file explains best what is missing.
+        is_arrays = holds_arrays(source) and (is_named or self.has_spec)
+        if is_arrays and readers.ARRAYS in self.formats and name in (None, "d4rl"):
+            return readers.ARRAYS
+        if readers.LOG in self.formats and not is_arrays:
+            is_meant = self.has_spec or len(self.formats) == 1
+            if (is_named and (is_meant or (not name and is_table(source)))) or (
+                is_meant and readers.detect(source, [readers.LOG])
+            ):
+                return readers.LOG
         if is_named:
             hint = f"It looks like {name}." if name else _what_it_holds(source)
             raise DataError(f"{source.name} is not in {_any_of(self.formats)}. {hint}")
@@ -101,14 +118,9 @@ class _Search:
 
 
 def _members(folder: Source) -> Iterator[Source]:
-    for path in sorted(folder.path.iterdir(), key=lambda path: _natural(path.name)):
+    for path in sorted(folder.path.iterdir(), key=lambda path: natural(path.name)):
         if not path.name.startswith((".", "__MACOSX", "~$")):
             yield Source(path, f"{folder.name}/{path.name}".removeprefix("./"))
-
-
-def _natural(name: str) -> list[str | int]:
-    """Sorts part-2 before part-10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
 def _check_signature(source: Source) -> None:

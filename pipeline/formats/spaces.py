@@ -1,6 +1,6 @@
 """Spaces from data, and data into spaces. No value changes on the way."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -10,6 +10,7 @@ from ..core.spaces import Box, Columns, Dict, Discrete, Leaf, MultiDiscrete, Spa
 from .errors import MalformedError
 
 MAX_CHOICES = 1 << 16  # whole numbers that range wider are quantities
+FIRST_CHOICES = 4  # as are those that never take one of the first few values
 
 
 def box_space(samples: Iterable[Columns]) -> Space:
@@ -28,17 +29,21 @@ def integer_paths(space: Space) -> list[str]:
 
 
 def with_choices(space: Space, actions: Iterable[Columns]) -> Space:
-    """Make the integer members discrete, with as many choices as `actions` shows."""
+    """Make the integer members discrete, with the choices in `actions`, unless they are quantities."""
     found = leaves(space)
     lows = {path: np.zeros(found[path].shape, np.int64) for path in integer_paths(space)}
     highs = {path: np.ones_like(low) for path, low in lows.items()}
+    least = {path: np.full(low.shape, np.inf) for path, low in lows.items()}
     for columns in actions:
         for path, rows in reshaped(space, columns).items():
             if path in lows:
-                lows[path] = np.minimum(lows[path], rows.min(axis=0))
+                least[path] = np.minimum(least[path], smallest := rows.min(axis=0))
+                lows[path] = np.minimum(lows[path], smallest)
                 highs[path] = np.maximum(highs[path], rows.max(axis=0))
     for path in lows:
-        if highs[path].size and (highs[path].astype(float) - lows[path]).max() < MAX_CHOICES:
+        if highs[path].size and least[path].min() >= FIRST_CHOICES:
+            found[path] = Box.of(found[path].shape or [1], np.promote_types(found[path].dtype, "float32"))
+        elif highs[path].size and (highs[path].astype(float) - lows[path]).max() < MAX_CHOICES:
             found[path] = _choices(lows[path].astype(np.int64), highs[path].astype(np.int64))
     return _nested(found)
 
@@ -74,20 +79,26 @@ def fits(space: Space, found: Space) -> bool:
 
 def widened(space: Space, found: Space) -> Space:
     """Return `space` with each Box's dtype wide enough for the values of `found`, which fits it."""
-    return _widened(space, _renamed(space, leaves(found)), "")
+    given = _renamed(space, leaves(found))
+
+    def wide(leaf: Leaf, path: str) -> Leaf:
+        dtype = np.promote_types(leaf.dtype, given[path].dtype).name
+        return leaf.model_copy(update={"dtype": dtype}) if isinstance(leaf, Box) else leaf
+
+    return mapped(space, wide)
 
 
-def _widened(space: Space, found: Mapping[str, Leaf], path: str) -> Space:
-    match space:
-        case Dict():
-            named = {key: _widened(member, found, join(path, key)) for key, member in space.members.items()}
-            return Dict(members=named)
-        case Tuple():
-            numbered = enumerate(space.members)
-            return Tuple(members=tuple(_widened(member, found, join(path, at)) for at, member in numbered))
-        case Box():
-            return space.model_copy(update={"dtype": np.promote_types(space.dtype, found[path].dtype).name})
-    return space
+def mapped(space: Space, change: Callable[[Leaf, str], Leaf], path: str = "") -> Space:
+    """Return `space` with each leaf replaced by `change(leaf, path)`."""
+    if isinstance(space, Dict):
+        return Dict(
+            members={key: mapped(each, change, join(path, key)) for key, each in space.members.items()}
+        )
+    if isinstance(space, Tuple):
+        return Tuple(
+            members=tuple(mapped(each, change, join(path, at)) for at, each in enumerate(space.members))
+        )
+    return change(space, path)
 
 
 def reshaped(space: Space, columns: Columns) -> Columns:

@@ -13,13 +13,14 @@ from pydantic import JsonValue
 
 from ..core.episodes import EpisodeBatch
 from ..core.errors import ConfigError
-from ..core.events import OnProgress, note, progress_of, silent
+from ..core.events import note, progress
 from ..core.files import remove
 from ..core.schema import Schema
 from ..formats import downloads, readers, sources
 from ..formats.base import Notes, Request, Source
 from ..formats.config import FilesConfig, ImportConfig
 from ..formats.errors import errors_at
+from ..formats.logs.spec import LogSpec
 from ..lake import Dataset, Lake
 from ..project import Project
 from ..runner.stage import Job, Stage
@@ -60,13 +61,12 @@ def import_files(
     *,
     cache_dir: Path,
     root: Path = Path(),
-    on_progress: OnProgress = silent,
 ) -> Imported:
-    """Relative paths start at `root`. On any error the lake is unchanged."""
+    """Add files to a dataset. Relative paths start at `root`. On any error the lake is unchanged."""
     head = lake.open(config.into) if config.into in lake else None
-    with _opened(config, head, cache_dir, root, on_progress) as (format_name, request):
+    with _opened(config, head, cache_dir, root) as (format_name, request):
         reading = readers.read(format_name, request, config.normalised_actions)
-        tally, names = _Tally(on_progress), [source.name for source in request.sources]
+        tally, names = _Tally(), [source.name for source in request.sources]
         details: dict[str, JsonValue] = {
             "format": format_name,
             "paths": list(config.paths),
@@ -93,14 +93,12 @@ def import_files(
     )
 
 
-def rehearse_import(
-    config: FilesConfig, head: Dataset | None, *, cache_dir: Path, on_progress: OnProgress = silent
-) -> Rehearsed:
+def rehearse_import(config: FilesConfig, head: Dataset | None, *, cache_dir: Path) -> Rehearsed:
     """Read and check everything as an import into `head` would, and store nothing."""
     from ..lake.versions.validation import BatchCheck, check_schema
 
-    with _opened(config, head, cache_dir, Path(), on_progress) as (format_name, request):
-        reading, tally = readers.read(format_name, request, config.normalised_actions), _Tally(on_progress)
+    with _opened(config, head, cache_dir, Path()) as (format_name, request):
+        reading, tally = readers.read(format_name, request, config.normalised_actions), _Tally()
         check_schema(reading.schema)
         checked: Counter[str | None] = Counter()
         for batch in tally.counting(reading.batches):
@@ -117,32 +115,38 @@ def rehearse_import(
 
 
 def suggest_spec(config: FilesConfig, *, cache_dir: Path) -> str:
-    """A draft of a spec for logs, as YAML."""
+    """Draft a spec for a log or a file of arrays, as YAML."""
     from ..formats.logs import draft
 
-    with _opened(config, None, cache_dir, Path(), silent) as (format_name, request):
-        if format_name != readers.LOG:
+    with (
+        _opened(config, None, cache_dir, Path()) as (format_name, request),
+        errors_at(request.sources[0].name),
+    ):
+        if format_name not in (readers.LOG, *readers.ANY_LAYOUT):
             raise ConfigError(f"{request.sources[0].name} is in the format {format_name} and needs no spec.")
-        with errors_at(request.sources[0].name):
-            return draft.suggest(request)
+        return draft.suggest(request) if format_name == readers.LOG else draft.suggest_for_arrays(request)
 
 
 @contextmanager
 def _opened(
-    config: FilesConfig, head: Dataset | None, cache_dir: Path, root: Path, on_progress: OnProgress
+    config: FilesConfig, head: Dataset | None, cache_dir: Path, root: Path
 ) -> Iterator[tuple[str, Request]]:
     env, notes = _described_env(config), Notes()
     given: list[Source] = []
     for path in config.paths:
         if downloads.is_remote(path):
-            given.append(downloads.download(path, cache_dir / "downloads", on_progress))
+            given.append(downloads.download(path, cache_dir / "downloads"))
         else:
             given += sources.expand(path, root)
-    formats = [readers.LOG] if config.spec else readers.candidates(config.format)
+    spec = LogSpec.load(root / config.spec) if config.spec else LogSpec()
+    formats = readers.candidates(config.format, bool(config.spec))
     with TemporaryDirectory(prefix="replaylake-") as scratch:
-        format_name, found = sources.find(given, formats, Path(scratch), notes)
+        format_name, found = sources.find(given, formats, Path(scratch), notes, bool(config.spec))
+        if spec.needs_table and format_name != readers.LOG:
+            if format_name not in readers.ANY_LAYOUT:
+                raise ConfigError(f"{config.spec} has keys for tables, which {format_name} files are not.")
+            format_name = readers.LOG
         limit = env.env.time_limit if env and env.env else config.time_limit
-        spec = config.spec and root / config.spec
         yield (
             format_name,
             Request(sources=found, head=head, spec=spec, env=env, time_limit=limit, notes=notes),
@@ -159,7 +163,6 @@ def _described_env(config: FilesConfig) -> Schema | None:
 
 @dataclass
 class _Tally:
-    on_progress: OnProgress
     episodes: int = 0
     steps: int = 0
 
@@ -167,7 +170,7 @@ class _Tally:
         for batch in batches:
             self.episodes += len(batch)
             self.steps += int(batch.lengths.sum())
-            self.on_progress("Reading steps", self.steps, None)
+            progress("Reading steps", self.steps)
             yield batch
 
 
@@ -194,9 +197,7 @@ class Import(Stage[DatasetResult]):
 
     def _import(self, scratch: Path, draft: Path) -> DatasetResult:
         remove(scratch)
-        imported = import_files(
-            Lake(scratch), self.config, cache_dir=self.project.cache, on_progress=progress_of(self.name)
-        )
+        imported = import_files(Lake(scratch), self.config, cache_dir=self.project.cache)
         counts = (f"{number:,} {what}." for what, number in imported.notes.counts.items())
         for line in (*counts, *imported.notes.remarks):
             note(f"{self.name}: {line}")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import ValidationError
 
 from ..core.errors import ConfigError, DataError
-from ..core.events import note, progress_of
+from ..core.events import note
 from ..core.files import folder_digest, publishing
 from ..core.settings import Settings, read_yaml
 from ..formats import downloads, readers, sources
@@ -121,7 +121,6 @@ class ImportNew(Stage[ImportedFiles]):
                 config,
                 cache_dir=project.cache,
                 root=project.root,
-                on_progress=progress_of(self.name),
             )
         except UnreadableFile:
             raise  # the lake's fault
@@ -217,7 +216,7 @@ def _files(project: Project, source: Source, config: FilesConfig, ledger: Ledger
 
 
 def _is_data(source: Source, config: FilesConfig) -> bool:
-    formats = [readers.LOG] if config.spec else readers.candidates(config.format)
+    formats = readers.candidates(config.format, bool(config.spec))
     try:
         if not source.is_folder and (archives.is_archive(source) or _has_data_suffix(source, config)):
             return True

@@ -12,8 +12,9 @@ from ..core.errors import ConfigError, DataError, suggest
 from ..formats.base import Notes, Source
 from ..formats.logs.cells import as_names, as_numbers, as_text, find_decimal
 from ..formats.logs.loading import open_table
-from ..formats.logs.spec import LogSpec, normal_name
+from ..formats.logs.spec import LogSpec
 from ..formats.logs.table import FAULT, LINE
+from ..formats.roles import normal_name
 from ..lake.query.provenance import DERIVED_FROM
 
 UNKNOWN = -1

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from ..core.errors import DataError
-from ..formats.logs.spec import normal_name
+from ..formats.roles import normal_name
 from .base import TransformSettings
 from .label_file import UNKNOWN, LabelFile
 

@@ -51,7 +51,6 @@ def test_a_suggested_spec_imports_the_log_and_a_dry_run_stores_nothing(run, tmp_
         ("import a.hdf5", "--into NAME"),
         ("import --into demos", "Name what to import"),
         ("import a.hdf5 --into demos --env Pendulm-v1", "Pendulum"),
-        ("import a.hdf5 --suggest", "needs no spec"),
         ("import nan.hdf5 --dry-run", "episode 1, step 1"),
         ("export demos --format d4lr --out x", "Did you mean 'd4rl'"),
     ],

@@ -1,10 +1,13 @@
 """Downloads, from a server on the loopback interface."""
 
+import hashlib
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
-import numpy as np
 import pytest
+import trustme
 
 from replaylake.core.errors import ConfigError, DataError
 from replaylake.formats import downloads
@@ -15,21 +18,18 @@ HOPPER = "/gym_mujoco_v2/hopper_medium-v2.hdf5"
 
 
 class Handler(BaseHTTPRequestHandler):
-    """Serves `server.files` with ranges, and hangs up after `server.most_bytes` of each answer."""
+    """Serves `server.files`, and hangs up early on the next `server.drops` requests."""
 
     def do_GET(self):
-        self.server.requests.append(self.headers["Range"])
+        self.server.requests.append(self.path)
         if (content := self.server.files.get(self.path)) is None:
             self.send_error(404)
             return
-        tag = f'"{hash(content)}"'
-        resumes = self.headers["Range"] and self.headers["If-Range"] == tag
-        start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-")) if resumes else 0
-        self.send_response(206 if resumes else 200)
-        self.send_header("ETag", tag)
-        self.send_header("Content-Length", len(content) - start)
+        self.send_response(200)
+        self.send_header("Content-Length", len(content))
         self.end_headers()
-        self.wfile.write(content[start:][: self.server.most_bytes])
+        self.server.drops -= 1
+        self.wfile.write(content[:100] if self.server.drops >= 0 else content)
 
     def log_message(self, *_):
         pass
@@ -37,12 +37,19 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture(autouse=True)
 def server(monkeypatch, tmp_path):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
         server.files = {HOPPER: write_hdf5(tmp_path / "served.hdf5", d4rl_arrays()).read_bytes()}
-        server.requests, server.most_bytes = [], None
+        server.requests, server.drops, server.pauses = [], 0, []
+        server.url = f"https://127.0.0.1:{server.server_port}"
         for variable in ("REPLAYLAKE_D4RL_URL", "REPLAYLAKE_MINARI_URL"):
-            monkeypatch.setenv(variable, f"http://127.0.0.1:{server.server_port}")
+            monkeypatch.setenv(variable, server.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "authority.pem"))
+        monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=server.pauses.append))
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -52,28 +59,45 @@ def test_a_d4rl_name_is_downloaded_once(server, load):
     first, second = load("d4rl:hopper-medium-v2"), load("d4rl:hopper-medium-v2", into="again")
     assert column(first.dataset, "episode_return") == column(second.dataset, "episode_return") == [3, 7]
     assert first.dataset.schema.references.expert == 3234.3
-    assert server.requests == [None]
+    assert server.requests == [HOPPER]
 
 
-def test_a_dropped_download_resumes_within_a_run_and_in_the_next(server, tmp_path):
-    server.most_bytes, shown = 100, []
-    with pytest.raises(DataError, match="closed after 500 of"):
-        downloads.download("d4rl:hopper-medium-v2", tmp_path, lambda *_: None)
-    server.most_bytes = None
-    source = downloads.download("d4rl:hopper-medium-v2", tmp_path, lambda *progress: shown.append(progress))
-    assert source.path.read_bytes() == server.files[HOPPER]
-    assert server.requests == [None, *(f"bytes={start}-" for start in range(100, 600, 100))]
-    assert shown[-1][1:] == (len(server.files[HOPPER]),) * 2
-
-
-def test_a_file_that_changed_meanwhile_starts_again(server, tmp_path, load):
-    server.most_bytes = 800
-    server.files[HOPPER] = bytes(5000)
+def test_a_dropped_download_is_tried_again_after_pauses_and_leaves_no_part(server, tmp_path):
+    server.drops = 5
     with pytest.raises(DataError, match="Cannot download"):
+        downloads.download("d4rl:hopper-medium-v2", tmp_path / "cache")
+    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+    assert (
+        downloads.download("d4rl:hopper-medium-v2", tmp_path / "cache").path.read_bytes()
+        == server.files[HOPPER]
+    )
+    assert server.pauses == [1, 2, 3, 1]
+
+
+def test_a_checksum_is_checked(server, load):
+    with pytest.raises(DataError, match="does not match"):
+        load(f"d4rl:hopper-medium-v2#sha256={'0' * 64}")
+    assert load(f"d4rl:hopper-medium-v2#sha256={hashlib.sha256(server.files[HOPPER]).hexdigest()}").steps == 4
+
+
+def test_a_certificate_from_another_authority_is_refused(server, tmp_path, load):
+    trustme.CA().cert_pem.write_to_path(tmp_path / "authority.pem")
+    with pytest.raises(DataError, match="certificate verify failed"):
         load("d4rl:hopper-medium-v2")
-    server.most_bytes = None
-    server.files[HOPPER] = write_hdf5(tmp_path / "new.hdf5", d4rl_arrays(rewards=np.ones(4))).read_bytes()
-    assert column(load("d4rl:hopper-medium-v2").dataset, "episode_return") == [2, 2]
+
+
+def test_a_flat_mirror_is_named_with_a_template(server, monkeypatch, load):
+    server.files = {"/flat/hopper_medium-v2.hdf5": server.files[HOPPER]}
+    monkeypatch.setenv("REPLAYLAKE_D4RL_URL", server.url + "/flat/{file}")
+    assert load("d4rl:hopper-medium-v2").steps == 4
+
+
+def test_a_sign_in_page_is_not_kept_as_the_data(server, load):
+    content, server.files[HOPPER] = server.files[HOPPER], b"<!DOCTYPE html><p>Sign in"
+    with pytest.raises(DataError, match="a web page"):
+        load("d4rl:hopper-medium-v2")
+    server.files[HOPPER] = content
+    assert load("d4rl:hopper-medium-v2").steps == 4
 
 
 def test_a_minari_id_is_fetched_from_its_repository(server, tmp_path, load, save):

@@ -126,8 +126,14 @@ def test_damaged_text_is_refused_before_the_library_loops_or_crashes_on_it(tmp_p
 
 
 def test_names_from_a_file_cannot_control_the_terminal(tmp_path, load):
+    odd = {"\x1b[2J\n": [0] * 4}
+    assert r"\x1b[2J\n" in load(write_hdf5(tmp_path / "a.hdf5", d4rl_arrays() | odd)).notes.remarks[-1]
     with pytest.raises(DataError) as refusal:
-        load(write_hdf5(tmp_path / "a.hdf5", d4rl_arrays(rewards=None) | {"\x1b[2J\n": [0]}))
+        load(
+            write_hdf5(
+                tmp_path / "b.hdf5", d4rl_arrays(observations=None) | {"observations/\x1b[2J\n": [b"a"] * 4}
+            )
+        )
     assert r"\x1b[2J\n" in str(refusal.value)
 
 

@@ -1,4 +1,4 @@
-"""Unpacking zip, npz, tar, gz, bz2 and xz, within limits and never outside the given folder."""
+"""Unpacking zip, tar, gz, bz2 and xz, within limits and never outside the given folder."""
 
 import bz2
 import gzip
@@ -6,13 +6,9 @@ import lzma
 import shutil
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from typing import IO, Any
-
-import numpy as np
 
 from ..base import Source
 from ..errors import ExpansionLimit, MalformedError
@@ -80,9 +76,7 @@ def _untar(path: Path, folder: Path, limit: ExpansionLimit) -> None:
 
 
 def _decompress(path: Path, decompress: Callable[..., Any], target: Path, limit: ExpansionLimit) -> None:
-    so_far = (
-        ExpansionLimit()
-    )  # of the part read so far, so that a large bomb is refused as soon as a small one
+    so_far = ExpansionLimit()  # of the part read, so that a large bomb is refused as soon as a small one
     with path.open("rb") as packed, decompress(packed) as content, target.open("wb") as file:
         while chunk := content.read(_CHUNK_BYTES):
             so_far.stored_bytes = packed.tell()
@@ -113,25 +107,3 @@ def _decompressor(source: Source) -> Callable[..., Any] | None:
 
 def _is_tar(source: Source) -> bool:
     return source.first_bytes(263)[257:] in (b"ustar\x00", b"ustar ")
-
-
-def npz_has(source: Source, *names: str) -> bool:
-    return zip_names(source) >= {f"{name}.npy" for name in names}
-
-
-@contextmanager
-def open_npz(path: Path) -> Iterator[dict[str, np.ndarray]]:
-    """Map an npz file's arrays into memory. One that holds pickled objects reads as an empty array."""
-    with TemporaryDirectory(prefix="replaylake-", ignore_cleanup_errors=True) as folder:
-        unzip(path, Path(folder), ExpansionLimit(path.stat().st_size))
-        yield {member.stem: _mapped(member) for member in sorted(Path(folder).glob("*.npy"))}
-
-
-def _mapped(path: Path) -> np.ndarray:
-    with path.open("rb") as file:
-        is_version_1 = np.lib.format.read_magic(file) == (1, 0)
-        header = np.lib.format.read_array_header_1_0 if is_version_1 else np.lib.format.read_array_header_2_0
-        _, _, dtype = header(file)
-    if dtype.hasobject:
-        return np.empty((), object)
-    return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))

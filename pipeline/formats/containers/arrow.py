@@ -1,7 +1,7 @@
 """Arrow tables and Parquet files as NumPy values."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 from ..base import Source
 from ..episodes import BATCH_BYTES
 from ..errors import ExpansionLimit, MalformedError, check_depth, check_size
+
+_VALUE_BYTES = {"BOOLEAN": 1, "INT64": 8, "INT96": 8, "DOUBLE": 8}
 
 
 def is_parquet(source: Source) -> bool:
@@ -27,14 +29,41 @@ def parquet_schema(source: Source) -> pa.Schema:
 def parquet_pieces(path: Path) -> Iterator[pa.Table]:
     """Yield the rows of a Parquet file in tables of bounded size."""
     with pq.ParquetFile(path, pre_buffer=False, page_checksum_verification=True) as file:
-        # Sizes come from the row groups: pyarrow aborts the process on a column's damaged metadata.
-        groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
-        size = sum(max(group.total_byte_size, group.num_rows * group.num_columns) for group in groups)
-        ExpansionLimit(path.stat().st_size).spend(size)
-        first_row_bytes = sum(row.nbytes for row in islice(file.iter_batches(1, use_threads=False), 1))
-        rows = 1 + min(65_536, BATCH_BYTES // max(first_row_bytes, 1))
+        size, stored = _decoded_bytes(path, file), path.stat().st_size
+        (limit := ExpansionLimit(stored)).spend(size)
+        limit.expanded_bytes = 0
+        rows = 1 + min(65_536, BATCH_BYTES * file.metadata.num_rows // max(size, stored))
         for batch in file.iter_batches(rows, use_threads=False):
+            limit.spend(batch.nbytes)
             yield pa.Table.from_batches([batch])
+
+
+def _decoded_bytes(path: Path, file: pq.ParquetFile) -> int:
+    """Parquet stores a run of equal values, or a recurring text, in a few bytes. This is their true size."""
+    groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+    size, texts = 0, []
+    for index, column in enumerate(file.schema):
+        count = sum(group.num_rows for group in groups)
+        if column.max_repetition_level:
+            # This raises on damaged metadata, where the next line would abort.
+            file.reader.scan_contents([index])
+            count = sum(group.column(index).num_values for group in groups)
+        size += count * _VALUE_BYTES.get(column.physical_type, max(4, column.length))
+        texts += [column.path] * (column.physical_type == "BYTE_ARRAY")
+    size = max(size, sum(group.total_byte_size for group in groups))
+    ExpansionLimit(path.stat().st_size).spend(size)
+    with suppress(OSError), pq.ParquetFile(path, read_dictionary=texts) as coded:  # not every encoding can
+        for batch in coded.iter_batches(columns=texts, use_threads=False) if texts else ():
+            size += sum(map(_text_bytes, batch.columns))
+    return size
+
+
+def _text_bytes(array: pa.Array) -> int:
+    if pa.types.is_dictionary(array.type):
+        return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0
+    if pa.types.is_struct(array.type):
+        return sum(map(_text_bytes, array.flatten()))
+    return _text_bytes(array.values) if pa.types.is_nested(array.type) else 0
 
 
 def whole_runs(pieces: Iterable[pa.Table], column: str) -> Iterator[tuple[pa.Table, np.ndarray]]:
@@ -94,3 +123,14 @@ def usable_values(table: pa.Table, names: Iterable[str]) -> dict[str, Any]:
         except MalformedError:
             found[name] = np.empty(0)
     return found
+
+
+def cell(column: pa.ChunkedArray, row: int, what: str) -> Any:
+    """Convert one cell. A list becomes an array, or a dict of arrays if it holds structs."""
+    value = column[row]
+    if isinstance(value, pa.ListScalar) and value.is_valid:
+        try:
+            return values(value.values, what)
+        except MalformedError:
+            pass
+    return value.as_py()

@@ -4,11 +4,12 @@ This uses h5py's low-level calls: the high-level ones cost several times more fo
 arrays in a file of short episodes.
 """
 
+import io
 import math
 import mmap
 import re
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -140,6 +141,46 @@ class Hdf5Array:
 def _plain(value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
     return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+class _PatientFile(io.FileIO):
+    """This keeps a failed write from the library, which crashes on one while it closes the file."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        with self._remembering():
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        with self._remembering():
+            super().truncate(size)
+        return size or 0
+
+    @contextmanager
+    def _remembering(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failure = self.failure or error
+
+    def check(self) -> None:
+        if self.failure:
+            raise self.failure
+
+
+@contextmanager
+def create_file(path: Path, **options: Any) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
+    """Open a new file. Call the function that comes with it now and then: it raises if a write failed."""
+    with _PatientFile(path, "w+") as raw:
+        try:
+            with h5py.File(raw, "w", **options) as file:
+                yield file, raw.check
+        finally:
+            raw.check()
 
 
 def storable(values: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Reading a column of cells as numbers, flags, names or times. What cannot be read becomes null."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
@@ -77,6 +78,9 @@ def _as_plain_number(cells: pl.Series, decimal: str) -> pl.Series:
     """Undo the ways in which people and spreadsheets write numbers."""
     group = "[ ',]" if decimal == "." else "[ '.]"
     text = pl.first().str.normalize("NFKC").str.strip_chars().str.replace_all("[\u2212\u2013]", "-")
+    text = text.str.replace(r"^(?:np\.\w+|array|tensor)\(([^,()]*)(,.*)?\)$", "$1").str.replace(
+        r"^np\.(\w+)_$", "$1"
+    )
     text = text.str.replace(r"^\(([\d.,' ]+)\)$", "-$1").str.replace(r"^([\d.,' ]+)-$", "-$1")
     text = text.str.replace("^(?i)true$", "1").str.replace("^(?i)false$", "0")
     grouped = text.str.contains(rf"^[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+([{decimal}]\d*)?$")
@@ -150,6 +154,15 @@ class TimeParser:
         if self._date is None:
             return as_text(cells).str.to_datetime(self.format, time_unit="us", strict=False)
         return _parse(_tidy(cells), self._date)
+
+
+def time_cells(chunk: pl.DataFrame, columns: Sequence[str]) -> pl.Series:
+    """Join a date and a time of day. A workbook gives a date a time of day, and a time of day a date."""
+    date, *time = (chunk[column] for column in columns)
+    if not time:
+        return date
+    day = as_text(date).str.replace(r"[ T]00:00:00(\.0+)?$", "")
+    return day + " " + as_text(time[0]).str.replace(r"^1899-12-3\d ", "")
 
 
 def iso_time(microseconds: float) -> str:

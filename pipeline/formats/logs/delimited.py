@@ -14,6 +14,7 @@ from pyarrow import csv as arrow_csv
 
 from ...core.errors import DataError
 from ..base import Notes
+from .spec import FileSpec
 from .table import (
     FAULT,
     HEADER_ROWS,
@@ -27,6 +28,7 @@ from .table import (
 )
 
 SEPARATORS = ",;\t|"
+NUMBER = r"\s*\[*[-+]?[\d.,]+(e[-+]?\d+)?[\s\]]*$|\s*\[[-\d ]"
 LINE_END = r"\r\n|\r|\n"
 
 
@@ -36,27 +38,41 @@ class Header:
     cells: list[str]  # as many as most rows have
     last_line: int
     score: int
+    is_table: bool  # numbers follow, as they do not in a program or in prose
 
 
-def open_delimited(text: TextFile, separator: str | None, expected: Set[str], notes: Notes) -> LogTable:
+def open_delimited(text: TextFile, options: FileSpec, expected: Set[str], notes: Notes) -> LogTable:
     blocks = text.blocks(quoted=True)
     first = next(blocks, "")
     if not first.strip():
         raise EmptyTableError(f"{text.source.name} is empty.")
-    if not (header := find_header(first, separator, expected)):
-        raise DataError(f"{text.source.name} has no table with a row of column names.")
+    by_position = bool(expected) and all(re.fullmatch(r"column_\d+", name) for name in expected)
+    has_header = not by_position if options.header is None else options.header
+    if not (header := find_header(first, options.separator, expected, has_header)):
+        raise DataError(f"{text.source.name} has no table with two columns or more.")
     check_width(text.source, len(header.cells))
-    notes.count("lines above the header skipped", header.last_line - 1)
-    below = "".join(re.split(LINE_END, first, maxsplit=header.last_line)[header.last_line :])
-    return LogTable(text.source, _chunks(chain([below], blocks), header, notes))
+    notes.count("lines above the header skipped", max(0, header.last_line - 1))
+    below = (
+        re.split(LINE_END, first, maxsplit=header.last_line)[header.last_line :]
+        if header.last_line
+        else [first]
+    )
+    return LogTable(text.source, _chunks(chain(below, blocks), header, notes))
 
 
-def find_header(start: str, separator: str | None, expected: Set[str]) -> Header | None:
-    headers = (_header(start, candidate, expected) for candidate in separator or SEPARATORS)
-    return max(filter(None, headers), key=lambda header: (header.score, len(header.cells)), default=None)
+def find_header(
+    start: str, separator: str | None, expected: Set[str], has_header: bool = True
+) -> Header | None:
+    """Find the separator and the row of names. Where there is none, the columns go by their positions."""
+    for separators in (separator or SEPARATORS, separator or " "):
+        text = _unpadded(start[:1_000_000], " ") if separators == " " else start
+        headers = filter(None, (_header(text, each, expected, has_header) for each in separators))
+        if best := max(headers, key=lambda header: (header.score, len(header.cells)), default=None):
+            return best
+    return None
 
 
-def _header(start: str, separator: str, expected: Set[str]) -> Header | None:
+def _header(start: str, separator: str, expected: Set[str], has_header: bool) -> Header | None:
     rows = [(line, cells) for line, cells in _first_rows(start, separator) if len(cells) > 1]
     if not rows:
         return None
@@ -68,8 +84,13 @@ def _header(start: str, separator: str, expected: Set[str]) -> Header | None:
     below = Counter(len(row) for at, row in rows if at > line and abs(len(row) - len(cells)) <= 1)
     if not any(cell.strip() for cell in cells[-1:]) or _all_end_empty(rows, line):
         cells = [*cells, ""][: max(below, key=below.__getitem__, default=len(cells))]
-    score = header_score(cells, expected)
-    return Header(separator, cells, line, score) if score else None
+    data = [row for at, row in rows if at > line and len(row) >= len(cells) - 1]
+    is_table = sum(any(re.match(NUMBER, cell) for cell in row) for row in data) > (rows[-1][0] - line) / 2
+    if has_header and (score := header_score(cells, expected)):
+        return Header(separator, cells, line, score, is_table)
+    # Decimal commas beside semicolons split a row into more cells, but not into more numbers.
+    is_plain = not any(other in cell for cell in cells for other in ";\t|")
+    return Header(separator, [""] * usual, 0, 0, is_table or len(rows) == 1) if is_plain else None
 
 
 def _all_end_empty(rows: list[tuple[int, list[str]]], header_line: int) -> bool:
@@ -99,6 +120,8 @@ def _chunks(blocks: Iterator[str], header: Header, notes: Notes) -> Iterator[pl.
 
 def _unpadded(block: str, separator: str) -> str:
     """Arrow sees no quotes behind a space. Whole cells are matched, so that their own text stays as it is."""
+    if separator == " ":
+        return re.sub(r"(?m)^[# ]+| +(?=[ \r\n])", "", block)
     if f'{separator} "' not in block:
         return block
     cell_start = rf"(?<={re.escape(separator)}) ?|(?<![^\r\n])"

@@ -2,40 +2,65 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+from urllib.parse import unquote
 
 import polars as pl
 
 from ...core.errors import DataError
 from ...core.spaces import Box, Discrete
+from ..arrays import as_array, members
 from ..base import Request
-from .cells import MICROSECONDS, TimeParser, as_names, as_numbers, find_decimal, holds_numbers
+from ..containers.nested import open_nested
+from ..errors import ExpansionLimit
+from ..layouts import groups, named
+from ..roles import array_roles, normal_name
+from .cells import MICROSECONDS, TimeParser, as_names, as_numbers, as_text, find_decimal, holds_numbers
 from .fields import TEXT, LogField
 from .loading import open_table
-from .spec import SECONDS, TimeSpec, normal_name, usual_fields
+from .spec import MAX_GUESSED_CHOICES, SECONDS, LogSpec, TimeSpec, usual_fields
 from .table import LogTable
 
-MAX_GUESSED_CHOICES = 100
 HINTS = {
     "time": r"time|date|zeit|datum|stamp|^ts$",
     "unit": r"(^|_)(id|unit|machine|device|line|site|plant|asset|patient|robot|rig|anlage)($|_)",
-    "action": r"set_?point|command|cmd|control|valve|torque|throttle|dose|(^|_)(u|sp|mode)($|_)",
+    "tag": r"^(tag|point|signal|sensor|variable|metric|channel)(_?(name|id))?$|^name$",
+    "value": r"^(value|val|reading|wert)$",
 }
+# What moves the plant, best first. A set point is the action only where nothing else is.
+ACTUATORS = (
+    r"command|cmd|action|(^|_)(u\d*|mv|op|out|output)($|_)|control_?(signal|input)",
+    r"valve|heater|damper|pump|fan|torque|throttle|steer|dose|duty|pwm|ventil|control",
+    r"set_?point|(^|_)(sp|mode)($|_)",
+)
+NO_ACTUATOR = r"temp|pressure|flow|measured|feedback|(^|_)pv($|_)|(^|_)(next|prev)($|_)"
+LATER = r"(^|_)(next|new)_|_(next|prime|tp1)($|_)"
 
 
 def suggest(request: Request) -> str:
     """Draft a spec for the request's first file, as YAML with a comment on each guess."""
-    table = open_table(request.sources[0], None, request.notes)
+    table = open_table(request.sources[0], request.spec, request.notes)
     fields = _guessed_fields(table)
     lines = [f"# A draft from {_quoted(table.source.name)}. Check every line, then pass it as --spec."]
     lines += [f"{key}: {_quoted(fields[key])}" for key in ("unit", "episode", "step") if key in fields]
     lines += _time(table, fields, request) if "time" in fields else ()
+    if "tag" in fields:
+        long = {key: fields[key] for key in ("tag", "value")} | {"period": "1min"}
+        lines += [f"long: {_quoted(long)}  # a row for each reading; put the time between steps"]
     lines += ["observation:  # the sensors; remove what a policy will not know when it acts"]
     lines += [f"  - {_quoted(name)}" for name in fields["observation"]]
     lines += _action(table, fields.get("action", []))
     lines += _reward(fields)
-    rest = ("next_observation", "action_probability", "terminated", "truncated", "done")
+    rest = (
+        "next_observation",
+        "action_probability",
+        "terminated",
+        "truncated",
+        "done",
+        "episode_start",
+        "episode_end",
+    )
     lines += [f"{key}: {_quoted(fields[key])}" for key in rest if key in fields]
     lines += ["non_finite: skip  # or refuse: whether a NaN costs its row or stops the import"]
     if unused := [name for name in table.columns if name not in _used(fields)]:
@@ -58,18 +83,89 @@ def _used(fields: dict[str, Any]) -> set[str]:
 
 def _guessed_fields(table: LogTable) -> dict[str, Any]:
     fields = usual_fields(table.columns)
-    for key, hint in HINTS.items():
-        settled = (
-            key in fields or (key == "time" and "step" in fields) or (key == "unit" and "episode" in fields)
-        )
-        found = [
-            name for name in table.columns if name not in _used(fields) and re.search(hint, normal_name(name))
-        ]
-        if found and not settled:
+
+    def free(pattern: str = "", names: Iterable[str] = table.columns) -> list[str]:
+        return [name for name in names if name not in _used(fields) and re.search(pattern, normal_name(name))]
+
+    long = {key: found[0] for key in ("tag", "value") if (found := free(HINTS[key]))}
+    fields |= long if len(long) == 2 and "observation" not in fields else {}
+    for key, rival in (("time", "step"), ("unit", "episode")):
+        if not fields.keys() & {key, rival} and (found := free(HINTS[key])):
             fields[key] = found[0] if key == "time" else found[:1]
-    free = [name for name in table.columns if name not in _used(fields) and table.first[name].count()]
-    fields.setdefault("observation", [name for name in free if holds_numbers(table.first[name])])
+    if "tag" in fields:
+        usable = as_text(table.first[fields["tag"]]).drop_nulls().unique().sort().head(200).to_list()
+    else:
+        usable = [name for name in free() if _is_sensor(table.first[name])]
+    actuators = (
+        [name for name in free(hint, usable) if not free(NO_ACTUATOR, [name]) or hint == ACTUATORS[-1]]
+        for hint in ACTUATORS
+    )
+    if "action" not in fields and (found := next((each for each in actuators if each), [])):
+        family = re.sub(r"\d+", "", found[0])
+        fields["action"] = [name for name in found if re.sub(r"\d+", "", name) == family]
+    if "observation" not in fields:
+        later = {re.sub(LATER, "_", normal_name(name)).strip("_"): name for name in free(LATER, usable)}
+        fields["observation"] = [name for name in free("", usable) if name not in later.values()]
+        if later.keys() == set(map(normal_name, fields["observation"])):
+            fields["next_observation"] = [later[normal_name(name)] for name in fields["observation"]]
     return fields
+
+
+def _is_sensor(cells: pl.Series) -> bool:
+    """Numbers, or a few texts that recur, as an alarm's do."""
+    return bool(cells.count()) and (holds_numbers(cells) or 1 < cells.n_unique() <= min(10, len(cells) / 10))
+
+
+def log_spec(table: LogTable) -> str:
+    """Draft the main keys of a log's spec on one line."""
+    fields = _guessed_fields(table)
+    if "tag" in fields:
+        fields["long"] = {key: fields.pop(key) for key in ("tag", "value")} | {"period": "1min"}
+    return _quoted(fields | {"observation": fields["observation"][:20]})
+
+
+def _array_fields(arrays: Mapping[Any, Any]) -> tuple[dict[str, list[str]], dict[str, tuple[int, ...]]]:
+    """Guess among the longest arrays, and return every array's shape too."""
+    shapes = {unquote(path): as_array(leaf, path).shape for path, leaf in members(arrays, "the file").items()}
+    fields = {
+        role: list(names)
+        for role, names in array_roles(tuple(map(str, arrays))).items()
+        if role in LogSpec.model_fields and role != "time"
+    }
+    rows = max((shape[0] for shape in shapes.values() if shape), default=0)
+    free = [
+        name
+        for name, shape in shapes.items()
+        if shape[:1] >= (rows - 1,) and name.partition("/")[0] not in _used(fields)
+    ]
+    hinted = [name for hint in ACTUATORS for name in free if re.search(hint, normal_name(name))]
+    if "action" not in fields and (found := hinted or free[1:][-1:]):
+        fields["action"] = found[:1]
+    return {"observation": [name for name in free if name not in _used(fields)][:20]} | fields, shapes
+
+
+def _one_or_many(fields: dict[str, list[str]]) -> dict[str, Any]:
+    return {key: names[0] if len(names) == 1 else names for key, names in fields.items()}
+
+
+def array_spec(arrays: Mapping[Any, Any]) -> str:
+    """Draft the main keys of a spec for arrays on one line."""
+    return _quoted(_one_or_many(_array_fields(arrays)[0]))
+
+
+def suggest_for_arrays(request: Request) -> str:
+    """Draft a spec for the arrays in the request's first file, as YAML."""
+    with open_nested(source := request.sources[0]) as content:
+        found = next(groups(content, request.spec, ExpansionLimit(source.size)), None)
+        fields, shapes = _array_fields(found[0] if found else named(content))
+    lines = [f"# A draft from {_quoted(source.name)}. Check every line, then pass it as --spec. Its arrays:"]
+    lines += [f"#   {_quoted(name)}: {shape}" for name, shape in shapes.items()]
+    lines += [f"{key}: {_quoted(names)}" for key, names in _one_or_many(fields).items()]
+    lines += [
+        "# action: {columns: NAME, low: -1, high: 1}  # with its limits; or choices: N, or continuous: true"
+    ]
+    lines += ["# channels: first  # or last, where observations are images"]
+    return "\n".join(lines) + "\n"
 
 
 def _time(table: LogTable, fields: dict[str, Any], request: Request) -> Iterator[str]:
@@ -89,7 +185,7 @@ def _time(table: LogTable, fields: dict[str, Any], request: Request) -> Iterator
         for at, id_ in enumerate(fields.get("unit", []) + fields.get("episode", []))
     )
     intervals = times.unique().sort("time").select(pl.col("time").diff().over(times.columns[1:] or pl.lit(0)))
-    if usual := intervals.select(pl.median("time") / MICROSECONDS).item():
+    if "tag" not in fields and (usual := intervals.select(pl.median("time") / MICROSECONDS).item()):
         yield f"  max_gap: {_duration(usual * 5)}  # rows are {_duration(usual)} apart, and a longer gap cuts"
     if clock.has_dates and "episode" not in fields:
         yield "  split_every: 1d  # cut at midnight"
@@ -113,6 +209,8 @@ def _action(table: LogTable, columns: list[str]) -> Iterator[str]:
         return
     yield "action:"
     yield f"  columns: {_quoted(columns)}"
+    if columns[0] not in table.columns:  # a tag of the long layout
+        return
     numeric = holds_numbers(table.first[columns[0]])
     values = [as_numbers(table.first[name], _decimal(table, name)) for name in columns]
     values = [cells.filter(cells.is_finite()) for cells in values]

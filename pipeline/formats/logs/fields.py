@@ -32,6 +32,7 @@ class LogField:
     columns: tuple[str, ...]  # in the file
     dtype: str = "float64"  # NumPy's name, or TEXT
     shape: tuple[int, ...] = ()
+    labels: tuple[str, ...] | None = None  # of a sensor whose cells name one of these
 
     @property
     def keys(self) -> list[str]:

@@ -1,21 +1,23 @@
 """A spec applied to one file: which of its columns go where, and as what type."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 
 import polars as pl
 
-from ...core.errors import DataError, suggest
+from ...core.errors import DataError
 from ...core.schema import Schema
-from ...core.spaces import Box, Dict, Discrete, Space, Tuple
+from ...core.spaces import Box, Dict, Discrete, Space, Tuple, join
 from ...lake.query import sql
-from .cells import holds_numbers
+from ..roles import match, normal_name
+from .cells import as_numbers, as_text, holds_numbers
 from .fields import EPISODE_TEXTS, TEXT, CsvDescription, LogField, fields_of
-from .spec import LogSpec, match, normal_name, usual_fields
+from .spec import LogSpec
 from .table import LogTable
 
-FLAGS = ("terminated", "truncated", "done")
+FLAGS = ("terminated", "truncated", "done", "episode_end", "episode_start")
+MANUAL = "manual"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,12 @@ class LogLayout:
     def columns(self, *roles: str) -> list[str]:
         return [column for field in self.of(*roles) for column in field.columns]
 
+    @cached_property
+    def held(self) -> list[LogField]:
+        """List the fields whose short gaps are filled: the sensors, also where a formula reads them."""
+        sensors = set(self.columns("observation") if self.spec.fill_gaps else ())
+        return [field for field in self.of("observation", "input") if sensors.issuperset(field.columns)]
+
     @property
     def is_step(self) -> pl.Expr:
         """Return an expression that says whether a row has all that a step needs."""
@@ -47,24 +55,32 @@ class LogLayout:
         return pl.all_horizontal(~pl.col("broken"), *(pl.col(key).is_not_null() for key in keys))
 
 
-def layout_of(table: LogTable, spec: LogSpec | None, known: Schema | None) -> LogLayout:
+def layout_of(table: LogTable, spec: LogSpec, known: Schema | None) -> LogLayout:
     """Apply a spec to a table. The spaces of the dataset or env, `known`, settle what it leaves open."""
-    if spec is None and (description := CsvDescription.find(table)):
+    if not spec.model_fields_set and (description := CsvDescription.find(table)):
         return _exported_layout(table, description)
-    spec = spec or _usual_spec(table)
+    if not (spec := spec.completed(table.columns, table.source.name)).observation:
+        from .draft import log_spec
+
+        raise DataError(
+            f"{table.source.name} has no columns named like obs_0 or state, so it needs a spec. Its columns "
+            f"are {', '.join(table.columns[:20]):.400}. Start from {log_spec(table)}, which --suggest prints "
+            "in full, and pass it as --spec."
+        )
     observation_space, observations = _observations(table, spec, known.observation_space if known else None)
     action_space, actions = _actions(table, spec, known.action_space if known else None)
     fields = (
         *observations,
         *actions,
         *_rewards(table, spec, known),
+        *_inputs(table, spec),
         *_markers(table, spec),
         *_extras(table, spec),
     )
     return LogLayout(spec, fields, observation_space, action_space)
 
 
-def layout_like(first: LogLayout, table: LogTable, spec: LogSpec | None) -> LogLayout:
+def layout_like(first: LogLayout, table: LogTable, spec: LogSpec) -> LogLayout:
     """Lay out a further file of one import. Only the case and order of its columns may differ."""
     known = Schema(observation_space=first.observation_space, action_space=first.action_space)
     own = layout_of(table, spec, known)
@@ -77,39 +93,15 @@ def layout_like(first: LogLayout, table: LogTable, spec: LogSpec | None) -> LogL
             f"{table.source.name} and the first file of this import do not both have the column {odd[0]!r}. "
             "Name the columns to use in a spec, or import the files one by one."
         )
-    fields = (replace(field, columns=_find(table, field.columns, field.role)) for field in first.fields)
+    fields = (replace(field, columns=table.find(field.columns, field.role)) for field in first.fields)
     return replace(first, fields=tuple(fields))
 
 
-def _find(table: LogTable, names: Sequence[str | None], key: str) -> tuple[str, ...]:
-    found: list[str] = []
-    for name in filter(None, names):
-        if not (columns := match(name, table.columns)):
-            raise DataError(
-                f"{table.source.name} has no column {name!r} for {key}. {suggest(name, table.columns)}"
-            )
-        if f"{columns[0]} #2" in table.columns:
-            raise DataError(f"{table.source.name} has more than one column called {columns[0]!r}.")
-        found += columns
-    return tuple(dict.fromkeys(found))
-
-
 def _single(table: LogTable, role: str, name: str | None, dtype: str = "float64") -> list[LogField]:
-    columns = _find(table, [name], role)
+    columns = table.find([name], role)
     if len(columns) > 1:
         raise DataError(f"{table.source.name}: {role} must be one column, but {name!r} means {len(columns)}.")
     return [LogField(role, "", columns, dtype)] if columns else []
-
-
-def _usual_spec(table: LogTable) -> LogSpec:
-    fields = usual_fields(table.columns)
-    if "observation" not in fields:
-        raise DataError(
-            f"{table.source.name} has no columns named like obs_0 or state, so it needs a spec. "
-            f"Its columns are {', '.join(table.columns[:20]):.400}. Run the import with --suggest "
-            "for a draft, and pass the corrected draft as --spec."
-        )
-    return LogSpec.parse(fields, table.source.name, DataError)
 
 
 def _fitted(columns: tuple[str, ...], space: Space | None) -> tuple[str, ...] | None:
@@ -124,13 +116,34 @@ def _fitted(columns: tuple[str, ...], space: Space | None) -> tuple[str, ...] | 
 
 
 def _observations(table: LogTable, spec: LogSpec, known: Space | None) -> tuple[Space, list[LogField]]:
-    columns = _find(table, spec.observation, "observation")
-    following = _find(table, spec.next_observation, "next_observation")
+    columns = table.find(spec.observation, "observation")
+    following = table.find(spec.next_observation, "next_observation")
     if following and len(following) != len(columns):
         raise DataError(
             f"{table.source.name}: observation means {len(columns)} columns, "
             f"and next_observation {len(following)}."
         )
+    if categories := _categories(table, spec, columns, known):
+        space: Space = Dict(
+            members={
+                name: Discrete(n=len(labels), labels=labels)
+                if (labels := categories.get(name))
+                else Box.of([], "float64")
+                for name in columns
+            }
+        )
+        return space, [
+            LogField(
+                role,
+                join("", name),
+                (column,),
+                "int64" if name in categories else "float64",
+                (),
+                categories.get(name),
+            )
+            for role, own in (("observation", columns), ("next_observation", following))
+            for name, column in zip(columns, own, strict=False)
+        ]
     ordered = _fitted(columns, known)
     space = known if known and ordered else Box.of([len(columns)], "float64", names=columns)
     fields = fields_of("observation", space, ordered or columns)
@@ -140,12 +153,43 @@ def _observations(table: LogTable, spec: LogSpec, known: Space | None) -> tuple[
     return space, fields
 
 
+def _categories(
+    table: LogTable, spec: LogSpec, columns: tuple[str, ...], known: Space | None
+) -> dict[str, tuple[str, ...]]:
+    """The labels of each sensor that has them: the spec's, or else those of the dataset being added to."""
+    members = known.members.items() if isinstance(known, Dict) else ()
+    found = {name: each.labels for name, each in members if isinstance(each, Discrete) and each.labels}
+    found |= {
+        column: labels
+        for name, labels in spec.categories.items()
+        for column in table.find([name], "categories")
+    }
+    return {name: found[name] for name in columns if name in found}
+
+
+def text_sensors(table: LogTable, layout: LogLayout) -> list[str]:
+    """Return the sensors without labels that have text and no number in the table's first rows."""
+    names = [name for field in layout.of("observation") if not field.labels for name in field.columns]
+    texts = (
+        as_text(table.first[name]).drop_nulls().head(200)
+        for name in names
+        if table.first[name].dtype == pl.String
+    )
+    return [
+        text.name
+        for text in texts
+        if len(text) and not holds_numbers(text) and not as_numbers(text, ".").count()
+    ]
+
+
 def _actions(table: LogTable, spec: LogSpec, known: Space | None) -> tuple[Space | None, list[LogField]]:
     if (action := spec.action) is None:
         return None, []
-    columns = _find(table, action.columns, "action")
+    if not action.columns:
+        raise DataError(f"{table.source.name}: the spec must name the action's columns.")
+    columns = table.find(action.columns, "action")
     space: Space | None = None
-    if action.is_bounded:
+    if action.is_continuous:
         space = Box.of([len(columns)], "float64", *action.bounds, names=columns)
         if isinstance(known, Box) and known.names and _fitted(columns, known) == columns:
             space = space.model_copy(update={"names": known.names})
@@ -167,29 +211,43 @@ def _actions(table: LogTable, spec: LogSpec, known: Space | None) -> tuple[Space
 
 
 def _rewards(table: LogTable, spec: LogSpec, known: Schema | None) -> list[LogField]:
-    if spec.reward is None:
+    if spec.reward is None or not (spec.reward.column or spec.reward.sql):
         return []
     dtype = (known and known.reward_dtype) or "float64"
     if spec.reward.sql is None:
         return _single(table, "reward", spec.reward.column, dtype)
-    names = sql.columns_in(spec.reward.sql, what="The reward")
-    inputs = {name: _single(table, "reward.sql", name)[0].columns for name in names}
-    return [LogField("reward", "", (), dtype), *(_as_found(table, "input", *pair) for pair in inputs.items())]
+    return [LogField("reward", "", (), dtype)]
+
+
+def _inputs(table: LogTable, spec: LogSpec) -> list[LogField]:
+    """The columns that the formulas of the reward and of manual mode read."""
+    formulas = {"The reward": spec.reward and spec.reward.sql, "manual": _manual_formula(table, spec)}
+    names = {
+        name: None for what, text in formulas.items() if text for name in sql.columns_in(text, what=what)
+    }
+    return [_as_found(table, "input", name, _single(table, "a formula", name)[0].columns) for name in names]
+
+
+def _manual_formula(table: LogTable, spec: LogSpec) -> str | None:
+    return None if spec.manual and len(match(spec.manual, table.columns)) == 1 else spec.manual
 
 
 def _markers(table: LogTable, spec: LogSpec) -> list[LogField]:
     """What says where a row belongs, and whether it ends an episode."""
     lists = {"unit": spec.unit, "episode": spec.episode, "time": spec.time.column if spec.time else ()}
-    fields = [LogField(role, "", _find(table, names, role), TEXT) for role, names in lists.items() if names]
+    fields = [LogField(role, "", table.find(names, role), TEXT) for role, names in lists.items() if names]
     fields += _single(table, "step", spec.step)
     return fields + [field for flag in FLAGS for field in _single(table, flag, getattr(spec, flag), "bool")]
 
 
 def _extras(table: LogTable, spec: LogSpec) -> list[LogField]:
-    fields = [_as_found(table, "info", name, (name,)) for name in _find(table, spec.infos, "infos")]
-    fields += [_as_found(table, "tag", name, (name,)) for name in _find(table, spec.tags, "tags")]
-    if columns := _find(table, [spec.action_probability], "action_probability"):
+    fields = [_as_found(table, "info", name, (name,)) for name in table.find(spec.infos, "infos")]
+    fields += [_as_found(table, "tag", name, (name,)) for name in table.find(spec.tags, "tags")]
+    if columns := table.find([spec.action_probability], "action_probability"):
         fields.append(LogField("probability", "", columns))
+    if spec.manual:
+        columns = () if _manual_formula(table, spec) else table.find([spec.manual], MANUAL)
+        fields.append(LogField("info", MANUAL, columns, "bool"))
     return fields + _single(table, "task", spec.task, TEXT)
 
 
@@ -204,7 +262,7 @@ def _exported_layout(table: LogTable, description: CsvDescription) -> LogLayout:
         | {"terminated": "terminated", "truncated": "truncated"}
     )
     fields = [*description.fields(), *(LogField(name, "", (name,), TEXT) for name in EPISODE_TEXTS)]
-    fields = [replace(field, columns=_find(table, field.columns, field.role)) for field in fields]
+    fields = [replace(field, columns=table.find(field.columns, field.role)) for field in fields]
     schema = description.dataset
     return LogLayout(
         spec, (*fields, *_markers(table, spec)), schema.observation_space, schema.action_space, description

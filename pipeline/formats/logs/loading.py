@@ -1,7 +1,7 @@
 """Opening the files of one import and reading their rows into one spool."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import quote
@@ -11,12 +11,19 @@ import polars as pl
 from ...core.schema import Schema
 from ..base import Notes, Request, Source
 from ..containers.arrow import is_parquet, parquet_pieces
+from ..containers.nested import holds_arrays
+from ..containers.text import start_of
+from ..readers import ANY_LAYOUT, detect
+from ..roles import VECTORS, role_of
+from .cells import as_names, as_numbers
 from .delimited import open_delimited
+from .from_arrays import END, open_arrays
 from .json_lines import is_json, open_json
-from .layout import LogLayout, layout_like, layout_of
+from .layout import FLAGS, LogLayout, layout_like, layout_of, text_sensors
+from .long import resampled
 from .rows import RowReader, SkippedRows
-from .spec import FileSpec, LogSpec, named_in
-from .table import EmptyTableError, LogTable, TextFile, column_names, decoded_start, numbered
+from .spec import MAX_GUESSED_CHOICES, LogSpec, named_in
+from .table import FAULT, EmptyTableError, LogTable, TextFile, column_names, numbered
 from .workbook import is_workbook, open_workbook
 
 GROUP_BYTES = 32 << 20
@@ -44,7 +51,9 @@ class Spool:
         rows.write_ipc(self._paths[-1], compression="lz4")
         size = pl.len() * (rows.estimated_size() / len(rows))
         self._spans.append(
-            rows.group_by("file", *STREAM).agg(first=pl.min("order"), last=pl.max("later"), size=size)
+            rows.group_by("file", *STREAM).agg(
+                first=pl.min("order"), last=pl.max("later"), size=size, rows=pl.len()
+            )
         )
 
     def spans(self) -> pl.DataFrame:
@@ -52,7 +61,7 @@ class Spool:
         return (
             pl.concat(self._spans)
             .group_by("file", *STREAM)
-            .agg(pl.min("first"), pl.max("last"), pl.sum("size"))
+            .agg(pl.min("first"), pl.max("last"), pl.sum("size", "rows"))
         )
 
     def distinct(self, key: str, limit: int) -> pl.Series:
@@ -116,44 +125,104 @@ class LoadedLog:
 
 
 def load(request: Request, known: Schema | None) -> LoadedLog:
-    spec = LogSpec.load(request.spec) if request.spec else None
-    skips = SkippedRows([source.name for source in request.sources], request.notes)
+    spec, notes = request.spec, request.notes
     row_sources = [_row_source(source, spec) for source in request.sources]
+    tables: Iterable[tuple[int, LogTable]] = _tables(request)
+    if spec.long:
+        table, spec = resampled((table for _, table in tables), spec, notes)
+        digests = frozenset[str]().union(*(source.digests for source in row_sources))
+        tables, row_sources = [(0, table)], [RowSource(table.source.name, digests)]
+    skips = SkippedRows([source.name for source in row_sources], notes)
     log: LoadedLog | None = None
-    for file, source in enumerate(request.sources):
-        try:
-            table = open_table(source, spec, request.notes)
-        except EmptyTableError:
-            if len(request.sources) == 1:
-                raise
-            request.notes.say(f"{source.name} was skipped, as it has no rows of data.")
-            continue
+    for file, table in tables:
+        if END in table.columns:
+            spec = spec.completed(table.columns, table.source.name, always=True)
+            spec = spec.model_copy(update={"episode_end": END, "episode_start": None})
         layout = layout_like(log.layout, table, spec) if log else layout_of(table, spec, known)
+        if not log and not known and (names := text_sensors(table, layout)):
+            again = tables if spec.long else _tables(replace(request, notes=Notes()))
+            found = _labels(names, (table for _, table in again), len(layout.columns("observation")), notes)
+            layout = layout_of(
+                table, spec := spec.model_copy(update={"categories": spec.categories | found}), known
+            )
         reader = RowReader(table, layout, file, skips)
         log = log or LoadedLog(layout, reader.has_dates, skips, row_sources)
         for rows in reader:
             log.spool.add(rows.with_columns(scope=pl.lit(0 if log.is_timeline else file, pl.Int32)))
+        _note_unused(table, layout, notes)
     if log is None or not log.spool:
         raise skips.nothing_left()
     return log
 
 
-def _row_source(source: Source, spec: LogSpec | None) -> RowSource:
+def _tables(request: Request) -> Iterator[tuple[int, LogTable]]:
+    for file, source in enumerate(request.sources):
+        try:
+            is_arrays = (request.spec.needs_table and detect(source, ANY_LAYOUT)) or holds_arrays(source)
+            yield (
+                file,
+                open_arrays(source, request)
+                if is_arrays
+                else open_table(source, request.spec, request.notes),
+            )
+        except EmptyTableError:
+            if len(request.sources) == 1:
+                raise
+            request.notes.say(f"{source.name} was skipped, as it has no rows of data.")
+
+
+def _labels(
+    names: list[str], tables: Iterable[LogTable], sensors: int, notes: Notes
+) -> dict[str, tuple[str, ...]]:
+    """Read all files for the values of these sensors. One that has a number somewhere is a quantity."""
+    seen = dict.fromkeys(names, pl.Series(dtype=pl.String))
+    for table in tables:
+        for chunk, name in ((chunk, name) for chunk in table.chunks() for name in names):
+            cells = as_names(chunk.filter(pl.col(FAULT).is_null())[table.find([name], "observation")[0]])
+            seen[name] = (
+                pl.concat([seen[name], cells.filter(cells != name)]).unique().head(MAX_GUESSED_CHOICES + 1)
+            )
+    found = {
+        name: tuple(cells.sort())
+        for name, cells in seen.items()
+        if (sensors == 1) < len(cells) <= MAX_GUESSED_CHOICES and not as_numbers(cells, ".").count()
+    }
+    for name, labels in found.items():
+        notes.say(
+            f"The sensor {name} holds text, and was taken to have the categories {', '.join(labels):.200}."
+        )
+    return found
+
+
+def _note_unused(table: LogTable, layout: LogLayout, notes: Notes) -> None:
+    used = {column for field in layout.fields for column in field.columns}
+    telling = (*VECTORS, "reward", *FLAGS)
+    if unused := [name for name in table.columns if name not in used and role_of(name) in telling]:
+        notes.say(
+            f"Not used, though named like a part of a step: {', '.join(unused):.300}. A spec can name them."
+        )
+    if both := sorted({*layout.columns("observation")} & {*layout.columns("action")}):
+        notes.say(f"{', '.join(both)} is both an observation and the action, so a policy can just copy it.")
+    if "reward" in layout.spec.model_fields_set and not layout.of("reward"):
+        notes.say("The spec's reward has no value, so the dataset has no rewards.")
+
+
+def _row_source(source: Source, spec: LogSpec) -> RowSource:
     """Each sheet of a workbook counts as a file of its own, or one would supersede another."""
-    sheet = f"#{quote(spec.file.sheet)}" if spec and spec.file.sheet else ""
+    sheet = f"#{quote(spec.file.sheet)}" if spec.file.sheet else ""
     return RowSource(source.name + sheet, frozenset([source.digest[:16] + sheet]))
 
 
-def open_table(source: Source, spec: LogSpec | None, notes: Notes) -> LogTable:
-    options, expected = (spec.file, named_in(spec)) if spec else (FileSpec(), set())
+def open_table(source: Source, spec: LogSpec, notes: Notes) -> LogTable:
+    options, expected = spec.file, named_in(spec)
     if is_parquet(source):
         return LogTable(source, _parquet_chunks(source))
     if is_workbook(source):
         return open_workbook(source, options.sheet, expected, notes)
-    text, start = TextFile.open(source, options.encoding, notes), decoded_start(source)
+    text, start = TextFile.open(source, options.encoding, notes), start_of(source.path)
     if is_json(start):
         return open_json(text, start)
-    return open_delimited(text, options.separator, expected, notes)
+    return open_delimited(text, options, expected, notes)
 
 
 def _parquet_chunks(source: Source) -> Iterator[pl.DataFrame]:

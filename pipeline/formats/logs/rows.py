@@ -1,6 +1,6 @@
 """From a table's cells to typed rows. A row with a cell that cannot be read is skipped and marked broken.
 
-A frame of rows has the columns file, line, unit, episode, order, later, terminated, truncated and broken,
+A frame of rows has the columns file, line, unit, episode, order, later, terminated, truncated, start, broken
 and the keys of the layout's fields. `later` differs from `order` in the hour that a clock change repeats.
 """
 
@@ -11,7 +11,7 @@ import polars as pl
 
 from ...core.errors import DataError
 from ..base import Notes, Rejection
-from .cells import TimeParser, as_names, as_numbers, as_text, find_decimal, is_filled
+from .cells import TimeParser, as_names, as_numbers, as_text, find_decimal, is_filled, time_cells
 from .fields import TEXT, LogField
 from .layout import FLAGS, LogLayout
 from .spec import ActionSpec
@@ -69,7 +69,7 @@ class RowReader:
         self._decimal: str | None = "." if layout.exported else layout.spec.file.decimal
         self._clock: TimeParser | None = None
         if time := layout.spec.time:
-            cells = self._time_cells(table.first.filter(pl.col(FAULT).is_null()))
+            cells = time_cells(table.first.filter(pl.col(FAULT).is_null()), layout.columns("time"))
             self._clock = TimeParser(time, cells, table.source.name, skips.notes)
 
     @property
@@ -124,13 +124,19 @@ class RowReader:
             unit=self._identity("unit"),
             episode=self._identity("episode"),
         )
-        if (reward := self._layout.spec.reward) and reward.sql:  # a stand-in until the rows are in order
-            rows = rows.with_columns(pl.lit(0.0).alias(self._layout.keys("reward")[0]))
+        computed = (field for field in self._layout.fields if not field.columns)  # once the rows are in order
+        rows = rows.with_columns(
+            pl.lit(0).cast(field.polars_dtype).alias(field.keys[0]) for field in computed
+        )
         return rows.drop("fault", *self._layout.keys(*MARKERS)).drop_nulls(["unit", "episode"])
 
     def _read(self, field: LogField, cells: pl.Series) -> pl.Series:
+        if field.labels:
+            codes = _as_labels(cells, pl.Series(field.labels)).cast(pl.Enum(field.labels), strict=False)
+            return codes.to_physical().cast(pl.Int64)
         if field.dtype != TEXT:
-            return as_numbers(cells, self._decimal or ".", field.polars_dtype)
+            numbers = as_numbers(cells, self._decimal or ".", field.polars_dtype)
+            return numbers.set(~numbers.is_finite(), None) if field in self._layout.held else numbers
         if self._layout.exported and field.role not in MARKERS:
             return cells.cast(pl.String).str.strip_prefix("'")
         if field.role == "action" and (labels := getattr(self._layout.action_space, "labels", None)):
@@ -144,17 +150,11 @@ class RowReader:
             parts.insert(0, pl.lit(self._table.source.path.stem))
         return pl.concat_str(parts, separator="|").forward_fill() if parts else pl.lit("")
 
-    def _time_cells(self, chunk: pl.DataFrame) -> pl.Series:
-        date, *time = (chunk[column] for column in self._layout.columns("time"))
-        if not time:
-            return date
-        # A workbook gives a date a time of day, and a time of day a date.
-        day = as_text(date).str.replace(r"[ T]00:00:00(\.0+)?$", "")
-        return day + " " + as_text(time[0]).str.replace(r"^1899-12-3\d ", "")
-
     def _order(self, chunk: pl.DataFrame) -> dict[str, pl.Series | pl.Expr]:
         if self._clock:
-            earlier, later = self._clock.read(self._time_cells(chunk), self._decimal or ".")
+            earlier, later = self._clock.read(
+                time_cells(chunk, self._layout.columns("time")), self._decimal or "."
+            )
             return {"order": earlier, "later": later}
         order = pl.col(self._layout.keys("step") or "line").cast(pl.Float64)
         return dict.fromkeys(("order", "later"), pl.when(order.is_finite()).then(order))
@@ -162,12 +162,15 @@ class RowReader:
     def _flags(self) -> dict[str, pl.Expr]:
         """`done` is whichever kind of end the other flags do not claim, and above all a termination."""
         given = {flag: self._layout.keys(flag) for flag in FLAGS}
-        terminated, truncated, done = (
+        terminated, truncated, done, end, start = (
             pl.col(keys).fill_null(False) if keys else pl.lit(False) for keys in given.values()
         )
-        if given["terminated"]:
-            return {"terminated": terminated, "truncated": truncated | (done & ~terminated)}
-        return {"terminated": done & ~truncated, "truncated": truncated}
+        terminated = terminated if given["terminated"] else done & ~truncated
+        return {
+            "terminated": terminated,
+            "truncated": truncated | ((done | end) & ~terminated),
+            "start": start,
+        }
 
 
 def _as_labels(cells: pl.Series, labels: pl.Series) -> pl.Series:
@@ -183,7 +186,7 @@ def _findings(
 ) -> Iterator[Finding]:
     excused = chunk[FAULT].is_not_null()
     closing = excused | _closes_with_nan(rows, layout)
-    for field in layout.fields:
+    for field in (field for field in layout.fields if field not in layout.held):
         for key, column in zip(field.keys, field.columns, strict=False):
             values = rows[key]
             if values.has_nulls() and field.role not in ("info", "tag"):
@@ -203,11 +206,9 @@ def _findings(
 
 def _unreadable(field: LogField, values: pl.Series, cells: pl.Series) -> Iterator[Finding]:
     expected = "a number" if field.dtype.startswith("float") else f"a value of type {field.dtype}"
+    expected = "one of its labels" if field.labels else "true or false" if field.dtype == "bool" else expected
     filled = is_filled(cells)
-    yield (
-        values.is_null() & filled,
-        f"{cells.name} is not {'true or false' if field.dtype == 'bool' else expected}",
-    )
+    yield values.is_null() & filled, f"{cells.name} is not {expected}"
     if field.role in REQUIRED:
         yield ~filled, f"no value for {cells.name}"
 

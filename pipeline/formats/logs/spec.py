@@ -1,43 +1,26 @@
-"""The spec, which says what a log's columns mean, and the names that need none. See docs/logs.md."""
+"""The spec, which says what a log's columns or a file's arrays mean. See docs/logs.md."""
 
 import math
 import re
-import unicodedata
-from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from ...core.errors import suggest
-from ...core.settings import Settings, read_yaml
+from ...core.errors import ConfigError, DataError, suggest
+from ...core.settings import Settings, parse_yaml
+from ..containers.text import read_text
+from ..roles import USUAL_NAMES, VECTORS, by_role, match, normal_name
 
-MAX_CHOICES = 10_000
+MAX_CHOICES, MAX_GUESSED_CHOICES = 10_000, 100
 SECONDS = {"ms": 0.001, "s": 1, "min": 60, "m": 60, "h": 3600, "d": 86400}
-_OBSERVATION = r"(obs|observations?|states?)"
-_MEMBER = r"(\d+|[_./\[].+)?"
-_PROBABILITY = r"(all_)?(action_)?(probabilit(y|ies)|probs?|propensity)"
-_ABOUT_ACTIONS = r"actions?_(prob|log|mask|dist|name|space).*"
-USUAL_NAMES = {
-    "episode": r"(episodes?|eps?|traj|trajectory|mdp)(_?(id|index|idx|number|num|no))?",
-    "unit": r"(unit|env|machine|device)(_?(id|index))?",
-    "step": r"(time_?)?step(_?(id|index|idx|number|num))?|iteration|(sequence|transition)_number",
-    "time": r"t|time|time_?stamp|date_?time",
-    "observation": rf"{_OBSERVATION}{_MEMBER}",
-    "next_observation": rf"(next|new|final)_?{_OBSERVATION}{_MEMBER}",
-    "action": rf"(?!{_ABOUT_ACTIONS})(act|actions?){_MEMBER}",
-    "action_probability": _PROBABILITY,
-    "reward": r"rewards?|rew",
-    "terminated": r"terminated|terminations?|terminals?|is_terminal",
-    "truncated": r"truncated|truncations?|timeouts?",
-    "done": r"dones?",
-}
+_ROLES = (*USUAL_NAMES, "infos")
 
 
 def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
+    return value if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
 def _seconds(value: Any) -> Any:
@@ -65,6 +48,7 @@ class FileSpec(Section):
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
     sheet: str | None = None
+    header: bool | None = Field(None, description="Whether a row of column names comes first.")
 
     @field_validator("encoding")
     @classmethod
@@ -94,7 +78,8 @@ class TimeSpec(Section):
 class ActionSpec(Section):
     model_config = ConfigDict(allow_inf_nan=True)
 
-    columns: Names = Field(min_length=1)
+    columns: Names = ()
+    continuous: bool = Field(False, description="Whole numbers are quantities, not choices.")
     low: Bound | None = None
     high: Bound | None = None
     labels: tuple[str, ...] | None = Field(None, min_length=1, max_length=MAX_CHOICES)
@@ -103,15 +88,15 @@ class ActionSpec(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.is_bounded + (self.labels is not None) + (self.choices is not None) > 1:
+        if self.is_continuous + (self.labels is not None) + (self.choices is not None) > 1:
             raise ValueError("give low and high, or labels, or choices, but only one of the three")
         if self.labels and len(set(self.labels)) < len(self.labels):
             raise ValueError("the labels must differ")
         return self
 
     @property
-    def is_bounded(self) -> bool:
-        return self.low is not None or self.high is not None
+    def is_continuous(self) -> bool:
+        return self.continuous or self.low is not None or self.high is not None
 
     @property
     def bounds(self) -> tuple[Bound, Bound]:
@@ -125,9 +110,18 @@ class RewardSpec(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.column is None) == (self.sql is None):
+        if self.column is not None and self.sql is not None:
             raise ValueError("give either column or sql")
         return self
+
+
+class LongSpec(Section):
+    """A historian's long layout has a row for each reading. Its tags become the columns."""
+
+    tag: str = Field(description="The column that names the sensor.")
+    value: str = Field(description="The column that holds the reading.")
+    period: Duration = Field(description="The time between steps. Each takes every tag's latest reading.")
+    max_age: Duration | None = Field(None, description="An older reading counts as missing.")
 
 
 class LogSpec(Section):
@@ -138,7 +132,12 @@ class LogSpec(Section):
     episode: Names = ()
     step: str | None = None
     time: TimeSpec | None = None
-    observation: Names = Field(min_length=1)
+    long: LongSpec | None = Field(None, description="The log has a row for each time and tag.")
+    observation: Names = ()
+    categories: dict[str, Annotated[tuple[str, ...], Field(min_length=1, max_length=MAX_CHOICES)]] = Field(
+        {}, description="The possible values of each sensor that is no quantity."
+    )
+    channels: Literal["first", "last"] | None = Field(None, description="Where images have their channels.")
     next_observation: Names = ()
     action: ActionSpec | None = None
     action_probability: str | None = None
@@ -146,6 +145,18 @@ class LogSpec(Section):
     terminated: str | None = None
     truncated: str | None = None
     done: str | None = None
+    episode_start: str | None = Field(None, description="Flags on first rows, or an array of their numbers.")
+    episode_end: str | None = Field(None, description="Flags on last rows, or an array of their numbers.")
+    episode_length: str | None = Field(None, description="An array of the episodes' lengths.")
+    single_step: bool | None = Field(None, description="Every row is a whole episode, as in a bandit's log.")
+    time_axis: Literal[0, 1] | None = Field(
+        None, description="Of stacked arrays: 0 for envs, 1 for episodes."
+    )
+    autoreset: Literal["next_step", "same_step", "none"] | None = Field(
+        None, description="How a vector env was reset after an end, by Gymnasium's names."
+    )
+    manual: str | None = Field(None, description="A flag column or SQL condition for rows in manual mode.")
+    fill_gaps: int = Field(0, ge=0, description="Hold a sensor's last good reading for up to this many rows.")
     infos: Names = ()
     tags: Names = ()
     task: str | None = None
@@ -153,7 +164,57 @@ class LogSpec(Section):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        return cls.parse(read_yaml(path), str(path))
+        """Read a spec's file. Text copied from a web page has no-break spaces, which count as spaces."""
+        try:
+            values = parse_yaml(read_text(path).replace("\xa0", " "), str(path))
+        except (OSError, UnicodeError) as error:
+            raise ConfigError(
+                f"Cannot read {path}: {getattr(error, 'strerror', 'it is not text')}."
+            ) from None
+        if not values:
+            raise ConfigError(f"The spec {path} is empty. The import's --suggest prints a draft.")
+        return cls.parse(values, str(path))
+
+    @property
+    def needs_table(self) -> bool:
+        """Say whether arrays must be read as the columns of a table, which alone has all that this asks."""
+        if not self.model_fields_set:
+            return False
+        elements = (re.search(r"\.[\d*]+$", name) for names in self.named_roles().values() for name in names)
+        asked = (self.time, self.tags, self.task, self.manual, self.fill_gaps, self.categories, *elements)
+        more = (self.reward and self.reward.sql, self.action_probability, self.unit_from_file)
+        return any((*asked, *more, self.non_finite == "skip"))
+
+    def completed(self, columns: Sequence[str], source: str, always: bool = False) -> Self:
+        """Fill in what the usual names settle, unless the spec names the observations itself."""
+        if self.observation and not always:
+            return self
+        named, usual = self.named_roles(), usual_fields(columns)
+        taken = {column for names in named.values() for name in names for column in match(name, columns)}
+        if self.observation:
+            usual = {key: usual[key] for key in usual if key not in ("next_observation", "step", "time")}
+        values = self.model_dump(exclude_unset=True)
+        for key, names in usual.items():
+            if (
+                key not in named
+                and taken.isdisjoint(_listed(names))
+                and not (key in ("step", "time") and named.keys() & {"step", "time"})
+            ):
+                inner = {"action": "columns", "reward": "column"}.get(key)
+                values[key] = values.get(key, {}) | {inner: names} if inner else names
+        return self.parse(values, source, DataError)
+
+    def named_roles(self) -> dict[str, tuple[str, ...]]:
+        """Return the names that the spec gives each role. One set to null has none, not even the usual."""
+        found: dict[str, Any] = {
+            role: getattr(self, role) for role in _ROLES if role in self.model_fields_set
+        }
+        for role, key in (("time", "column"), ("action", "columns"), ("reward", "column")):
+            if (section := found.get(role)) is not None:
+                found[role] = getattr(section, key)
+                if not found[role] and not getattr(section, "sql", None):
+                    del found[role]
+        return {role: tuple(_listed(names)) for role, names in found.items()}
 
     @field_validator("time", "reward", mode="before")
     @classmethod
@@ -169,58 +230,21 @@ class LogSpec(Section):
     def _check(self) -> Self:
         if self.step and self.time:
             raise ValueError("give step or time, not both: one column orders the rows")
-        if self.action_probability and not self.action:
+        if self.long and not self.time:
+            raise ValueError("long needs a time column")
+        if self.action_probability and not self.action and self.observation:
             raise ValueError("action_probability needs an action")
         return self
 
 
-def normal_name(name: str) -> str:
-    """Return the form in which names are compared: without case, accents' encoding or kind of space."""
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
-
-
-def match(name: str, columns: Sequence[str]) -> list[str]:
-    """Return the columns that `name` means: itself, a vector's elements, or those that fit its wildcards."""
-    if name in columns:
-        return [name]
-    wanted = normal_name(name)
-    if same := [column for column in columns if normal_name(column) == wanted]:
-        return same
-    pattern = wanted.replace("[", "[[]")  # brackets hold units, as in "flow [l/s]"
-    return in_number_order(
-        column
-        for column in columns
-        if fnmatchcase(normal_name(column), pattern) or fnmatchcase(normal_name(column), f"{pattern}.*")
-    )
-
-
-def in_number_order(names: Iterable[str]) -> list[str]:
-    """Keep the order, but sort names that differ only in their numbers, 2 before 10."""
-    families: dict[str, list[str]] = {}
-    for name in names:
-        families.setdefault(re.sub(r"[0-9]+", "0", normal_name(name)), []).append(name)
-    return [name for family in families.values() for name in sorted(family, key=_numbers)]
-
-
-def _numbers(name: str) -> list[int]:
-    return [int(digits) for digits in re.findall(r"[0-9]{1,18}", name)]
-
-
-def role_of(column: str) -> str | None:
-    name = normal_name(column)
-    if re.fullmatch(rf"{_PROBABILITY}\.\d+", name):
-        return "action_probability"
-    return next((role for role, pattern in USUAL_NAMES.items() if re.fullmatch(pattern, name)), None)
-
-
 def usual_fields(columns: Sequence[str]) -> dict[str, Any]:
     """Return the keys of a spec that these column names settle by themselves."""
-    by_role: dict[str, list[str]] = {}
-    for column in in_number_order(columns):
-        if role := role_of(column):
-            by_role.setdefault(role, []).append(column)
-    lists = ("episode", "unit", "observation", "next_observation", "action")
-    fields: dict[str, Any] = {role: found if role in lists else found[0] for role, found in by_role.items()}
+    found = {role: names for role, names in by_role(tuple(columns)).items() if role in LogSpec.model_fields}
+    lists = ("episode", "unit", *VECTORS)
+    fields: dict[str, Any] = {
+        role: list(names) if role in lists else names[0] for role, names in found.items()
+    }
+    fields.pop("episode_length", None)
     if "step" in fields:
         fields.pop("time", None)
     if len(fields.get("next_observation", ())) != len(fields.get("observation", ())):
@@ -232,6 +256,5 @@ def usual_fields(columns: Sequence[str]) -> dict[str, Any]:
 
 def named_in(spec: LogSpec) -> set[str]:
     """Return the names in a spec by which a header row can be known."""
-    names = [*spec.unit, *spec.episode, *spec.observation, spec.step]
-    names += [*(spec.time.column if spec.time else ()), *(spec.action.columns if spec.action else ())]
-    return {normal_name(name) for name in names if name}
+    long = [[spec.long.tag, spec.long.value]] if spec.long else []
+    return {normal_name(name) for names in (*spec.named_roles().values(), *long) for name in names}

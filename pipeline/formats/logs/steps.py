@@ -7,10 +7,12 @@ import numpy as np
 import polars as pl
 
 from ...core.errors import DataError
+from ...core.spaces import Columns
 from ...lake.query import sql
+from .. import resets
 from .cells import MICROSECONDS
 from .fields import TEXT, LogField
-from .layout import LogLayout
+from .layout import MANUAL, LogLayout
 from .rows import SkippedRows
 
 PROBABILITY = "action_probability"
@@ -130,20 +132,73 @@ def with_joined(rows: pl.DataFrame, layout: LogLayout) -> pl.DataFrame:
 def aligned(rows: pl.DataFrame, layout: LogLayout, skips: SkippedRows) -> pl.DataFrame:
     """Give each ordered row the action that was taken from its observation, and the reward it earned."""
     spec = layout.spec
+    next_starts = _next(pl.col("start") & same_stream) & ~pl.col("terminated")
+    rows = rows.with_columns(truncated=pl.col("truncated") | next_starts).drop("start")
+    if spec.single_step:
+        rows = rows.with_columns(terminated=~pl.col("truncated"))
+    rows = _without_autoresets(_with_gaps_filled(rows, layout, skips), layout, skips)
     rows = with_joined(rows, layout).with_columns(run=_starts_run(layout).cum_sum())
     if layout.of("probability"):
         rows = rows.with_columns(_probability(layout).alias(PROBABILITY)).drop(layout.keys("probability"))
-    if spec.reward and spec.reward.sql:
-        reward = _computed_reward(rows, spec.reward.sql, layout.of("input"), skips)
-        rows = rows.with_columns(
-            reward.cast(layout.of("reward")[0].polars_dtype).alias(layout.keys("reward")[0])
-        )
+    for field in (field for field in layout.fields if not field.columns):
+        formula = spec.reward.sql if field.role == "reward" and spec.reward else spec.manual
+        values = _computed(rows, formula or "", field.name or "The reward", layout.of("input"), skips)
+        rows = rows.with_columns(values.cast(field.polars_dtype).alias(field.keys[0]))
     early = layout.keys("reward") if spec.reward and spec.reward.belongs_to == "previous_row" else []
     if spec.action and spec.action.belongs_to == "previous_row":
         early += layout.keys("action") + [PROBABILITY] * bool(spec.action_probability)
+        early += [field.keys[0] for field in layout.of("info") if spec.manual and field.name == MANUAL]
     run_goes_on = pl.col("run") == pl.col("run").shift(-1)
     rows = rows.with_columns(pl.when(run_goes_on).then(pl.col(key).shift(-1)) for key in early)
     return rows.drop("run", "joined", *layout.keys("input"))
+
+
+def _with_gaps_filled(rows: pl.DataFrame, layout: LogLayout, skips: SkippedRows) -> pl.DataFrame:
+    """Hold each sensor's last reading, but not from before an end or a gap in time."""
+    if not (keys := [key for field in layout.held for key in field.keys]):
+        return rows
+    lacking = pl.any_horizontal(pl.col(keys).is_null()) & ~pl.col("broken")
+    rows = with_joined(rows, layout).with_columns(
+        lacked=lacking, run=(~pl.col("joined") | ended.shift(fill_value=False)).cum_sum()
+    )
+    rows = rows.with_columns(pl.col(keys).forward_fill(layout.spec.fill_gaps).over("run"))
+    filled = rows.select((pl.col("lacked") & ~lacking).sum()).item()
+    skips.notes.count("rows in which a sensor's last good reading was held", filled)
+    skips.record(rows.filter(lacking), "a sensor has no reading that fill_gaps may hold")
+    return rows.with_columns(broken=pl.col("broken") | lacking).drop("lacked")
+
+
+def _sensors(rows: pl.DataFrame, layout: LogLayout, role: str) -> Columns | None:
+    """Empty cells are NaN, which contradicts nothing."""
+    keys = layout.keys(role)
+    return {"": rows.select(pl.col(keys).cast(pl.Float64)).to_numpy(order="c")} if keys else None
+
+
+def _without_autoresets(rows: pl.DataFrame, layout: LogLayout, skips: SkippedRows) -> pl.DataFrame:
+    """A row that only resets the env becomes the closing row of the episode before it."""
+    goes_on = ended & _next(same_stream)
+    if layout.exported or not layout.of("action") or not rows.select(goes_on.any()).item():
+        return rows
+    if (mode := layout.spec.autoreset) is None:
+        sample = rows.head(resets.SAMPLE_ROWS).filter(~pl.col("broken"))
+        rewards = (
+            None if layout.spec.reward and layout.spec.reward.sql else _sensors(sample, layout, "reward")
+        )
+        mode = resets.find_autoreset(
+            _sensors(sample, layout, "observation") or {},
+            _sensors(sample, layout, "next_observation"),
+            rewards[""][:, 0] if rewards else None,
+            sample.select(ended).to_series().to_numpy(),
+        )
+    if mode == "none":
+        return rows
+    concerned, roles = (
+        (goes_on.shift(fill_value=False), ("action", "reward"))
+        if mode == "next_step"
+        else (ended, ("next_observation",))
+    )
+    skips.notes.count(resets.AUTORESET[mode], rows.select(concerned.sum()).item())
+    return rows.with_columns(pl.when(~concerned).then(pl.col(layout.keys(*roles))))
 
 
 def _starts_run(layout: LogLayout) -> pl.Expr:
@@ -172,18 +227,20 @@ def _probability(layout: LogLayout) -> pl.Expr:
     )
 
 
-def _computed_reward(
-    rows: pl.DataFrame, expression: str, inputs: Sequence[LogField], skips: SkippedRows
+def _computed(
+    rows: pl.DataFrame, expression: str, what: str, inputs: Sequence[LogField], skips: SkippedRows
 ) -> pl.Series:
     """Null where a cell is empty, or a window reaches past its run."""
     frame = rows.select(pl.col("run").alias(RUN), *(pl.col(field.keys).alias(field.name) for field in inputs))
     whole = ~rows["broken"]
-    values = sql.evaluate(expression, frame.filter(whole), what="The reward", per=RUN)
+    values = sql.evaluate(expression, frame.filter(whole), what=what, per=RUN)
     if not (values.dtype.is_numeric() or values.dtype == pl.Boolean):
-        raise DataError(f"The reward {expression!r} must be a number, but it gives {values.dtype}.")
+        raise DataError(f"{what} {expression!r} must be a number, but it gives {values.dtype}.")
     values = values.cast(pl.Float64)
     if len(wrong := rows.select("file", "line").filter(whole).filter(~values.is_finite())):
-        raise DataError(f"{skips.place_of_first(wrong)}: the reward {expression!r} is NaN or infinite there.")
+        raise DataError(
+            f"{skips.place_of_first(wrong)}: {what.lower()} {expression!r} is NaN or infinite there."
+        )
     return pl.repeat(None, len(rows), dtype=pl.Float64, eager=True).scatter(whole.arg_true(), values)
 
 
@@ -203,8 +260,13 @@ def cut(
     rows: pl.DataFrame, layout: LogLayout, skips: SkippedRows, *, has_dates: bool, endless: bool
 ) -> CutRows:
     """Cut ordered rows into episodes. In an `endless` log, which has none of its own, every end truncates."""
-    rows = with_joined(rows, layout).with_columns(step=layout.is_step)
+    rows = with_joined(rows, layout).with_columns(step=layout.is_step, jumps=False)
     step, joined = pl.col("step"), pl.col("joined")
+    if not layout.exported and (following := _sensors(rows, layout, "next_observation")):
+        found = pl.Series(resets.jumps(_sensors(rows, layout, "observation") or {}, following))
+        rows = rows.with_columns(jumps=found & step & ~ended & _next(joined))
+        rows = rows.with_columns(joined=joined & ~pl.col("jumps").shift(fill_value=False))
+        skips.notes.count(resets.JUMPS, int(rows["jumps"].sum()))
     next_is_step, next_is_joined = _next(step), _next(joined)
     closed = next_is_joined & ~next_is_step
     is_last = step & (ended | ~next_is_joined | closed | _next(_starts_period(layout, has_dates)))
@@ -221,7 +283,7 @@ def cut(
         steps=step.cum_sum().cast(pl.Int64),
         is_last=is_last,
         terminated=terminated,
-        truncated=truncated | (~terminated & (more_follow | endless)),
+        truncated=truncated | (~terminated & ((more_follow & ~pl.col("jumps")) | endless)),
         flagged=terminated | truncated,
         next_is_final=next_is_final,
         next_is_broken=next_is_broken,

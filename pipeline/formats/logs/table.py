@@ -1,6 +1,5 @@
 """What every kind of log file is read as: blocks of text, then named columns of cells with line numbers."""
 
-import codecs
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
@@ -10,25 +9,21 @@ from typing import Self, TextIO
 
 import polars as pl
 
-from ...core.errors import DataError
+from ...core.errors import DataError, suggest
 from ..base import Notes, Source
-from .spec import normal_name, role_of
+from ..containers.text import encoding_of
+from ..roles import match, normal_name, role_of
 
 BLOCK_CHARACTERS = 8_000_000
 MAX_LINE_CHARACTERS = 32_000_000
 MAX_LINES_IN_A_CELL = 1000
-BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it begins with
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 LINE = "\0line"  # no column of a file has a NUL in its name
 FAULT = "\0fault"  # why a line could not be split into cells
 MAX_COLUMNS = 10_000
 HEADER_ROWS = 100  # the header is looked for among this many
-VECTOR = r"^\s*\[[-+.,\d\seEnNaAiIfF\[\]]*\]\s*$"
+# What NumPy and torch print around numbers, as in "array([1., 2.], dtype=float32)" and "np.float32(1.5)".
+WRAPPING = r"(np\.\w+|array|tensor)\(|,\s*((dtype|device|grad_fn)=[^,)]*|\{\})"
+VECTOR = r"^\s*(\(?\[[-+.,\d\seEnNaAiIfF\[\]()]*\]\)*|\([-+.\deEnNaAiIfF)]+,([ )][-+.,\d\seEnNaAiIfF)]*))\s*$"
 
 
 class EmptyTableError(DataError):
@@ -55,6 +50,19 @@ class LogTable:
             self.columns += [name for name in self._flatten(chunk).columns if name not in known]
         self.first = self._complete(self.first)
 
+    def find(self, names: Sequence[str | None], key: str) -> tuple[str, ...]:
+        """Return the columns that the names under a spec's `key` mean."""
+        found: list[str] = []
+        for name in filter(None, names):
+            if not (columns := match(name, self.columns)):
+                raise DataError(
+                    f"{self.source.name} has no column {name!r} for {key}. {suggest(name, self.columns)}"
+                )
+            if f"{columns[0]} #2" in self.columns:
+                raise DataError(f"{self.source.name} has more than one column called {columns[0]!r}.")
+            found += columns
+        return tuple(dict.fromkeys(found))
+
     def chunks(self) -> Iterator[pl.DataFrame]:
         """Yield the chunks, once only."""
         return chain([self.first], (self._complete(self._flatten(chunk)) for chunk in self._rest))
@@ -72,7 +80,8 @@ class LogTable:
     def _spread(self, column: pl.Series) -> Iterator[pl.Series]:
         name = column.name
         if column.dtype == pl.String and (name in self._widths or _holds_vectors(column)):
-            column = column.str.extract_all(r"[^\[\],\s]+").cast(pl.List(pl.Float64), strict=False)
+            column = column.str.replace_all(WRAPPING, "").str.extract_all(r"[^\[\](),\s]+")
+            column = column.cast(pl.List(pl.Float64), strict=False)
         elif isinstance(column.dtype, pl.Array):
             column = column.arr.to_list()
         if isinstance(column.dtype, pl.Struct):
@@ -93,7 +102,7 @@ class LogTable:
 
 def _holds_vectors(column: pl.Series) -> bool:
     sample = column.drop_nulls().head(50)
-    return sample.str.contains(VECTOR).sum() > len(sample) / 2
+    return sample.str.replace_all(WRAPPING, "").str.contains(VECTOR).sum() > len(sample) / 2
 
 
 def numbered(cells: pl.DataFrame, first: int = 1) -> pl.DataFrame:
@@ -132,23 +141,6 @@ def header_score(row: Sequence[str | None], expected: Set[str]) -> int:
     return sum(3 if normal_name(word) in expected or role_of(word) else 1 for word in words)
 
 
-def wide_or_marked_encoding(start: bytes) -> str | None:
-    """Return the encoding that a byte-order mark names, or UTF-16 where every other byte is zero."""
-    for mark, encoding in BYTE_ORDER_MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    for encoding, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-        if high_bytes.count(0) > len(start) / 4:
-            return encoding
-    return None
-
-
-def decoded_start(source: Source) -> str:
-    """Return the start of a file, decoded well enough to tell what it is."""
-    start = source.first_bytes(65536)
-    return start.decode(wide_or_marked_encoding(start) or "utf-8", "replace")
-
-
 @dataclass(frozen=True)
 class TextFile:
     source: Source
@@ -156,13 +148,12 @@ class TextFile:
 
     @classmethod
     def open(cls, source: Source, encoding: str | None, notes: Notes) -> Self:
-        encoding = wide_or_marked_encoding(source.first_bytes()) or encoding
-        if encoding is None and not _is_utf8(source):
+        if (found := encoding_of(source.path)) == "cp1252" and not encoding:
             notes.say(
                 "Text that is not UTF-8 was read as Windows-1252; file.encoding in a spec names another."
             )
-            encoding = "cp1252"
-        return cls(source, encoding or "utf-8")
+        # A spec's encoding serves the files whose bytes leave it open, not those with a byte-order mark.
+        return cls(source, encoding if encoding and found in ("utf-8", "cp1252") else found)
 
     def blocks(self, *, quoted: bool = False) -> Iterator[str]:
         """Yield blocks of whole lines. With `quoted`, a block does not end inside a quoted cell."""
@@ -190,15 +181,3 @@ class TextFile:
         while lines[-1].count('"') % 2 == 0 and len(lines) < MAX_LINES_IN_A_CELL:
             lines.append(self._rest_of_line(file))
         return "".join(lines)
-
-
-def _is_utf8(source: Source) -> bool:
-    """A character cut short by the end of the file does not count against it."""
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    with source.path.open("rb") as file:
-        try:
-            while data := file.read(1 << 20):
-                decoder.decode(data)
-        except UnicodeDecodeError:
-            return False
-    return True

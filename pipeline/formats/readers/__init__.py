@@ -1,8 +1,8 @@
 """The import formats by name, one module each. A module is imported only when it is asked for.
 
 It has `detect(source)`, which says whether a file is in its format, and `read_file(source, request)`, which
-yields the file's batches. It may add `declared_schema(source, notes)`. Where episodes span files, it has
-`read(request)` in place of `read_file`.
+hands the file's named arrays to `to_batches`. It may add `declared_schema(source, notes)`, and `CHANNELS` if
+its images are always channels "first". Where episodes span files, it has `read(request)` for `read_file`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,13 +15,16 @@ from ...core.errors import ConfigError, suggest
 from ..base import Reading, Request, Source
 from ..errors import errors_at
 
-LOG = "log"
+LOG, ARRAYS = "log", "arrays"
+ANY_LAYOUT = (ARRAYS, "d4rl", "pickle", "stable-baselines")  # these have no rules of their own
 
 # In the order of detection. A log comes last, as almost any table could be one.
 READERS = {
     "minari": "minari",
     "lerobot": "lerobot",
     "d3rlpy": "d3rlpy",
+    "ogbench": "ogbench",
+    "dreamer": "dreamer",
     "d4rl": "d4rl",
     "robomimic": "robomimic",
     "stable-baselines": "stable_baselines",
@@ -29,17 +32,22 @@ READERS = {
     "pickle": "pickles",
     "flat-parquet": "parquet",
     "rllib": "rllib",
+    ARRAYS: "arrays",
     LOG: "log",
 }
 
-# Kinds of file, and the formats that come in them.
+# Kinds of file and other names, with the formats that they stand for.
 FILE_KINDS = {
-    "hdf5": ("minari", "d3rlpy", "d4rl", "robomimic"),
-    "npz": ("d4rl", "stable-baselines", "imitation"),
-    "parquet": ("flat-parquet", "rllib", LOG),
-    "jsonl": ("rllib", LOG),
+    "hdf5": ("minari", "d3rlpy", "d4rl", "robomimic", ARRAYS),
+    "npz": ("ogbench", "dreamer", "d4rl", "stable-baselines", "imitation", ARRAYS),
+    "parquet": ("flat-parquet", "rllib", ARRAYS, LOG),
+    "jsonl": ("rllib", ARRAYS, LOG),
+    "json": ("rllib", ARRAYS, LOG),
     "csv": (LOG,),
     "xlsx": (LOG,),
+    "d4rl": ("d4rl", ARRAYS),
+    "neorl": (ARRAYS,),
+    "exorl": ("dreamer",),
 }
 
 
@@ -47,10 +55,11 @@ def _module(name: str) -> ModuleType:
     return import_module(f".{READERS[name]}", __name__)
 
 
-def candidates(name: str | None) -> Sequence[str]:
-    """Return the formats that the user's choice of a format or kind of file leaves."""
-    if name is None:
-        return list(READERS)
+def candidates(name: str | None, has_spec: bool = False) -> Sequence[str]:
+    """Return the formats that the user's choice leaves. With a spec, a table of any tool is a log."""
+    if name is None or name in ("parquet", "jsonl", "json"):
+        found = FILE_KINDS.get(name or "", READERS)
+        return [each for each in found if not (has_spec and each in ("flat-parquet", "rllib"))]
     if name not in READERS and name not in FILE_KINDS:
         raise ConfigError(f"Unknown format {name!r}. {suggest(name, [*READERS, *FILE_KINDS])}")
     return FILE_KINDS.get(name, (name,))
@@ -69,7 +78,7 @@ def read(name: str, request: Request, normalised_actions: bool = False) -> Readi
     place = f"{first.name} or one of the {len(others)} files after it" if others else first.name
     with errors_at(place):
         reading = reader.read(request) if hasattr(reader, "read") else assemble_files(request, reader)
-        reading = conform(reading, request, normalised_actions)
+        reading = conform(reading, request, normalised_actions, getattr(reader, "CHANNELS", None))
 
     def batches() -> Iterator[EpisodeBatch]:
         with errors_at(place):

@@ -5,12 +5,13 @@ from itertools import count, takewhile
 from typing import Any
 
 from ...core.episodes import EpisodeBatch
-from ..arrays import flags, required, row_count, take, tensors, vector
-from ..base import Request, Source
+from ..arrays import flags, required
+from ..base import Notes, Request, Source
 from ..containers import hdf5
-from ..containers.hdf5 import Hdf5Group
-from ..episodes import FileEpisode, FlatSteps, batched, cut
-from ..errors import errors_at
+from ..named_arrays import NamedArrays, to_batches
+
+CHANNELS = "first"
+_STEPS = ("observations", "actions", "rewards")
 
 
 def detect(source: Source) -> bool:
@@ -20,51 +21,29 @@ def detect(source: Source) -> bool:
 
 def read_file(source: Source, request: Request) -> Iterator[EpisodeBatch]:
     with hdf5.open_file(source.path) as root:
-        if "num_episodes" in root:
-            episodes = (_episode(root, source, index) for index in range(root["num_episodes"].item()))
-            yield from batched(episodes, request.notes)
-            return
-        if "version" not in root:
-            request.notes.say(
-                "The file has no version, so d3rlpy before 1.0 wrote it. Those releases expected a step's "
-                "reward on the following row; the rewards were not shifted."
-            )
-        yield from cut(_flat_steps(root), source, request.notes)
+        yield from to_batches(_runs(root, source, request.notes), request)
 
 
-def _flat_steps(root: Hdf5Group) -> FlatSteps:
-    observations = tensors(required(root, "observations"), "observations")
-    rows = row_count(observations)
+def _runs(root: hdf5.Hdf5Group, source: Source, notes: Notes) -> Iterator[NamedArrays]:
+    if "num_episodes" in root:
+        for index in range(root["num_episodes"].item()):
+            arrays = {name: _field(root, f"{name}_{index}") for name in (*_STEPS, "terminated")}
+            yield NamedArrays(arrays, source, index)
+        return
+    if "version" not in root:
+        notes.say(
+            "The file has no version, so d3rlpy before 1.0 wrote it. Those releases expected a step's "
+            "reward on the following row; the rewards were not shifted."
+        )
+    rows = required(root, "rewards").shape[0]
     terminals = flags(required(root, "terminals"), "terminals", rows)
     # Only these ends count: `terminals` can be set on the row before an end as well.
     ends = flags(required(root, "episode_terminals", "terminals"), "episode_terminals", rows)
-    return FlatSteps(
-        observations=observations,
-        actions=tensors(required(root, "actions"), "actions", rows),
-        rewards=vector(required(root, "rewards"), "rewards", rows),
-        ends=ends,
-        terminated=terminals,
-        truncated=ends & ~terminals,
-    )
+    arrays = {name: required(root, name) for name in _STEPS}
+    yield NamedArrays(arrays | {"terminated": ends & terminals, "truncated": ends & ~terminals}, source)
 
 
-def _episode(root: Hdf5Group, source: Source, index: int) -> FileEpisode:
-    with errors_at(f"{source.name}, episode {index}"):
-        observations = tensors(_field(root, f"observations_{index}"), "observations")
-        rows = row_count(observations)
-        terminated = bool(required(root, f"terminated_{index}").item())
-        return FileEpisode(
-            source=source,
-            position=index,
-            observations=take(observations, slice(None)),
-            actions=take(tensors(_field(root, f"actions_{index}"), "actions", rows), slice(None)),
-            rewards=vector(required(root, f"rewards_{index}"), "rewards", rows),
-            terminated=terminated,
-            truncated=not terminated,
-        )
-
-
-def _field(root: Hdf5Group, name: str) -> Any:
+def _field(root: hdf5.Hdf5Group, name: str) -> Any:
     """A tuple is split into `name_0`, `name_1` and so on."""
     parts = takewhile(root.__contains__, (f"{name}_{index}" for index in count()))
     return tuple(root[part] for part in parts) or required(root, name)

@@ -9,14 +9,14 @@ from typing import Any
 import pyarrow as pa
 
 from ...core.episodes import EpisodeBatch
-from ...core.spaces import Columns
-from ..arrays import decode_images, flags, step_infos, tensors, vector
+from ..arrays import decode_images
 from ..base import Notes, Request, Source
 from ..containers import arrow
-from ..episodes import FileEpisode, batched
 from ..errors import MalformedError, errors_at
+from ..named_arrays import NamedArrays, to_batches
 
-_NOT_INFOS = {"episode_index", "frame_index", "index", "next.reward", "next.done", "next.truncated"}
+_OUTCOMES = ("next.reward", "next.done", "next.truncated")
+_NOT_INFOS = {"episode_index", "frame_index", "index", *_OUTCOMES}
 
 
 def detect(source: Source) -> bool:
@@ -25,10 +25,10 @@ def detect(source: Source) -> bool:
 
 
 def read_file(source: Source, request: Request) -> Iterator[EpisodeBatch]:
-    return batched(_episodes(source, request.notes), request.notes)
+    return to_batches(_episodes(source, request.notes), request)
 
 
-def _episodes(source: Source, notes: Notes) -> Iterator[FileEpisode]:
+def _episodes(source: Source, notes: Notes) -> Iterator[NamedArrays]:
     info = json.loads((source.path / "meta" / "info.json").read_bytes())
     if not str(version := info["codebase_version"]).startswith(("v2", "v3")):
         raise MalformedError(f"it is a LeRobot {version} dataset; v2 and v3 can be read.")
@@ -40,8 +40,8 @@ def _episodes(source: Source, notes: Notes) -> Iterator[FileEpisode]:
         number = table["episode_index"][0].as_py()
         with errors_at(f"{source.name}, episode {number}"):
             task = tasks.get(table["task_index"][0].as_py()) if "task_index" in table.column_names else None
-            episode = _episode(table, kinds, source, number, task, notes)
-        yield episode
+            arrays = _arrays(table, kinds)
+        yield NamedArrays(arrays, source, number, task)
         frames += len(table)
     if frames != info.get("total_frames", frames):
         notes.say(f"{source.name} has {frames:,} frames, but its info.json says {info['total_frames']}.")
@@ -67,39 +67,27 @@ def _tasks(meta: Path) -> dict[int, str]:
     return {row["task_index"]: str(row.get("task", row.get("__index_level_0__", ""))) for row in rows}
 
 
-def _episode(
-    table: pa.Table, kinds: dict[str, str], source: Source, number: int, task: str | None, notes: Notes
-) -> FileEpisode:
-    names, rows = table.column_names, len(table)
+def _arrays(table: pa.Table, kinds: dict[str, str]) -> dict[str, Any]:
+    names = table.column_names
     observed = [name for name in names if _is_observation(name, kinds.get(name))]
     acted = [name for name in names if name in ("action", "actions")][:1]
     acted = acted or [name for name in names if name.startswith("action.")]
     if not observed or not acted:
         raise MalformedError(f"its table needs observation and action columns, and has {', '.join(names)}.")
-    extras = arrow.usable_values(table, sorted({*names} - {*observed, *acted} - _NOT_INFOS))
-    infos = step_infos(extras, rows, notes)
-    outcome = {name: arrow.values(table[name], name) for name in names if name.startswith("next.")}
-    actions = _columns(table, acted, kinds)
-    done, truncated = (flags(outcome.get(name), name, rows)[-1] for name in ("next.done", "next.truncated"))
-    return FileEpisode(
-        source=source,
-        position=number,
-        observations=_columns(table, observed, kinds),
-        actions=actions if len(actions) > 1 else {"": next(iter(actions.values()))},
-        rewards=vector(outcome["next.reward"], "next.reward") if "next.reward" in outcome else None,
-        terminated=done and not truncated,  # `next.done` is set at either kind of end
-        truncated=truncated,
-        infos=infos,
-        task=task,
-    )
+    actions = [_feature(table[name], name, kinds.get(name)) for name in acted]
+    return {
+        "observations": {name: _feature(table[name], name, kinds.get(name)) for name in observed},
+        "actions": dict(zip(acted, actions, strict=True)) if len(acted) > 1 else actions[0],
+        "infos": arrow.usable_values(table, sorted({*names} - {*observed, *acted} - _NOT_INFOS)),
+        "truncated": False,
+        **{
+            name.removeprefix("next."): arrow.values(table[name], name) for name in _OUTCOMES if name in names
+        },
+    }
 
 
 def _is_observation(name: str, kind: str | None) -> bool:
     return kind == "image" or (kind not in ("video", "string") and name.startswith(("observation", "state")))
-
-
-def _columns(table: pa.Table, names: list[str], kinds: dict[str, str]) -> Columns:
-    return tensors({name: _feature(table[name], name, kinds.get(name)) for name in names}, "column")
 
 
 def _feature(column: pa.ChunkedArray, name: str, kind: str | None) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,20 @@ from ...core.spaces import Columns, Discrete, Space, describe
 from ...lake.storage.blocks import ranges
 from ..base import Reading, Request, Source
 from ..containers.arrow import is_parquet
+from ..containers.text import start_of
 from ..logs.cells import MICROSECONDS, iso_time
 from ..logs.delimited import find_header
 from ..logs.draft import guess_action_space
 from ..logs.fields import TEXT
 from ..logs.history import merged, supersede
 from ..logs.json_lines import is_json
+from ..logs.layout import FLAGS
 from ..logs.loading import LoadedLog, load
-from ..logs.spec import MAX_CHOICES, role_of
+from ..logs.spec import MAX_CHOICES
 from ..logs.steps import PROBABILITY, STEP, TIME, CutRows, aligned, cut, in_order
-from ..logs.table import decoded_start
+from ..logs.table import column_names
 from ..logs.workbook import is_workbook
+from ..roles import by_role
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 BATCH_VALUES = 2_000_000
@@ -33,16 +37,22 @@ _TAGS = TypeAdapter(dict[str, Tag])
 
 
 def detect(source: Source) -> bool:
-    """Say whether this is a table. Text under an unknown suffix counts only with usual column names."""
-    if source.path.is_dir():
+    """Say whether this is a log. Text under an unknown suffix counts only with usual column names."""
+    return is_table(source, "observation")
+
+
+def is_table(source: Source, role: str | None = None) -> bool:
+    if source.is_folder:
         return False
     if is_parquet(source) or is_workbook(source) or source.path.suffix.lower() in TABLE_SUFFIXES:
         return True
-    start = decoded_start(source)
-    if is_json(start):
-        return any(role_of(key) == "observation" for key in re.findall(r'"([^"\n]{1,80})"\s*:', start))
-    header = find_header(start, None, set())
-    return header is not None and "observation" in map(role_of, header.cells)
+    if is_json(start := start_of(source.path)):
+        names = re.findall(r'"([^"\n]{1,80})"\s*:', start)
+    elif (header := find_header(start, None, set())) and header.is_table:
+        names = column_names(header.cells)
+    else:
+        return False
+    return role is None or role in by_role(tuple(names))
 
 
 def read(request: Request) -> Reading:
@@ -59,13 +69,26 @@ def read(request: Request) -> Reading:
             "reward_dtype": next((field.dtype for field in log.layout.of("reward")), None),
         }
     )
+    details = {"spec": log.layout.spec.model_dump_json(exclude_defaults=True)}
+    if log.layout.spec.single_step is None and _is_bandit(log):
+        log.layout = replace(log.layout, spec=log.layout.spec.model_copy(update={"single_step": True}))
+        request.notes.say(
+            "Each row has an episode id of its own and nothing follows it, so each was taken for a whole "
+            "episode that terminates. `single_step: false` in a spec leaves their ends unmarked."
+        )
     superseded = supersede(head, log, schema.action_space) if head else []
     return Reading(
         schema=schema,
         batches=_batches(log, schema.action_space),
         drop=lambda _: superseded,
-        details={"spec": log.layout.spec.model_dump_json(exclude_defaults=True)},
+        details=dict(details),
     )
+
+
+def _is_bandit(log: LoadedLog) -> bool:
+    if log.is_timeline or not log.layout.spec.episode or log.layout.of("next_observation", *FLAGS):
+        return False
+    return len(spans := log.spool.spans()) > 1 and spans["rows"].max() == 1
 
 
 def _action_space(log: LoadedLog) -> Space | None:

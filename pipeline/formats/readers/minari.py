@@ -15,8 +15,8 @@ from ...core.spaces import Box, Columns, Dict, Discrete, MultiBinary, MultiDiscr
 from .. import arrays, exports
 from ..base import Notes, Request, Source
 from ..containers import arrow, hdf5
-from ..episodes import FileEpisode, batched, last_flag
 from ..errors import MalformedError, check_depth, errors_at
+from ..named_arrays import NamedArrays, to_batches
 
 HDF5_FILE, METADATA_FILE = "main_data.hdf5", "metadata.json"
 _STEP_COLUMNS = ("actions", "rewards", "terminations", "truncations")
@@ -81,16 +81,17 @@ def _env(text: str | None, notes: Notes) -> EnvSpec | None:
 
 
 def read_file(source: Source, request: Request) -> Iterator[EpisodeBatch]:
-    return batched(_episodes(source, request.notes), request.notes)
+    return to_batches(_episodes(source, request.notes), request)
 
 
-def _episodes(source: Source, notes: Notes) -> Iterator[FileEpisode]:
+def _episodes(source: Source, notes: Notes) -> Iterator[NamedArrays]:
     schema, count = declared_schema(source, notes), 0
     stored = _in_hdf5(_hdf5_path(source)) if _hdf5_path(source).is_file() else _in_tables(source)
     for number, fields, seed in stored:
         with errors_at(f"{source.name}, episode {number}"):
-            episode = _episode(fields, schema, source, number, seed, notes)
-        yield episode
+            named, tags = _named(fields, schema, notes)
+        seed = seed if isinstance(seed, int) and 0 <= seed < 2**64 else None
+        yield NamedArrays(named, source, number, seed=seed, tags=tags)
         count += 1
     if count < (promised := _metadata(source).get("total_episodes") or 0):
         raise MalformedError(f"its metadata promises {promised} episodes, but {count} are there.")
@@ -141,43 +142,25 @@ def _table_infos(struct: pa.StructArray) -> dict[str, Any]:
     return infos
 
 
-def _episode(
-    fields: Mapping[str, Any], schema: Schema, source: Source, number: int, seed: Any, notes: Notes
-) -> FileEpisode:
-    rewards = arrays.vector(arrays.required(fields, "rewards"), "rewards")
-    rows = len(rewards)
-    observations = _columns(fields, "observations", schema.observation_space, rows + 1)
-    made_up = fields.get(exports.KEY, {})  # by our own export, to fill what Minari requires
-    return FileEpisode(
-        source=source,
-        position=number,
-        observations=arrays.take(observations, slice(rows)),
-        final_observation=None
-        if "unknown_final" in made_up
-        else arrays.take(observations, slice(rows, None)),
-        actions=_columns(fields, "actions", schema.action_space, rows),
-        rewards=rewards if schema.reward_dtype else None,
-        terminated=_ends_with(fields, "terminations", rows, notes),
-        truncated=_ends_with(fields, "truncations", rows, notes) and "unmarked_end" not in made_up,
-        infos=arrays.mask_absent(
-            _infos(fields.get("infos", {}), rows, notes),
-            arrays.take(
-                arrays.unescaped(arrays.members(made_up.get("has_info", {}), "has_info")), slice(None)
-            ),
+def _named(fields: Mapping[str, Any], schema: Schema, notes: Notes) -> tuple[dict[str, Any], dict[str, Any]]:
+    """An episode's arrays and tags, without what our own export made up to fill Minari's layout."""
+    named = {name: arrays.required(fields, name) for name in ("observations", *_STEP_COLUMNS)}
+    named["rewards"] = arrays.vector(named["rewards"], "rewards")
+    rows, made_up = len(named["rewards"]), fields.get(exports.KEY, {})
+    seen = _by_space(named["observations"], schema.observation_space, "observations")
+    presence = arrays.unescaped(arrays.members(made_up.get("has_info", {}), "has_info"))
+    named |= {
+        "observations": arrays.Leaves(arrays.tensors(seen, "observations", rows + 1)),
+        "actions": _by_space(named["actions"], schema.action_space, "actions"),
+        "truncations": "unmarked_end" not in made_up and named["truncations"],
+        "has_next_observation": "unknown_final" not in made_up,
+        "infos": arrays.mask_absent(
+            _infos(fields.get("infos", {}), rows, notes), arrays.take(presence, slice(None))
         ),
-        tags=dict(exports.decode_tags(made_up) or {}),
-        seed=seed if isinstance(seed, int) and 0 <= seed < 2**64 else None,
-    )
-
-
-def _ends_with(fields: Mapping[str, Any], name: str, rows: int, notes: Notes) -> bool:
-    return last_flag(arrays.flags(arrays.required(fields, name), name, rows), notes)
-
-
-def _columns(fields: Mapping[str, Any], name: str, space: Space | None, rows: int) -> Columns:
-    return arrays.take(
-        arrays.tensors(_by_space(arrays.required(fields, name), space, name), name, rows), slice(None)
-    )
+    }
+    if not schema.reward_dtype:
+        del named["rewards"]
+    return named, dict(exports.decode_tags(made_up) or {})
 
 
 def _by_space(stored: Any, space: Space | None, what: str) -> Any:

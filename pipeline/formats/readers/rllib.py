@@ -17,10 +17,9 @@ from ...core.spaces import Columns
 from .. import arrays
 from ..assembly import assemble
 from ..base import Notes, Reading, Request, Source
-from ..containers import arrow
-from ..episodes import FileEpisode, batched
+from ..containers import arrow, pickles
 from ..errors import MalformedError, errors_at
-from . import pickles
+from ..named_arrays import NamedArrays, to_batches
 
 _FIRST_LINE_BYTES = 64 << 20
 _LINES_AT_ONCE = 4096
@@ -42,7 +41,7 @@ def detect(source: Source) -> bool:
 
 
 def read(request: Request) -> Reading:
-    return assemble(request, [lambda request: batched(_episodes(request), request.notes)])
+    return assemble(request, [lambda request: to_batches(_episodes(request), request)])
 
 
 @dataclass(frozen=True)
@@ -74,16 +73,16 @@ class _Rows:
         return self.steps["terminated"] | self.steps["truncated"]
 
 
-def _episodes(request: Request) -> Iterator[FileEpisode]:
+def _episodes(request: Request) -> Iterator[NamedArrays]:
     """An episode is passed on once it is complete, so only unfinished ones stay in memory."""
     unfinished: dict[str, tuple[Source, list[_Rows]]] = {}
     positions = {source: count() for source in request.sources}
 
-    def finish(key: str) -> Iterator[FileEpisode]:
+    def finish(key: str) -> Iterator[NamedArrays]:
         source, parts = unfinished.pop(key)
         with errors_at(f"{source.name}, episode {key}"):
             for rows in _unbroken_runs(_Rows.join(parts)):
-                yield _episode(rows, source, next(positions[source]), request.notes)
+                yield _episode(rows, source, next(positions[source]))
 
     for source in request.sources:
         for key, rows in _keyed_rows(source, request.notes):
@@ -110,19 +109,11 @@ def _unbroken_runs(rows: _Rows) -> Iterator[_Rows]:
         yield rows[start:stop]
 
 
-def _episode(rows: _Rows, source: Source, position: int, notes: Notes) -> FileEpisode:
-    episode = FileEpisode(
-        source=source,
-        position=position,
-        observations=rows.groups["obs"],
-        actions=rows.groups["actions"],
-        rewards=rows.steps["reward"],
-        terminated=rows.steps["terminated"][-1],
-        truncated=rows.steps["truncated"][-1],
-        infos=rows.groups["infos"],
-        tags={name: column[0].item() for name, column in rows.groups["agent"].items()},
-    )
-    return episode.followed_by(rows.groups["new_obs"] or None, notes)
+def _episode(rows: _Rows, source: Source, position: int) -> NamedArrays:
+    named: dict[str, Any] = {name: arrays.Leaves(rows.groups[name]) for name in _PACKED if rows.groups[name]}
+    named |= {name: values for name, values in rows.steps.items() if name != "t"}
+    tags = {name: column[0].item() for name, column in rows.groups["agent"].items()}
+    return NamedArrays(named | {"infos": rows.groups["infos"]}, source, position, tags=tags)
 
 
 def _keyed_rows(source: Source, notes: Notes) -> Iterator[tuple[str, _Rows]]:
@@ -156,7 +147,7 @@ def _checked(fragment: dict[str, Any], notes: Notes) -> _Rows:
     )
     groups = {
         "obs": observations,
-        "new_obs": arrays.next_tensors(packed.get("new_obs"), observations) or {},
+        "new_obs": arrays.tensors(packed["new_obs"], "new_obs", rows) if "new_obs" in packed else {},
         "actions": arrays.tensors(arrays.required(packed, "actions"), "actions", rows),
         "steps": steps,
         "id": _labels(fragment, ["eps_id"], rows),

@@ -2,17 +2,15 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
+from typing import Any
 
 from ...core.episodes import EpisodeBatch, Tag
-from ..arrays import flags, next_tensors, required, row_count, step_infos, take, tensors, vector
+from ..arrays import required, vector
 from ..base import Notes, Request, Source
 from ..containers import hdf5
 from ..containers.hdf5 import Hdf5Group
-from ..episodes import FileEpisode, batched
 from ..errors import errors_at
-
-_WHOLE = slice(None)
+from ..named_arrays import NamedArrays, to_batches
 
 
 def detect(source: Source) -> bool:
@@ -24,10 +22,10 @@ def detect(source: Source) -> bool:
 
 def read_file(source: Source, request: Request) -> Iterator[EpisodeBatch]:
     with hdf5.open_file(source.path) as root:
-        yield from batched(_episodes(root, source, request.notes), request.notes)
+        yield from to_batches(_episodes(root, source, request.notes), request)
 
 
-def _episodes(root: Hdf5Group, source: Source, notes: Notes) -> Iterator[FileEpisode]:
+def _episodes(root: Hdf5Group, source: Source, notes: Notes) -> Iterator[NamedArrays]:
     data = required(root, "data")
     task = json.loads(data.attribute("env_args") or "{}").get("env_name") or data.attribute("env")
     splits = {name: set(demos[:].tolist()) for name, demos in root.get("mask", {}).items()}
@@ -37,28 +35,17 @@ def _episodes(root: Hdf5Group, source: Source, notes: Notes) -> Iterator[FileEpi
             tags: dict[str, Tag] = {f"mask_{split}": name in demos for split, demos in splits.items()}
             if (success := data[name].attribute("success")) is not None:
                 tags["success"] = bool(success)
-            episode = _episode(data[name], source, number, notes)
-        yield replace(episode, tags=tags, task=str(task) if task else None)
+            arrays = _arrays(data[name], notes)
+        yield NamedArrays(arrays, source, number, str(task) if task else None, tags=tags)
 
 
-def _episode(demo: Hdf5Group, source: Source, number: int, notes: Notes) -> FileEpisode:
-    actions = tensors(required(demo, "actions"), "actions")
-    rows = row_count(actions)
+def _arrays(demo: Hdf5Group, notes: Notes) -> dict[str, Any]:
+    arrays = {name: demo[name] for name in ("obs", "next_obs", "actions", "rewards") if name in demo}
+    infos = {name: demo[name] for name in demo if name not in arrays}
     if "obs" not in demo:
         notes.say("There is no `obs`, so the simulator's `states` serve as the observations.")
-    seen = "obs" if "obs" in demo else "states"
-    observations = tensors(demo["obs"] if seen == "obs" else {seen: required(demo, seen)}, "obs", rows)
-    used = (seen, "next_obs", "actions", "rewards")
-    infos = step_infos({name: demo[name] for name in demo if name not in used}, rows, notes)
-    episode = FileEpisode(
-        source=source,
-        position=number,
-        observations=take(observations, _WHOLE),
-        actions=take(actions, _WHOLE),
-        rewards=vector(demo["rewards"], "rewards", rows) if "rewards" in demo else None,
-        # `dones` may mark every successful step, so it never cuts a demonstration.
-        terminated=bool(flags(demo.get("dones"), "dones", rows)[-1:].any()),
-        infos=take(infos, _WHOLE),
-    )
-    following = next_tensors(demo.get("next_obs"), observations)
-    return episode.followed_by(following and take(following, _WHOLE), notes)
+        arrays["obs"] = {"states": required(infos, "states")}
+        del infos["states"]
+    # `dones` may mark every successful step, so it never cuts a demonstration.
+    terminated = "dones" in demo and vector(demo["dones"], "dones")[-1:].any()
+    return arrays | {"terminated": terminated, "truncated": False, "infos": infos}

@@ -12,6 +12,7 @@ from ...core.episodes import EpisodeBatch
 from ...core.errors import DataError
 from ...lake import Dataset
 from ..base import Notes
+from ..exports import RowWindow, row_windows
 from ..logs.fields import DESCRIPTION, EPISODE_TEXTS, NEEDS_GUARD, TEXT, CsvDescription, CsvInfo, LogField
 from ..logs.table import MAX_COLUMNS
 
@@ -29,15 +30,13 @@ def write(dataset: Dataset, path: Path, notes: Notes) -> None:
         )
     with path.open("wb") as file:
         pl.DataFrame(schema=header).write_csv(file)
-        first_episode = 0
-        for batch in dataset.batches():
-            rows = _rows(batch, fields, first_episode)
+        for window in row_windows(dataset):
+            rows = _rows(window, fields)
             about = pl.when(pl.col("episode") + pl.col("step") == 0).then(
                 pl.lit(description.model_dump_json())
             )
             rows = _guarded(rows.with_columns(about.alias(DESCRIPTION)), notes)
             rows.select(header).write_csv(file, include_header=False, quote_style="non_numeric")
-            first_episode += len(batch)
 
 
 def _infos(dataset: Dataset) -> dict[str, CsvInfo]:
@@ -49,37 +48,32 @@ def _infos(dataset: Dataset) -> dict[str, CsvInfo]:
     }
 
 
-def _rows(batch: EpisodeBatch, fields: Sequence[LogField], first_episode: int) -> pl.DataFrame:
-    episode = np.repeat(np.arange(len(batch)), batch.lengths)
-    step = np.arange(len(episode)) - batch.offsets[episode]
-    last = step == batch.lengths[episode] - 1
+def _rows(window: RowWindow, fields: Sequence[LogField]) -> pl.DataFrame:
     rows = pl.DataFrame(
         {
-            "episode": episode + first_episode,
-            "step": step,
-            "terminated": last & batch.terminated[episode],
-            "truncated": last & batch.truncated[episode],
+            "episode": window.first_episode + window.episode,
+            "step": window.step,
+            "terminated": window.on_last(window.batch.terminated),
+            "truncated": window.on_last(window.batch.truncated),
         }
     )
-    rows = rows.hstack([cells for field in fields for cells in _cells(batch, field, episode, last)])
-    return rows.hstack(_episode_texts(batch)[episode]).with_columns(
+    rows = rows.hstack([cells for field in fields for cells in _cells(window, field)])
+    return rows.hstack(_episode_texts(window.batch)[window.episode]).with_columns(
         pl.when(pl.col("step") == 0).then(pl.col("origin", "seed", "tags"))
     )
 
 
-def _cells(
-    batch: EpisodeBatch, field: LogField, episode: np.ndarray, last: np.ndarray
-) -> Iterator[pl.Series]:
+def _cells(window: RowWindow, field: LogField) -> Iterator[pl.Series]:
+    batch = window.batch
     if field.role == "next_observation":
-        known = pl.Series(last & batch.has_final_observation[episode])
+        known = pl.Series(window.on_last(batch.has_final_observation))
         finals = field.to_series(batch.final_observations[field.name])
-        series = [cells[episode].set(~known, None) for cells in finals]
+        series = [cells[window.episode].set(~known, None) for cells in finals]
     else:
         by_role = {"observation": batch.observations, "action": batch.actions, "info": batch.infos}
         values = batch.rewards if field.role == "reward" else (by_role[field.role] or {}).get(field.name)
-        if values is None:
-            values = np.ma.masked_all((len(episode), *field.shape), "int8")
-        series = field.to_series(values)
+        absent = np.ma.masked_all((len(window.step), *field.shape), "int8")
+        series = field.to_series(absent if values is None else values[window.rows])
     return (cells.alias(column) for cells, column in zip(series, field.columns, strict=True))
 
 

@@ -34,13 +34,14 @@ def write(dataset: Dataset, path: Path, notes: Notes) -> None:
         notes.say("The dataset has no rewards and Minari needs them, so `rewards` is all zeros.")
     (path / "data").mkdir(parents=True)
     episodes = 0
-    with h5py.File(path / "data" / HDF5_FILE, "w", track_order=True) as file:
+    with hdf5.create_file(path / "data" / HDF5_FILE, track_order=True) as (file, check):
         for batch in dataset.batches():
             notes.count("unmarked ends written as truncations", (~batch.terminated & ~batch.truncated).sum())
             notes.count(exports.REPEATED, (~batch.has_final_observation).sum())
             for index, arrays in enumerate(_episode_arrays(batch, schema.observation_space, action_space)):
                 seed = batch.seeds[index] if batch.seeds is not None else None
                 _write_episode(file, episodes + index, arrays, seed)
+                check()
             episodes += len(batch)
     (path / "data" / METADATA_FILE).write_text(json.dumps(_metadata(dataset, action_space)), "utf-8")
 

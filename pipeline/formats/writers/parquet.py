@@ -13,10 +13,9 @@ from ...core.episodes import EpisodeBatch
 from ...core.spaces import Columns, label
 from ...lake import Dataset
 from ...lake.storage.blocks import present_rows
-from ...lake.storage.shards import on_last_steps
 from .. import exports
+from ..arrays import take
 from ..base import Notes
-from ..exports import next_observations
 from ..readers.parquet import INFO
 
 
@@ -29,35 +28,31 @@ def write(dataset: "Dataset", path: Path, notes: Notes) -> None:
             file.write_table(table)
 
 
-def _tables(dataset: "Dataset") -> Iterator[pa.Table]:
-    first_episode = 0
-    for batch in dataset.batches():
-        episodes = np.repeat(np.arange(len(batch)), batch.lengths)
-        steps = {
-            "episode": first_episode + episodes,
-            "step": np.arange(len(episodes)) - batch.offsets[episodes],
-        }
-        columns = [_column(name, values) for name, values in (steps | _step_values(batch)).items()]
-        labels = {name: column.take(episodes) for name, column in _labels(batch).items()}
+def _tables(dataset: Dataset) -> Iterator[pa.Table]:
+    for window in exports.row_windows(dataset):
+        columns = [_column(name, values) for name, values in _step_values(window).items()]
+        labels = {name: column.take(window.episode) for name, column in _labels(window.batch).items()}
         columns += [(pa.field(name, column.type), column) for name, column in labels.items()]
         fields, arrays = zip(*columns, strict=True)
         yield pa.table(list(arrays), pa.schema(fields))
-        first_episode += len(batch)
 
 
-def _step_values(batch: EpisodeBatch) -> Columns:
-    def named(field: str, columns: Columns | None) -> Columns:
-        return {label(field, path): values for path, values in (columns or {}).items()}
+def _step_values(window: exports.RowWindow) -> Columns:
+    def named(field: str, columns: Columns) -> Columns:
+        return {label(field, path): values for path, values in columns.items()}
 
+    batch, rows = window.batch, window.rows
     return {
-        **named("observation", batch.observations),
-        **named("action", batch.actions),
-        **({} if batch.rewards is None else {"reward": batch.rewards}),
-        "terminated": on_last_steps(batch.terminated, batch.offsets),
-        "truncated": on_last_steps(batch.truncated, batch.offsets),
-        **named("next_observation", next_observations(batch)),
-        "has_next_observation": ~on_last_steps(~batch.has_final_observation, batch.offsets),
-        **{INFO + name: info for name, info in batch.infos.items()},
+        "episode": window.first_episode + window.episode,
+        "step": window.step,
+        **named("observation", take(batch.observations, rows)),
+        **named("action", take(batch.actions or {}, rows)),
+        **({} if batch.rewards is None else {"reward": batch.rewards[rows]}),
+        "terminated": window.on_last(batch.terminated),
+        "truncated": window.on_last(batch.truncated),
+        **named("next_observation", window.next_observations()),
+        "has_next_observation": ~window.on_last(~batch.has_final_observation),
+        **{INFO + name: info[rows] for name, info in batch.infos.items()},
     }
 
 

@@ -72,7 +72,7 @@ def test_an_export_has_the_arrays_that_were_imported(tmp_path, load, save):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"rewards": None}, "'rewards' is missing"),
+        ({"actions": None}, "none of its arrays is named like actions"),
         ({"actions": np.zeros((3, 1))}, "actions has the wrong number of rows: 4 expected, 3 found"),
         ({"rewards": np.zeros((4, 2))}, "one number per step"),
         ({"terminals": np.float32([0, 0.5, 0, 0])}, "row 1 is 0.5"),

@@ -10,8 +10,8 @@ from hypothesis.extra import numpy as arrays
 
 from replaylake.core.errors import DataError
 from replaylake.formats import errors
+from replaylake.formats.containers import pickles
 from replaylake.formats.errors import MalformedError
-from replaylake.formats.readers import pickles
 from tests.formats.helpers import column, d4rl_arrays, observations, write_pickle
 
 
