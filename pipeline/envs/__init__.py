@@ -24,3 +24,5 @@ for _family in ("CheetahVel", "AntDir", "WalkerPar"):
 gymnasium.register("KeyTreasure-v0", f"{__name__}.key_treasure:KeyTreasure", max_episode_steps=30)
 gymnasium.register("Maze-v0", f"{__name__}.maze:Maze", max_episode_steps=100)
 gymnasium.register("Stitch-v0", f"{__name__}.stitch:Stitch", max_episode_steps=30)
+gymnasium.register("DMSD-v0", f"{__name__}.neorl:DMSD", max_episode_steps=100)
+gymnasium.register("SafetyHalfCheetah-v0", f"{__name__}.neorl:SafetyHalfCheetah", max_episode_steps=1000)
