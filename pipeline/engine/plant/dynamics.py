@@ -147,7 +147,7 @@ class Regression:
         scores = np.array(
             [np.log(self.misfit(signals, 1 + at)[moved]).mean() for at in range(self.history.spans)]
         )
-        enough = 1 + int(np.argmax(scores <= scores.min() + 0.002))
+        enough = 1 + int(np.argmax(scores <= scores.min() + 0.004))
         is_exact = scores.min() < np.log(1e-6 * self.misfit(signals[:0])[moved]).mean()
         spans = enough if is_exact else min(enough + _SPARE_SPANS, self.history.spans)
         return replace(self.history.narrowed(signals, spans), spare=spans - enough)

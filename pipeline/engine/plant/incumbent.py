@@ -19,8 +19,8 @@ class Loop:
     """One action's PID, with gains per step in plant units. Sensors are named by their columns."""
 
     measurement: int
-    setpoint: int | None  # None where it is the constant `level`
-    level: float = 0.0
+    setpoint: int | None  # None where it is constant
+    level: float = 0.0  # the constant set point, or an offset to the sensor that holds it
     kp: float = 0.0
     ki: float = 0.0
     kd: float = 0.0
@@ -29,10 +29,12 @@ class Loop:
     anti_windup: bool = True
     bias: float = 0.0
     feedforward: dict[int, float] = field(default_factory=dict)
+    washout: dict[int, float] = field(default_factory=dict)  # gains on a sensor minus its recent average
+    fading: float = 0.9  # the share of that average that is kept each step
     explained: float = 0.0  # the share of the logged action's movement that it accounts for
 
     def errors(self, observations: np.ndarray) -> np.ndarray:
-        target = self.level if self.setpoint is None else observations[..., self.setpoint]
+        target = self.level + (0 if self.setpoint is None else observations[..., self.setpoint])
         return target - observations[..., self.measurement]
 
 
@@ -213,18 +215,17 @@ def _with_bias(loop: Loop, runs: Runs, action: int) -> Loop:
     errors, output = loop.errors(runs.observations), runs.actions[:, action]
     rest = output - loop.kp * errors - sum(g * runs.observations[:, at] for at, g in loop.feedforward.items())
     inside = (output > runs.low[action]) & (output < runs.high[action])
-    first = inside & (runs.age == 0)
-    if not (runs.episodic and first.any()):
-        return replace(loop, bias=float(np.median(rest[inside] if inside.any() else rest)))
-    loop = replace(loop, bias=float(np.median((rest - loop.ki * errors)[first])))
-    slopes = np.diff(
-        errors if loop.derivative_on_error else -runs.observations[:, loop.measurement], prepend=0
-    )
-    rest -= loop.bias + loop.kd * lfilter([1 - loop.filter], [1, -loop.filter], slopes * (runs.age > 0))
+    inside &= runs.age > 0
+    if not runs.episodic:
+        return replace(loop, bias=float(np.median(rest[inside])))
+    slopes = np.diff(errors if loop.derivative_on_error else -runs.observations[:, loop.measurement], prepend=0)
+    rest -= loop.kd * lfilter([1 - loop.filter], [1, -loop.filter], slopes * (runs.age > 0))
 
-    def misfit(counted: np.ndarray) -> float:
-        total = np.cumsum(loop.ki * errors * counted)
-        integral = total - (total - loop.ki * errors * counted)[runs.run_start]
-        return float(np.abs(rest - integral)[inside].mean())
+    def fitted(anti_windup: bool) -> tuple[float, Loop]:
+        added = loop.ki * errors * (inside | (not anti_windup))
+        total = np.cumsum(added)
+        biases = (rest - total + (total - added)[runs.run_start])[inside]
+        bias = float(np.median(biases))
+        return float(np.abs(biases - bias).mean()), replace(loop, bias=bias, anti_windup=anti_windup)
 
-    return replace(loop, anti_windup=misfit(inside) <= misfit(np.ones(len(runs))))
+    return min(fitted(True), fitted(False), key=lambda fit: fit[0])[1]

@@ -43,14 +43,14 @@ class Scenarios:
         weights = history.by_lag(np.concatenate([dynamics.linear, dynamics.inner], axis=2), changed)
         if gains is not None:
             weights[:, np.tile(changed >= sensors, history.lags)] *= gains[:, None, None]
-        self.weights, self.outer = tensor(weights), tensor(dynamics.outer)
+        self.weights, self.outer = tensor(weights.mT), tensor(dynamics.outer.mT)
         self.spread = tensor(np.eye(sensors)[dynamics.moved])
         self.farthest = tensor(_FARTHEST * runs.deviation[dynamics.moved])
         self.shocks = None if shocks is None else tensor(np.moveaxis(shocks, 2, 0)[:, :, None])
         self.hidden = None
         if dynamics.neural:
             hidden = tensor(history.features(runs, rows.ravel())) @ tensor(dynamics.inner)
-            self.hidden = hidden.view(members, 1, *rows.shape, -1).movedim(2, 0).contiguous()
+            self.hidden = hidden.view(members, 1, *rows.shape, -1).permute(2, 0, 4, 1, 3).contiguous()
 
 
 class Rollout:
@@ -60,7 +60,9 @@ class Rollout:
         self._scenarios, self.step = scenarios, 0
         shape = scenarios.members, controllers, len(scenarios.windows)
         self.departure = torch.zeros(*shape, len(scenarios.spread))  # of the moved sensors, from the logs
-        self._past = torch.zeros(*shape, scenarios.weights.shape[1])
+        # Departures are written from the back, so that the history is always one slice, newest first.
+        self._newest = scenarios.steps * (len(scenarios.spread) + scenarios.actions.shape[-1])
+        self._past = torch.zeros(shape[0], self._newest + scenarios.weights.shape[2], shape[1] * shape[2])
 
     @property
     def observations(self) -> Tensor:
@@ -68,14 +70,16 @@ class Rollout:
 
     def advance(self, actions: Tensor) -> None:
         given, moved = self._scenarios, self.departure.shape[-1]
-        newest = [self.departure, actions - given.actions[self.step]]
-        self._past = torch.cat([*newest, self._past[..., : -moved - actions.shape[-1]]], -1)
-        effects = torch.bmm(self._past.flatten(1, 2), given.weights).view(*self._past.shape[:3], -1)
-        change = effects[..., :moved]
+        latest = torch.cat([self.departure, actions - given.actions[self.step]], -1).flatten(1, 2).mT
+        self._newest = first = self._newest - latest.shape[1]
+        self._past[:, first : first + latest.shape[1]] = latest
+        effects = torch.bmm(given.weights, self._past[:, first : first + given.weights.shape[2]])
+        change = effects[:, :moved]
         if given.hidden is not None:
             logged = given.hidden[self.step]
-            units = (logged + effects[..., moved:]).tanh() - logged.tanh()
-            change = change + torch.bmm(units.flatten(1, 2), given.outer).view(change.shape)
+            units = (logged + effects[:, moved:].unflatten(2, (-1, logged.shape[-1]))).tanh() - logged.tanh()
+            change = torch.baddbmm(change, given.outer, units.flatten(2))
+        change = change.mT.reshape(self.departure.shape)
         if given.shocks is not None:
             change = change + given.shocks[self.step]
         self.departure = (self.departure + change).clamp(-given.farthest, given.farthest)

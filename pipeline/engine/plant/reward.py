@@ -122,14 +122,28 @@ class RewardModel:
         return cls(tuple(finished), float(weights[0]), float(explained), names)
 
     def __call__(self, observations: Tensor, outcomes: Tensor, actions: Tensor, previous: Tensor) -> Tensor:
-        columns = [
-            column for part in (observations, outcomes, actions, previous) for column in part.unbind(-1)
-        ]
+        parts = observations, outcomes, actions, previous
+        return self.of([column for part in parts for column in part.unbind(-1)])
+
+    def of(self, columns: list[Tensor]) -> Tensor:
+        """Return the rewards for columns that broadcast against each other."""
         total = torch.full_like(columns[-1], self.constant)
         for term in self.terms:
             value = term.shape.of(torch, term.argument.of(columns.__getitem__), term.knot)
             total = total + (term.weight * value).clamp(max=float(term.most))
         return total
+
+    def targets(self, sensors: int, moved: np.ndarray) -> dict[int, tuple[int | None, float]]:
+        """Return the moved sensors that the reward reads, each with its target: a sensor, or a level."""
+        found: dict[int, tuple[int | None, float]] = {}
+        for term in self.terms:
+            first, second, _ = term.argument
+            if first < 2 * sensors and first % sensors in moved:
+                if second is not None and second % sensors not in moved:
+                    found.setdefault(first % sensors, (second % sensors, 0.0))
+                elif second is None and term.shape.knot == "value":
+                    found.setdefault(first % sensors, (None, term.knot))
+        return found
 
     def __str__(self) -> str:
         def text(term: Term) -> str:
