@@ -218,7 +218,9 @@ def _with_bias(loop: Loop, runs: Runs, action: int) -> Loop:
     inside &= runs.age > 0
     if not runs.episodic:
         return replace(loop, bias=float(np.median(rest[inside])))
-    slopes = np.diff(errors if loop.derivative_on_error else -runs.observations[:, loop.measurement], prepend=0)
+    slopes = np.diff(
+        errors if loop.derivative_on_error else -runs.observations[:, loop.measurement], prepend=0
+    )
     rest -= loop.kd * lfilter([1 - loop.filter], [1, -loop.filter], slopes * (runs.age > 0))
 
     def fitted(anti_windup: bool) -> tuple[float, Loop]:

@@ -23,7 +23,9 @@ _LEAVING_COSTS = 10.0  # times the incumbent's shortfall, per standard deviation
 class BatchedPID:
     """The policy's PID for C sets of gains, on observations `[K, C, W, D]`."""
 
-    def __init__(self, controllers: Sequence[Controller], centre: np.ndarray, low: Tensor, high: Tensor) -> None:
+    def __init__(
+        self, controllers: Sequence[Controller], centre: np.ndarray, low: Tensor, high: Tensor
+    ) -> None:
         def each(value: Callable[[Loop], float]) -> Tensor:
             return tensor(np.array([[value(loop) for loop in loops] for loops in controllers]))[:, None]
 
@@ -41,7 +43,9 @@ class BatchedPID:
         self._reading = torch.cat(
             [
                 matrix(lambda loop: target(loop) | {loop.measurement: -1.0}),
-                matrix(lambda loop: (target(loop) if loop.derivative_on_error else {}) | {loop.measurement: -1.0}),
+                matrix(
+                    lambda loop: (target(loop) if loop.derivative_on_error else {}) | {loop.measurement: -1.0}
+                ),
                 matrix(lambda loop: loop.feedforward),
                 matrix(lambda loop: loop.washout),
             ],
@@ -49,7 +53,9 @@ class BatchedPID:
         )
         self._centre, self._low, self._high = tensor(centre), low, high
         self._error_at_centre = each(lambda loop: float(loop.errors(centre)))
-        self._bias = each(lambda loop: loop.bias + sum(gain * centre[at] for at, gain in loop.feedforward.items()))
+        self._bias = each(
+            lambda loop: loop.bias + sum(gain * centre[at] for at, gain in loop.feedforward.items())
+        )
         self._kp, self._ki, self._kd, self._filter, self._fading, self._anti_windup = (
             each(lambda loop, name=name: getattr(loop, name))  # type: ignore[misc]
             for name in ("kp", "ki", "kd", "filter", "fading", "anti_windup")
@@ -105,14 +111,18 @@ class Trials:
         """With `cold`, some windows start as after a restart, when the action in force is unknown."""
         runs, fitted = model.runs, model.dynamics
         members = [*range(model.members), 0]
-        stressed = replace(fitted, linear=fitted.linear[members], inner=fitted.inner[members], outer=fitted.outer[members])
+        stressed = replace(
+            fitted, linear=fitted.linear[members], inner=fitted.inner[members], outer=fitted.outer[members]
+        )
         self.scenarios = Scenarios(stressed, windows, np.append(np.ones(model.members), caution.gain_margin))
         self.model, self.caution, self.steps = model, caution, int(windows.valid.sum())
         self.bounds = tensor(runs.low), tensor(runs.high)
         self._known = tensor(~windows.fresh & ~(cold & (np.arange(len(windows)) % 8 == 7)))[:, None]
         self._centre = runs.observations.mean(0)
         # What the logs fall short of their own best steps gives penalties the reward's unit.
-        self.shortfall = max(float(np.quantile(runs.rewards, 0.95) - runs.rewards.mean()), 0.1 * runs.rewards.std())
+        self.shortfall = max(
+            float(np.quantile(runs.rewards, 0.95) - runs.rewards.mean()), 0.1 * runs.rewards.std()
+        )
 
     def run(self, controllers: Sequence[Controller], correction: Correction | None = None) -> Outcome:
         given, rollout = self.scenarios, Rollout(self.scenarios, len(controllers))
@@ -144,7 +154,9 @@ class Trials:
 
     def scores(self, outcome: Outcome, baseline: Outcome) -> Tensor:
         """Return each controller's gain per step, less the members' disagreement and any loss under stress."""
-        gains = (outcome.rewards - outcome.penalties - baseline.rewards + baseline.penalties).sum(2) / self.steps
+        gains = (outcome.rewards - outcome.penalties - baseline.rewards + baseline.penalties).sum(
+            2
+        ) / self.steps
         disagreement = (gains[:-1].var(0) + (1e-6 * self.shortfall) ** 2).sqrt()
         return gains[:-1].mean(0) - self.caution.pessimism * disagreement + gains[-1].clamp(max=0)
 
@@ -153,7 +165,10 @@ class Trials:
         given, runs, moved = self.scenarios, self.model.runs, self.model.dynamics.moved.tolist()
 
         def columns(logged: Tensor, shifts: Tensor) -> list[Tensor]:
-            return [x + shifts[..., moved.index(at)] if at in moved else x for at, x in enumerate(logged.unbind(-1))]
+            return [
+                x + shifts[..., moved.index(at)] if at in moved else x
+                for at, x in enumerate(logged.unbind(-1))
+            ]
 
         first = torch.where(self._known > 0, given.applied, actions[:, :, :1])
         previous = torch.cat([first, actions[:, :, :-1]], 2)
@@ -163,6 +178,8 @@ class Trials:
         straying = ((actions - given.actions) / tensor(runs.deviation[len(after) :])).square().mean(-1)
         penalties = self.caution.proximity * straying
         for at in moved:
-            beyond = after[at] - after[at].clamp(float(self.caution.safe_low[at]), float(self.caution.safe_high[at]))
+            beyond = after[at] - after[at].clamp(
+                float(self.caution.safe_low[at]), float(self.caution.safe_high[at])
+            )
             penalties = penalties + beyond.abs() * float(_LEAVING_COSTS / runs.deviation[at])
         return Outcome((rewards * given.valid).sum(2), self.shortfall * (penalties * given.valid).sum(2))

@@ -39,7 +39,9 @@ def first_guess(model: PlantModel) -> list[Loop]:
         free = [at for at in free if at != sensor] or free
         setpoint, level = targets.get(sensor, (None, float(runs.observations[:, sensor].mean())))
         kp = 0.5 / peak[sensor] if peak[sensor] and runs.varies[size + action] else 0.0
-        loops.append(Loop(sensor, setpoint, level, kp, kp / HORIZON, bias=float(runs.actions[:, action].mean())))
+        loops.append(
+            Loop(sensor, setpoint, level, kp, kp / HORIZON, bias=float(runs.actions[:, action].mean()))
+        )
     return loops
 
 
@@ -77,7 +79,9 @@ def tune(
     return _turned(start, knobs, _without_idle_terms(mean, knobs, scores), centre)
 
 
-def _without_idle_terms(point: np.ndarray, knobs: list[Knob], scores: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def _without_idle_terms(
+    point: np.ndarray, knobs: list[Knob], scores: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
     """Put back to 0 as many optional knobs as cost little together, the least useful first."""
     optional = np.flatnonzero([knob.optional for knob in knobs])
     alone = scores(point * (1 - np.eye(len(point))[optional]))
@@ -106,9 +110,15 @@ def _knobs(model: PlantModel, start: Controller) -> list[Knob]:
         if runs.episodic:
             knobs.append(Knob(action, "bias", 0.05 * spread))
         # A sensor that only reads an action back would feed the controller its own output.
-        inputs = [at for at in range(size) if runs.varies[at] and at != loop.measurement and related[at].max() < 0.98]
+        inputs = [
+            at
+            for at in range(size)
+            if runs.varies[at] and at != loop.measurement and related[at].max() < 0.98
+        ]
         inputs.sort(key=lambda at, loop=loop, action=action: (at != loop.setpoint, -abs(related[at, action])))  # type: ignore[misc]
-        inputs = [at for at in inputs if model.outside[at]][:_MOST_INPUTS] + [at for at in inputs if not model.outside[at]][:2]
+        inputs = [at for at in inputs if model.outside[at]][:_MOST_INPUTS] + [
+            at for at in inputs if not model.outside[at]
+        ][:2]
         for at in inputs:
             knobs.append(Knob(action, "feedforward", 0.4 * spread / runs.deviation[at], at))
             if model.outside[at]:
