@@ -11,14 +11,13 @@ from replaylake.core.schema import EnvSpec, ReferenceScores, Schema
 from replaylake.core.spaces import Columns
 from replaylake.core.transitions import Transitions
 from replaylake.envs.lockstep import Lockstep, episode_seeds
-from replaylake.evaluation.rollout import rollout_returns
 from replaylake.learners.config import TrainConfig
 from replaylake.learners.training import train_pack
 from replaylake.policy import Policy
 
 ENV = EnvSpec(id="Pendulum-v1", time_limit=200)
 REFERENCES = ReferenceScores(random=-1230, expert=-150, source="rounded from benchmarks.scores")
-EPISODES, TRUE_EPISODES = 100, 128
+EPISODES, TRUE_EPISODES = 100, 4000
 NETWORK = {"hidden": [64, 64], "batch_size": 64, "learning_rate": 2e-3}
 CRITIC = {"discount": 0.97, "target_rate": 0.03}
 
@@ -84,6 +83,20 @@ def play(behaviour: Behaviour, seed: int, purpose: str = "logs") -> Transitions:
     )
 
 
+def true_return(policy: Policy) -> float:
+    """Play Pendulum-v1's equations from many starts at once, so that the truth has little noise."""
+    angle, speed = np.random.default_rng(1).uniform(-1, 1, (2, TRUE_EPISODES)) * [[np.pi], [1]]
+    state, rewards, total = policy.initial_state(TRUE_EPISODES), np.zeros(TRUE_EPISODES), 0.0
+    for _ in range(200):
+        seen = np.stack([np.cos(angle), np.sin(angle), speed], axis=1).astype(np.float32)
+        actions, state = policy.step({"": seen}, rewards, state)
+        torque = actions[:, 0].clip(-2, 2)
+        rewards = -(((angle + np.pi) % (2 * np.pi) - np.pi) ** 2) - 0.1 * speed**2 - 0.001 * torque**2
+        speed = (speed + 0.05 * (15 * np.sin(angle) + 3 * torque)).clip(-8, 8)
+        angle, total = angle + 0.05 * speed, total + rewards.mean()
+    return float(total)
+
+
 def pool(home: Path, seeds: list[int]) -> dict[str, tuple[Policy, float]]:
     """A policy for each recipe and seed, with its mean return in the simulator."""
     found = {}
@@ -94,9 +107,7 @@ def pool(home: Path, seeds: list[int]) -> dict[str, tuple[Policy, float]]:
             returns = {}
             for policy in train_pack(play(behaviour, seeds[0], "training"), config, seeds).policies:
                 policy.save(folder / str(policy.spec.seed))
-                returns[policy.spec.seed] = rollout_returns(
-                    policy, ENV, episodes=TRUE_EPISODES, seed=1
-                ).mean()
+                returns[policy.spec.seed] = true_return(policy)
             (folder / "returns.json").write_text(json.dumps(returns))
         for seed, value in json.loads((folder / "returns.json").read_text()).items():
             found[f"{learner}-{number}-{seed}"] = Policy.load(folder / seed), value

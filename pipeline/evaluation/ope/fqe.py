@@ -124,10 +124,14 @@ def fit_q(logs: LoggedEpisodes, policy_actions: np.ndarray) -> tuple[QNetwork, F
 
 
 class QValues:
-    """Each refit's Q, for every number of steps to go."""
+    """Each refit's Q, for every number of steps to go.
 
-    def __init__(self, network: QNetwork, steps: FQESampler) -> None:
-        self._network, self._steps, self._logs = network, steps, steps.logs
+    With `incumbent` the backups follow the logged actions, not the policy's. That value is known, so it tests
+    the features.
+    """
+
+    def __init__(self, network: QNetwork, steps: FQESampler, incumbent: bool = False) -> None:
+        self._network, self._steps, self._logs, self._incumbent = network, steps, steps.logs, incumbent
         horizon, moments = int(self._logs.horizons.max()), self._moments()
         if not all(moment.isfinite().all() for moment in moments):
             raise CannotEstimate("Fitted Q evaluation diverged. Lower its learning_rate.")
@@ -139,7 +143,7 @@ class QValues:
         self._weights = torch.stack(weights, 1)[..., 0]
 
     def at(self, rows: np.ndarray, *, logged: bool) -> np.ndarray:
-        """`[refits, rows]`: the value of the logged action or the policy's, up to the episode's horizon."""
+        """Return `[refits, rows]`: the value of the logged action or the policy's, up to the horizon."""
         logs, data = self._logs, self._logs.data
         to_go = (logs.horizons[data.episode_of_row()[rows]] - data.step_of_row()[rows]).clip(0)
         values = [
@@ -153,11 +157,16 @@ class QValues:
         logs, steps, tensor = self._logs, self._steps, self._steps.data.tensor
         counts, episodes = tensor(logs.resamples), tensor(logs.data.episode_of_row())
         rewards, has_outcome = tensor(logs.data.logged_rewards()).double(), tensor(logs.has_outcome)
+        following = steps.next_rows
+        if self._incumbent:  # no action was logged at a final observation
+            is_final = following >= logs.data.steps
+            has_outcome = has_outcome & ~(is_final & (steps.continues > 0))
+            following = following.masked_fill(is_final, 0)
         totals: list[Tensor] = []
         for rows in self._chunks(np.arange(logs.data.steps)):
             features, known = self._features(rows, True), has_outcome[rows]
             weighted = (features * counts[:, episodes[rows], None]).mT
-            later = self._features(steps.next_rows[rows], False)
+            later = self._features(following[rows], self._incumbent)
             later *= (logs.config.discount * (steps.continues[rows] * known).double())[:, None]
             gram = weighted @ features
             without_outcome = weighted[..., ~known] @ features[:, ~known]
