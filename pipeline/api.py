@@ -37,7 +37,7 @@ class TrainingResult:
 def train(
     dataset: str | os.PathLike[str],
     *,
-    steps: int,
+    steps: int | None = None,
     learner: str = "td3bc",
     seeds: Sequence[int] = (0,),
     settings: Mapping[str, Any] | None = None,
@@ -46,11 +46,10 @@ def train(
     workers: int | None = None,
     force: bool = False,
 ) -> TrainingResult:
-    """Train a policy per seed on a dataset, as `replaylake train` does."""
+    """Train a policy per seed on a dataset, as `replaylake train` does. `auto` needs no `steps`."""
     project, registration = Project.current(), _registration(register)
-    config = TrainConfig.parse(
-        {"learner": learner, "steps": steps, "settings": dict(settings or {})}, "train"
-    )
+    given = {"learner": learner, "settings": dict(settings or {})}
+    config = TrainConfig.parse(given if steps is None else given | {"steps": steps}, "train")
     task = pin_task(project, os.fspath(dataset))
     stage = Train(
         project=project,

@@ -24,6 +24,13 @@ LEARNERS = {
     "tt": "learners.tt.learner:TT",
 }
 
+# Learners that run stages of their own, on one task. They need no `steps`.
+PROCEDURES = {
+    "auto": "learners.auto:Auto",
+    "model-based": "learners.model_based.learner:ModelBased",
+}
+DEFAULT_STEPS = 20_000  # of a procedure
+
 STRATEGIES = {
     "agem": "continual.strategies.gem:AGEM",
     "derpp": "continual.strategies.replay:DER",

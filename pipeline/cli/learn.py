@@ -89,7 +89,7 @@ def train(
     ref: str,
     /,
     *,
-    steps: int,
+    steps: int | None = None,
     learner: str = "td3bc",
     seeds: Seeds = "0",
     sets: Sets = None,
@@ -102,8 +102,8 @@ def train(
 
     Args:
         ref: NAME, NAME@VERSION, or a snapshot's folder.
-        steps: Updates.
-        learner: A built-in learner's name, or module:Class.
+        steps: Updates. All learners but auto and model-based need it.
+        learner: A built-in learner's name, or module:Class. auto picks one from the data, and says why.
         warm_start: A policy to start from: its folder or a models:/ URI.
     """
     seed_list, settings = parse_seeds(seeds), parse_pairs(sets, "--set")

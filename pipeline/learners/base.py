@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -23,6 +24,10 @@ from ..engine.objective import Objective, Sampler
 from ..engine.pack import Pack
 from ..policy.actors import mlp_spec
 from ..policy.folder import ActorSpec
+
+if TYPE_CHECKING:
+    from .config import TrainConfig
+    from .training import Trained
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
 
@@ -152,6 +157,17 @@ class OwnActorLearner(Learner):
 
     def diagnostics(self, batch: Any) -> dict[str, Tensor]:
         return {}
+
+
+class Procedure(Learner):
+    """A learner of several stages, such as fitting a model and then searching in it, that runs them itself."""
+
+    @classmethod
+    def train(
+        cls, data: Transitions, config: "TrainConfig", seeds: Sequence[int], checkpoints: Path | None
+    ) -> "Trained":
+        """Return a policy for each seed. Its setting `why` holds the sentences that explain it."""
+        raise NotImplementedError
 
 
 class ValueLearner(Learner):

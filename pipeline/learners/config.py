@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import JsonValue, PositiveInt, field_validator
+from pydantic import JsonValue, PositiveInt, field_validator, model_validator
 
-from ..catalogue import LEARNERS
+
+from ..catalogue import DEFAULT_STEPS, LEARNERS, PROCEDURES
 from ..core.errors import ConfigError, DataError, suggest
 from ..core.limits import check_choices
 from ..core.resolve import resolve_subclass
@@ -41,11 +42,18 @@ class TrainConfig(Settings):
             return {key: cls._as_json(value) for key, value in given.items()}
         return [cls._as_json(each) for each in given] if isinstance(given, list | tuple) else given
 
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_steps(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("learner") in list(PROCEDURES):
+            return {"steps": DEFAULT_STEPS} | given
+        return given
+
     @property
     def learner_class(self) -> "type[Learner]":
         from .base import Learner
 
-        return resolve_subclass(self.learner, LEARNERS, Learner)
+        return resolve_subclass(self.learner, LEARNERS | PROCEDURES, Learner)
 
     @property
     def learner_config(self) -> "LearnerConfig":

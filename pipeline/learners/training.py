@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import ConfigError
+from ..core.events import note
 from ..core.spaces import difference
 from ..core.transitions import Transitions
 from ..engine.data import Scalers, TrainingData, learnable_actions
 from ..engine.data.scalers import DiscreteActions
 from ..engine.logs import Log
 from ..engine.pack import Pack
+from ..engine.plant.variation import Variation
 from ..engine.runtime import Runtime, choose_device
 from ..engine.trainer import Trainer
 from ..policy import Policy
@@ -24,7 +26,7 @@ from ..policy.actors import weights_of_seed
 from ..policy.building import chain_data, require_sensor_goals
 from ..policy.config import ChainConfig
 from ..policy.folder import ActorSpec, PolicySpec, TaskSpec
-from .base import Learner, Problem
+from .base import Learner, Problem, Procedure
 from .config import TrainConfig
 
 # Function approximation overshoots a little, and penalties shift values on purpose.
@@ -60,10 +62,23 @@ def train_pack(
     *,
     checkpoints: Path | None = None,
     warm_start: Policy | None = None,
+    advise: bool = True,
 ) -> Trained:
-    """Train one policy per seed. A second call with the same `checkpoints` resumes the first."""
+    """Train one policy per seed. A second call with the same `checkpoints` resumes the first.
+
+    With `advise`, a note points to `auto` where the logs are too narrow for the learner.
+    """
     config.check(data.schema, data.name)
     data = usable_episodes(data, config)
+    if issubclass(config.learner_class, Procedure):
+        if warm_start:
+            note(f"{config.learner} learns from the data alone, so it does not start from the given policy.")
+        return config.learner_class.train(data, config, seeds, checkpoints)
+    if advise and config.learner_class.needs.rewards and (variation := Variation.of(data)) and variation.narrow:
+        note(
+            f"The logs of {data.name!r} are narrow: the last few steps predict each action almost exactly, so "
+            f"they hardly show {config.learner} what other actions would do. Try `--learner auto`."
+        )
     inputs = [data.version, warm_start.fingerprint if warm_start else None]
     trainer = make_trainer(config, seeds, checkpoints, inputs)
     trainer.begin_task(0, data.name)

@@ -81,6 +81,12 @@ class PolicySpec(Settings):
                     part.pop(key, None)
         return values
 
+    @property
+    def why(self) -> list[str]:
+        """How `auto` or `model-based` came by this policy."""
+        sentences = self.settings.get("why")
+        return list(map(str, sentences)) if isinstance(sentences, list) else []
+
     def network_schema(self, task: int) -> Schema:
         """Return the spaces that the network has for a task, which a chain makes unlike the dataset's."""
         own = self.tasks[task]

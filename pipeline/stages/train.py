@@ -178,6 +178,8 @@ class Train(Stage[TrainResult]):
         simulators = Simulators(self.task_records, self.score_episodes or 1, self.trusted, cache)
         with listening(self._report, Log):
             trained = self._fit(seeds, pending, simulators)
+        for sentence in trained.policies[0].spec.why:
+            note(sentence)
         seconds = (time.monotonic() - started) / len(seeds)
         values = {"updates_per_second": trained.updates_per_second, "runtime": trained.runtime}
         drawn = next(

@@ -17,7 +17,7 @@ from replaylake.continual.config import STRATEGIES
 from replaylake.core.resolve import resolve_built_in
 from replaylake.engine.config import EngineConfig
 from replaylake.formats.logs.spec import LogSpec
-from replaylake.learners.config import LEARNERS
+from replaylake.learners.config import LEARNERS, PROCEDURES
 from replaylake.transforms.config import TRANSFORMS
 
 _COMMENTED_FIELD = re.compile(r"^    (\w+): .*  # (.+)$", re.MULTILINE)
@@ -33,7 +33,7 @@ def config_page() -> str:
         *("## Engine", _table(EngineConfig)),
     ]
     tables = {
-        "Learners": LEARNERS,
+        "Learners": LEARNERS | PROCEDURES,
         "Strategies": STRATEGIES,
         "Selectors": SELECTORS,
         "Transforms": TRANSFORMS,

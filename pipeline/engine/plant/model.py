@@ -1,19 +1,23 @@
 """The whole identification: the incumbent, outside inputs, dynamics, reward, and whether to believe them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ...core.transitions import Transitions
 from .dynamics import Dynamics, Regression, fit_dynamics, learn_hidden_units
 from .incumbent import Loop, find_pid
-from .replay import Replay, Rollout, Scenarios, tensor
+from .replay import Rollout, Scenarios, tensor
 from .reward import RewardModel
 from .runs import Runs, Windows
 
 HORIZON = 30  # steps over which predictions are tested
 _NEURAL_MUST_REACH = 0.97  # of the linear model's error
 _RESPONSE_STEPS = 150
+_LEAST_REWARD_EXPLAINED = 0.9
+# Feedback leaves mostly disturbances to be predicted, so a model of a PID's logs may have a larger error.
+_LARGEST_ERROR, _LARGEST_ERROR_UNDER_PID = 0.3, 0.9
 _MOST_DOUBT = 0.3  # the members' standard deviation in a step response, as a share of it
 
 
@@ -23,7 +27,7 @@ class PlantModel:
     incumbent: list[Loop] | None
     dynamics: Dynamics
     reward: RewardModel
-    errors: dict[str, float]  # `error` of each kind of model that was tried, on held-out runs
+    errors: dict[str, float]  # of each kind of model tried, on held-out runs; predicting no change has 1
 
     @property
     def members(self) -> int:
@@ -38,14 +42,6 @@ class PlantModel:
     def held_out_error(self) -> float:
         return self.errors["neural" if self.dynamics.neural else "linear"]
 
-    def error(self, data: Transitions) -> float:
-        """Return the error of predictions up to `HORIZON` steps ahead, where predicting no change has 1."""
-        return _prediction_error(self.dynamics, Windows.cut(Runs.of(data), HORIZON))
-
-    def replay(self, windows: Windows, noise_rows: np.ndarray | None = None) -> Replay:
-        """Start a replay. `noise_rows` `[W, H]` name other rows of the runs to take the residuals from."""
-        return Replay(self.dynamics, self.reward, windows, noise_rows)
-
     def step_responses(self) -> np.ndarray:
         """Return `[actions, steps, K, sensors]`: how far each sensor moves per unit of a lasting step."""
         windows = Windows.cut(self.runs, _RESPONSE_STEPS).sample(np.random.default_rng(0), 16)
@@ -58,7 +54,20 @@ class PlantModel:
             responses.append((rollout.departure.mean(2) @ scenarios.spread).numpy())
         return np.stack(responses).transpose(2, 0, 1, 3) / sizes[:, None, None, None]
 
-    @property
+    @cached_property
+    def doubt(self) -> str | None:
+        """Why the model must not be acted on, or None if it has passed its checks."""
+        if self.reward.explained < _LEAST_REWARD_EXPLAINED:
+            share = max(self.reward.explained, 0)
+            return f"No short formula of the sensors and actions gives the reward: the best explains {share:.0%}."
+        if not self.held_out_error <= (_LARGEST_ERROR_UNDER_PID if self.incumbent else _LARGEST_ERROR):
+            return (
+                f"The model does not predict held-out runs: over {HORIZON} steps its error is "
+                f"{self.held_out_error:.0%} of that of predicting no change."
+            )
+        return self.unidentified
+
+    @cached_property
     def unidentified(self) -> str | None:
         """Why the logs cannot identify the plant and the step test that would, or None if they can."""
         runs, responses = self.runs, self.step_responses()

@@ -89,18 +89,13 @@ class Rollout:
 class Replay:
     """A rollout for any policy, in NumPy and plant units. Its batch is the W windows, once for each member."""
 
-    def __init__(
-        self, dynamics: Dynamics, reward: RewardModel, windows: Windows, noise_rows: np.ndarray | None
-    ) -> None:
-        shocks = None
-        if noise_rows is not None:
-            shocks = dynamics.residuals(windows.runs, noise_rows) - dynamics.residuals(
-                windows.runs, windows.rows
-            )
-        self._scenarios, self._reward = Scenarios(dynamics, windows, shocks=shocks), reward
+    def __init__(self, scenarios: Scenarios, reward: RewardModel) -> None:
+        self._scenarios, self._reward, windows = scenarios, reward, scenarios.windows
         self._rollout = Rollout(self._scenarios)
         self._applied = self._scenarios.applied.expand(self._scenarios.members, 1, -1, -1)
-        self._bounds = tensor(windows.runs.low), tensor(windows.runs.high)
+        previous = torch.cat([scenarios.applied[None], scenarios.actions[:-1]])
+        modelled = reward(scenarios.observations, scenarios.outcomes, scenarios.actions, previous)
+        self._unexplained = tensor(windows.rewards.T) - modelled
 
     @property
     def observations(self) -> np.ndarray:
@@ -111,14 +106,15 @@ class Replay:
         """The actions in force."""
         return self._applied.flatten(0, 2).numpy()
 
-    def step(self, actions: np.ndarray) -> np.ndarray:
-        """Take these actions and return their rewards. Steps that `Windows.valid` rules out mean nothing."""
+    def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Take these actions, and return the next observations and the rewards.
+
+        Steps that `Windows.valid` rules out mean nothing.
+        """
         given, at, before = self._scenarios, self._rollout.step, self._rollout.observations
-        taken = tensor(actions).view(self._applied.shape).clamp(*self._bounds)
+        taken = tensor(actions).view(self._applied.shape)
         self._rollout.advance(taken)
         after = given.outcomes[at] + self._rollout.departure @ given.spread
-        previous = given.actions[at - 1] if at else given.applied
-        logged = self._reward(given.observations[at], given.outcomes[at], given.actions[at], previous)
-        gain = self._reward(before, after, taken, self._applied) - logged
+        rewards = self._reward(before, after, taken, self._applied) + self._unexplained[at]
         self._applied = taken
-        return (given.windows.runs.rewards[given.windows.rows[:, at]] + gain.numpy()).ravel()
+        return after.flatten(0, 2).numpy(), rewards.numpy().ravel()

@@ -4,7 +4,7 @@ A better controller moves in ways that narrow logs hardly show, so the reward mu
 so where a network does not, and costs such as squared errors, moves and prices are recovered exactly.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple, Self
@@ -18,6 +18,7 @@ from .runs import Runs
 
 _ROWS, _EXTREME_ROWS, _MOST_TERMS, _SHORTLIST = 4000, 400, 14, 4
 _KNOTS = (0.0, 0.002, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98, 0.998, 1.0)
+_NEARLY_EXACT = 1e-4  # the share of the variance left, below which no term with a knot is tried
 _WORTH_A_TERM = 0.97  # the share of the squared error that may remain after adding one
 
 
@@ -94,7 +95,10 @@ class RewardModel:
         rows = _informative_rows(runs, np.flatnonzero(usable & ~runs.held_out), stream)
         fitted = np.asfortranarray(table[rows])
         values = {each: each.of(lambda at: fitted[:, at]) for each in _arguments(runs, moved)}
-        terms = _select({each: x for each, x in values.items() if np.ptp(x) > 0}, runs.rewards[rows])
+        values = {each: x for each, x in values.items() if np.ptp(x) > 0}
+        terms, unexplained = _select(values, runs.rewards[rows], SHAPES[:3])
+        if unexplained > _NEARLY_EXACT:
+            terms, _ = _select(values, runs.rewards[rows], SHAPES)
         basis = _basis(terms, lambda argument: argument.of(lambda at: table[:, at]), len(runs))
         weights = _solve(basis[rows], runs.rewards[rows])
         tested = usable & runs.held_out
@@ -185,8 +189,11 @@ def _arguments(runs: Runs, moved: np.ndarray) -> list[Argument]:
     return found + [Argument(action, at, True) for action, at in product(actions, range(size))]
 
 
-def _select(values: dict[Argument, np.ndarray], rewards: np.ndarray) -> list[Term]:
-    """Add the term that helps most, move the knots, drop what has become idle, and repeat."""
+def _select(values: dict[Argument, np.ndarray], rewards: np.ndarray, shapes: Sequence[Shape]) -> tuple[list[Term], float]:
+    """Add the term that helps most, move the knots, drop what has become idle, and repeat.
+
+    Also returns the share of the rewards' variance that the terms leave.
+    """
 
     def misfit(terms: list[Term]) -> float:
         basis = _basis(terms, values.__getitem__, len(rewards))
@@ -216,7 +223,7 @@ def _select(values: dict[Argument, np.ndarray], rewards: np.ndarray) -> list[Ter
         shortlist = np.argsort(np.min([misfits(probe) for probe in probes], axis=0), kind="stable")[
             :_SHORTLIST
         ]
-        options = [term for at in shortlist for term in _options(arguments[at], table[at])]
+        options = [term for at in shortlist for term in _options(arguments[at], table[at], shapes)]
         left = misfits(np.array([term.shape.of(np, values[term.argument], term.knot) for term in options]))
         wider = [
             *terms,
@@ -227,13 +234,13 @@ def _select(values: dict[Argument, np.ndarray], rewards: np.ndarray) -> list[Ter
                 wider[at] = _with_best_knot(
                     wider[at], values[wider[at].argument], beside(wider[:at] + wider[at + 1 :])
                 )
-        if (after := misfit(wider)) > _WORTH_A_TERM * before:
+        if (after := misfit(wider)) > _WORTH_A_TERM * before or before < 100 * floor:
             break
         for term in wider[:-1]:
             if _WORTH_A_TERM * misfit(fewer := [other for other in wider if other is not term]) < after:
                 wider = fewer
         terms = wider
-    return terms
+    return terms, 1e-8 * misfit(terms) / floor
 
 
 def _knots(shape: Shape, x: np.ndarray) -> np.ndarray:
@@ -242,9 +249,9 @@ def _knots(shape: Shape, x: np.ndarray) -> np.ndarray:
     return np.unique(np.quantile(x, _KNOTS))
 
 
-def _options(argument: Argument, x: np.ndarray) -> list[Term]:
+def _options(argument: Argument, x: np.ndarray, shapes: Sequence[Shape]) -> list[Term]:
     knots = {"none": np.zeros(1)} | {shape.knot: _knots(shape, x) for shape in (SHAPES[3], SHAPES[-1])}
-    shapes = SHAPES[:1] if argument.multiplied else SHAPES
+    shapes = shapes[:1] if argument.multiplied else shapes
     return [Term(argument, shape, knot) for shape in shapes for knot in knots[shape.knot].tolist()]
 
 

@@ -9,10 +9,11 @@ import numpy as np
 from ...core.errors import DataError
 from ...core.spaces import Box
 from ...core.transitions import Transitions
-from ..actions import BoxActions
+from ..data.scalers import BoxActions
 
 MOST_SENSORS, MOST_ACTUATORS, FEWEST_STEPS = 64, 8, 200
 _MOST_STEPS = 200_000  # of longer logs, the last episodes are used
+_STEPS_PER_TERMINATION = 2000  # a rare trip does no harm
 _JOIN_AMONG = 32  # the episodes after one in which its continuation is looked for
 _BLOCKS, _HELD_OUT_EVERY = 40, 4
 
@@ -28,6 +29,8 @@ def unsuitable(data: Transitions) -> str | None:
         return f"does not act by at most {MOST_ACTUATORS} continuous numbers"
     if data.rewards is None:
         return "has no rewards"
+    if (data.terminated & (data.lengths < data.lengths.max())).sum() > data.steps / _STEPS_PER_TERMINATION:
+        return "has episodes that terminate, which the model cannot predict"
     if (data.rows_with_successor() & (data.step_of_row() >= 2)).sum() < FEWEST_STEPS:
         return f"has fewer than {FEWEST_STEPS} steps that follow two others"
     return None
@@ -100,6 +103,12 @@ class Runs:
     @cached_property
     def varies(self) -> np.ndarray:
         return np.ptp(self.signals, axis=0) > 0
+
+    @cached_property
+    def shortfall(self) -> float:
+        """How far the mean reward lies below that of the best steps. Where rewards are costs, the mean cost."""
+        below = np.quantile(self.rewards, 0.95) - self.rewards.mean()
+        return float(max(below, 0.1 * self.rewards.std())) or 1.0
 
     @cached_property
     def blocks(self) -> np.ndarray:

@@ -14,8 +14,6 @@ from ...engine.plant.replay import Rollout, Scenarios, tensor
 from ...engine.plant.runs import Windows
 
 Controller = Sequence[Loop]  # one per action
-# From the observations, those of the step before and the PID's output, to what is added to that output.
-Correction = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 _LEAVING_COSTS = 10.0  # times the incumbent's shortfall, per standard deviation beyond the safe range
 
@@ -94,7 +92,11 @@ class Caution:
     gain_margin: float
     safe_low: np.ndarray  # of each sensor
     safe_high: np.ndarray
+    low: np.ndarray  # of each action
+    high: np.ndarray
     largest_move: np.ndarray | None = None  # of each action in a step
+    # From next observations and actions `[steps, B, D + A]` to the cost of broken constraints, `[steps, B]`.
+    constraints: Callable[[Tensor], Tensor] | None = None
 
 
 class Outcome(NamedTuple):
@@ -107,8 +109,8 @@ class Outcome(NamedTuple):
 class Trials:
     """Windows of the logs in the ensemble, and in one more member whose gain is `gain_margin` times too high."""
 
-    def __init__(self, model: PlantModel, windows: Windows, caution: Caution, cold: bool = False) -> None:
-        """With `cold`, some windows start as after a restart, when the action in force is unknown."""
+    def __init__(self, model: PlantModel, windows: Windows, caution: Caution, cold: float = 0.0) -> None:
+        """The share `cold` of the windows start as after a restart, when the action in force is unknown."""
         runs, fitted = model.runs, model.dynamics
         members = [*range(model.members), 0]
         stressed = replace(
@@ -116,34 +118,37 @@ class Trials:
         )
         self.scenarios = Scenarios(stressed, windows, np.append(np.ones(model.members), caution.gain_margin))
         self.model, self.caution, self.steps = model, caution, int(windows.valid.sum())
-        self.bounds = tensor(runs.low), tensor(runs.high)
-        self._known = tensor(~windows.fresh & ~(cold & (np.arange(len(windows)) % 8 == 7)))[:, None]
+        self.bounds = tensor(caution.low), tensor(caution.high)
+        self._known = tensor(~windows.fresh & (np.arange(len(windows)) >= cold * len(windows)))[:, None]
         self._centre = runs.observations.mean(0)
-        # What the logs fall short of their own best steps gives penalties the reward's unit.
-        self.shortfall = max(
-            float(np.quantile(runs.rewards, 0.95) - runs.rewards.mean()), 0.1 * runs.rewards.std()
-        )
+        self.shortfall = runs.shortfall  # gives the penalties the reward's unit
 
-    def run(self, controllers: Sequence[Controller], correction: Correction | None = None) -> Outcome:
-        given, rollout = self.scenarios, Rollout(self.scenarios, len(controllers))
+    def run(self, controllers: Sequence[Controller]) -> Outcome:
+        """Try PIDs side by side."""
         pid = BatchedPID(controllers, self._centre, *self.bounds)
-        applied, departures, actions, before = given.applied, [rollout.departure], [], None
         largest = None if self.caution.largest_move is None else tensor(self.caution.largest_move)
-        for _ in range(given.steps):
-            observations = rollout.observations
+        applied = self.scenarios.applied
+
+        def act(observations: Tensor, _: Tensor | None) -> Tensor:
+            nonlocal applied
             wanted = pid.step(observations, applied, self._known)
-            if correction:
-                added = correction(observations, observations if before is None else before, wanted)
-                wanted = (wanted + added).clamp(*self.bounds)
             if largest is None:
-                applied = wanted
-            else:
-                applied = wanted.clamp(applied - largest, applied + largest)
-                pid.follow(applied - wanted)
-            rollout.advance(applied)
-            before = observations
+                return wanted
+            applied = wanted.clamp(applied - largest, applied + largest)
+            pid.follow(applied - wanted)
+            return applied
+
+        return self.rolled_out(act, len(controllers))
+
+    def rolled_out(self, act: Callable[[Tensor, Tensor | None], Tensor], controllers: int) -> Outcome:
+        """`act` is given the observations, and at first also the actions in force, NaN where unknown."""
+        given, rollout = self.scenarios, Rollout(self.scenarios, controllers)
+        departures, actions = [rollout.departure], []
+        for step in range(given.steps):
+            first = None if step else given.applied.where(self._known > 0, torch.nan)
+            actions.append(act(rollout.observations, first))
+            rollout.advance(actions[-1])
             departures.append(rollout.departure)
-            actions.append(applied)
         return self._outcome(torch.stack(departures, 2), torch.stack(actions, 2))
 
     def logged(self) -> Outcome:
@@ -182,4 +187,9 @@ class Trials:
                 float(self.caution.safe_low[at]), float(self.caution.safe_high[at])
             )
             penalties = penalties + beyond.abs() * float(_LEAVING_COSTS / runs.deviation[at])
-        return Outcome((rewards * given.valid).sum(2), self.shortfall * (penalties * given.valid).sum(2))
+        penalties = self.shortfall * penalties
+        if self.caution.constraints:
+            table = torch.stack(torch.broadcast_tensors(*after, *actions.unbind(-1)), -1).movedim(2, 0)
+            costs = self.caution.constraints(table.detach().flatten(1, 3))
+            penalties = penalties + costs.view(table.shape[:-1]).movedim(0, 2)
+        return Outcome((rewards * given.valid).sum(2), (penalties * given.valid).sum(2))
