@@ -38,5 +38,7 @@ def logs(task: str, part: str = "train") -> Transitions:
 def score(task: str, policy: Policy, seed: int = 1000) -> float:
     """Return the normalised score in the simulator."""
     length, lowest, highest, episodes = TASKS[task]
-    returns = rollout_returns(policy, EnvSpec(id=f"{task}-v0", time_limit=length), episodes=episodes, seed=seed)
+    returns = rollout_returns(
+        policy, EnvSpec(id=f"{task}-v0", time_limit=length), episodes=episodes, seed=seed
+    )
     return 100 * float((returns.mean() - lowest) / (highest - lowest))

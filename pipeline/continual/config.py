@@ -178,6 +178,8 @@ def _for_strategy(given: dict[str, Any], strategy: "type[Strategy]") -> dict[str
     own, named = strategy.default_learner or given["strategy"], given.get("learner")
     if isinstance(named, str) and named != own and isinstance(settings := given.get("settings"), dict):
         read = strategy.learner_class.Config.model_fields | strategy.Config.model_fields
-        unread = resolve_subclass(named, LEARNERS | PROCEDURES, Learner).Config.model_fields.keys() - read.keys()
+        unread = (
+            resolve_subclass(named, LEARNERS | PROCEDURES, Learner).Config.model_fields.keys() - read.keys()
+        )
         given = given | {"settings": {key: value for key, value in settings.items() if key not in unread}}
     return given | {"learner": own}

@@ -28,4 +28,8 @@ class GateConfig(EstimateConfig):
     min_episodes: int = Field(10, ge=2)
     pick_share: float = Field(0.3, gt=0, lt=1)  # of the held-out episodes, spent on picking among seeds
     episodes: int = Field(50, ge=2)  # per task, in a simulator
+    earlier_challengers: NonNegativeInt = Field(
+        0,
+        description="Those that failed against this champion, with which the risk is shared. The registry's are added.",
+    )
     approval: bool = False  # a promote verdict waits for `model promote`

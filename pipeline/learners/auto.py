@@ -66,7 +66,9 @@ def _from_model(data: Transitions, config: TrainConfig, first: PlantModel, seed:
     model = first if first.doubt or seed == 0 else identify(data, settings, seed)
     improvement = Improvement(data, config, settings, first if model.doubt else model, seed)
     if not first.doubt:
-        return improvement.policy(["auto chose model-based, since its model passes its checks."]), improvement.logs
+        return improvement.policy(
+            ["auto chose model-based, since its model passes its checks."]
+        ), improvement.logs
     assert first.incumbent
     why = [
         "auto clones the PID that wrote the logs, since no model of the plant can be trusted to improve on it.",
@@ -83,7 +85,9 @@ def without_model(data: Transitions) -> Choice:
     why = []
     if variation and variation.remembers:
         settings["history"] = _HISTORY
-        why.append(f"The logged controller depends on its past, so the policy reads {_HISTORY} earlier steps.")
+        why.append(
+            f"The logged controller depends on its past, so the policy reads {_HISTORY} earlier steps."
+        )
     if data.rewards is None or not np.ptp(data.rewards):
         return Choice("bc", settings, ["auto chose bc, since no reward tells one action from another.", *why])
     if not data.complete_rows().any():
@@ -104,4 +108,6 @@ def without_model(data: Transitions) -> Choice:
 
 def _episodes_are_alike(data: Transitions) -> bool:
     means = data.returns() / data.lengths
-    return bool(np.subtract(*np.quantile(means, [0.75, 0.25])) < _SIMILAR_EPISODES * data.logged_rewards().std())
+    return bool(
+        np.subtract(*np.quantile(means, [0.75, 0.25])) < _SIMILAR_EPISODES * data.logged_rewards().std()
+    )

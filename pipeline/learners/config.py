@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import JsonValue, PositiveInt, field_validator, model_validator
 
-
 from ..catalogue import DEFAULT_STEPS, LEARNERS, PROCEDURES
 from ..core.errors import ConfigError, DataError, suggest
 from ..core.limits import check_choices

@@ -74,7 +74,12 @@ def train_pack(
         if warm_start:
             note(f"{config.learner} learns from the data alone, so it does not start from the given policy.")
         return config.learner_class.train(data, config, seeds, checkpoints)
-    if advise and config.learner_class.needs.rewards and (variation := Variation.of(data)) and variation.narrow:
+    if (
+        advise
+        and config.learner_class.needs.rewards
+        and (variation := Variation.of(data))
+        and variation.narrow
+    ):
         note(
             f"The logs of {data.name!r} are narrow: the last few steps predict each action almost exactly, so "
             f"they hardly show {config.learner} what other actions would do. Try `--learner auto`."

@@ -98,7 +98,9 @@ class EstimatePolicy(Stage[Estimates]):
             tasks.append(estimate(self.project, self.policy, dataset, task, self.config))
         emit(Progress("estimate", "datasets", len(tasks), len(self.sources)))
         overall = ValueEstimate.of_refits(
-            np.mean([task.refits for task in tasks], axis=0), self.config.confidence
+            np.mean([task.refits for task in tasks], axis=0),
+            self.config.confidence,
+            float(np.mean([task.bias for task in tasks])),
         )
         run.log_metrics({"estimate": overall.estimate} | {f"{t.task}/estimate": t.estimate for t in tasks})
         return Estimates(**overall.model_dump(), tasks=tasks)

@@ -84,7 +84,8 @@ class Promotion:
         """Judge candidates against a version.
 
         The seed moves on with each policy that was judged before, so that no lucky episodes or refits can
-        favour challenger after challenger. Judging the same policy again gives the same verdict.
+        favour challenger after challenger, and those that failed against this champion share the risk.
+        Judging the same policy again gives the same verdict.
         """
         from ..policy import Policy
         from ..tracking.registry import list_versions
@@ -92,11 +93,14 @@ class Promotion:
         own = {Policy.load(folder).fingerprint for folder in folders}
         with reading(self.project) as store:
             versions = list_versions(store, self.model)
-        earlier = sum("verdict" in version.tags and version.fingerprint not in own for version in versions)
+        earlier = [each for each in versions if "verdict" in each.tags and each.fingerprint not in own]
+        failed = self.config.earlier_challengers + sum(each.version > (champion or 0) for each in earlier)
         stage = Gate(
             project=self.project,
             name=self.model,
-            config=self.config.model_copy(update={"seed": self.config.seed + earlier}),
+            config=self.config.model_copy(
+                update={"seed": self.config.seed + len(earlier), "earlier_challengers": failed}
+            ),
             candidates=folders,
             champion=open_policy(self.project, f"models:/{self.model}/{champion}") if champion else None,
             data=self.data,

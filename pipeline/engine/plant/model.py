@@ -17,7 +17,7 @@ _NEURAL_MUST_REACH = 0.97  # of the linear model's error
 _RESPONSE_STEPS = 150
 _LEAST_REWARD_EXPLAINED = 0.9
 # Feedback leaves mostly disturbances to be predicted, so a model of a PID's logs may have a larger error.
-_LARGEST_ERROR, _LARGEST_ERROR_UNDER_PID = 0.3, 0.9
+_LARGEST_ERROR, _LARGEST_ERROR_UNDER_PID = 0.3, 1.0
 _MOST_DOUBT = 0.3  # the members' standard deviation in a step response, as a share of it
 
 

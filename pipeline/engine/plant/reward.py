@@ -189,7 +189,9 @@ def _arguments(runs: Runs, moved: np.ndarray) -> list[Argument]:
     return found + [Argument(action, at, True) for action, at in product(actions, range(size))]
 
 
-def _select(values: dict[Argument, np.ndarray], rewards: np.ndarray, shapes: Sequence[Shape]) -> tuple[list[Term], float]:
+def _select(
+    values: dict[Argument, np.ndarray], rewards: np.ndarray, shapes: Sequence[Shape]
+) -> tuple[list[Term], float]:
     """Add the term that helps most, move the knots, drop what has become idle, and repeat.
 
     Also returns the share of the rewards' variance that the terms leave.

@@ -34,10 +34,13 @@ class Variation:
             return None
 
         def sensors(at: np.ndarray) -> np.ndarray:
-            return layout.vector({path: take(data.observations[path], at) for path in layout.vectors}, len(at))
+            return layout.vector(
+                {path: take(data.observations[path], at) for path in layout.vectors}, len(at)
+            )
 
         now, *before = (
-            take(data.actions[""], rows - lag).reshape(len(rows), -1).astype(float) for lag in range(_LAGS + 1)
+            take(data.actions[""], rows - lag).reshape(len(rows), -1).astype(float)
+            for lag in range(_LAGS + 1)
         )
         present = sensors(rows)
         history = np.hstack([present, *(sensors(rows - lag) for lag in range(1, _LAGS + 1)), *before])

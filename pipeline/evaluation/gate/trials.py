@@ -11,17 +11,19 @@ import numpy as np
 import polars as pl
 from scipy.special import stdtrit
 
-from ...core.errors import ConfigError, ReplaylakeError
+from ...core.errors import ConfigError, DataError, ReplaylakeError
 from ...core.schema import Schema
 from ...envs.actions import check_fit
 from ...lake import Dataset, Lake
+from ...lake.recorder import START_TIME
 from ...policy import Policy
+from ...policy.config import ChainConfig
 from ...runner.tasks import references_for
 from ..config import GateConfig
 from ..held_out import logged_returns, read_logs, real_episodes, unseen_episodes
 from ..ope.episodes import CannotEstimate, LoggedEpisodes
 from ..ope.estimates import Estimate, ValueEstimate, return_scale
-from ..ope.estimator import check_estimable, estimate_value
+from ..ope.estimator import check_estimable, estimate_value, uses_model
 from ..rollout import rollout_returns
 from .verdict import TaskComparison, compare_estimates, shared_confidence, thresholds
 
@@ -64,7 +66,7 @@ class OnLogs(Trial):
 
     def _selection_score(self, policy: Policy) -> float | None:
         with suppress(CannotEstimate):
-            if len(self._sides[0]) and not (found := self._estimate(policy, self._picking)).doubts:
+            if len(self._sides[0]) and not (found := self._estimate(policy, *self._picking)).doubts:
                 return found.estimate / found.scale
         return None
 
@@ -79,8 +81,10 @@ class OnLogs(Trial):
             ).model_copy(update={"episodes": len(judging)})
         else:
             logs = read_logs(self.dataset, judging, self.config)
-            ours = self._estimate(challenger, logs, "The challenger")
-            theirs = self._estimate(self.champion, logs, "The champion") if self.champion else None
+            by_model = self._uses_model([challenger, *filter(None, [self.champion])], logs)
+            chain = challenger.spec.chain
+            ours = self._estimate(challenger, logs, by_model, "The challenger", chain)
+            theirs = self.champion and self._estimate(self.champion, logs, by_model, "The champion", chain)
             found = compare_estimates(self.task, ours, theirs, self.config, tasks)
         return found.model_copy(update={"source": self.dataset.ref, "left_out": left_out})
 
@@ -91,19 +95,34 @@ class OnLogs(Trial):
             raise CannotEstimate("No held-out data was given for this task.")
         first = self.candidates[0]
         check_estimable(first, task_index(first, self.task), self.dataset.schema, self.dataset.name)
-        unseen = unseen_episodes(self.lake, self.dataset, self.trained_on).sort("id")
+        unseen = unseen_episodes(self.lake, self.dataset, self.trained_on)
+        # A plant model joins episodes into runs, so logs with times are divided in their order.
+        unseen = unseen.sort([START_TIME, "id"] if START_TIME in unseen.columns else "id")
         spare = min(round(self.config.pick_share * len(unseen)), len(unseen) - self.config.min_episodes)
         spare = spare if len(self.candidates) > 1 and spare >= 2 else 0
         return unseen[:spare], unseen[spare:]
 
     @cached_property
-    def _picking(self) -> LoggedEpisodes:
+    def _picking(self) -> tuple[LoggedEpisodes, bool]:
         assert self.dataset is not None
-        return read_logs(self.dataset, self._sides[0], self.config)
+        logs = read_logs(self.dataset, self._sides[0], self.config)
+        return logs, self._uses_model(self.candidates, logs)
 
-    def _estimate(self, policy: Policy, logs: LoggedEpisodes, who: str = "A candidate") -> Estimate:
+    def _uses_model(self, policies: Sequence[Policy], logs: LoggedEpisodes) -> bool:
+        tasks = [(policy, task_index(policy, self.task)) for policy in policies]
         try:
-            return estimate_value(policy, task_index(policy, self.task), logs)
+            for policy, task in tasks:
+                check_estimable(policy, task, logs.data.schema, logs.data.name)
+            return uses_model(tasks, logs)
+        except DataError:  # the estimate names the policy and the cause
+            return False
+
+    def _estimate(
+        self, policy: Policy, logs: LoggedEpisodes, by_model: bool, who: str = "A candidate",
+        chain: ChainConfig | None = None,
+    ) -> Estimate:  # fmt: skip
+        try:
+            return estimate_value(policy, task_index(policy, self.task), logs, by_model, chain)
         except ReplaylakeError as error:
             raise CannotEstimate(f"{who} cannot be estimated. {error}") from None
 

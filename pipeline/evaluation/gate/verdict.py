@@ -12,6 +12,8 @@ from ..ope.estimates import Drift, Estimate, ValueEstimate, number
 Verdict = Literal["promote", "reject", "not-enough-evidence"]
 
 DEFAULT_SHARE = 0.05  # of the scale of returns, for the margin and the tolerance
+_MOST_CHALLENGERS = 20  # that share the risk; with no limit, an old champion could never be replaced
+_MORE_BREACHES = 0.001  # the share of steps by which a challenger may break a constraint more often
 
 
 class TaskComparison(Settings):
@@ -30,6 +32,8 @@ class TaskComparison(Settings):
     tolerance: float = 0.0
     support: float | None = None
     drift: Drift | None = None
+    method: str | None = None  # of the estimates from logs
+    vetoes: list[str] = []  # constraints that the challenger breaks more often
     doubts: list[str] = []
     notes: list[str] = []
 
@@ -42,8 +46,8 @@ def thresholds(config: GateConfig, scale: float) -> dict[str, Any]:
 
 
 def shared_confidence(config: GateConfig, tasks: int) -> float:
-    """Each task is one more chance of a lucky gain, so the tasks share the risk (Bonferroni)."""
-    return 1 - (1 - config.confidence) / tasks
+    """Each task and each challenger is one more chance of a lucky gain, so they share the risk (Bonferroni)."""
+    return 1 - (1 - config.confidence) / (tasks * min(1 + config.earlier_challengers, _MOST_CHALLENGERS))
 
 
 def compare_estimates(
@@ -55,18 +59,33 @@ def compare_estimates(
     values = {
         side: ValueEstimate(estimate=found.estimate, interval=found.interval) for side, found in sides.items()
     }
+    usual = champion.breaches if champion else challenger.logged_breaches
+    bias = challenger.bias_share * abs(gains.mean()) if champion else challenger.bias
     return TaskComparison(
         task=task,
         episodes=challenger.episodes,
         against="champion" if champion else "logged policy",
         challenger=values["challenger"],
-        bar=values.get("champion", challenger.logged),
+        bar=values.get("champion", challenger.incumbent or challenger.logged),
         logged=challenger.logged,
-        gain=ValueEstimate.of_refits(gains, shared_confidence(config, tasks)),
+        gain=ValueEstimate.of_refits(gains, shared_confidence(config, tasks), bias),
+        method=challenger.method,
+        vetoes=[
+            f"In the model, {when} on {share:.1%} of the challenger's steps, against {usual[when]:.1%} now."
+            for when, share in challenger.breaches.items()
+            if share > usual.get(when, 1) + _MORE_BREACHES
+        ],
         support=challenger.support,
         drift=challenger.drift,
         doubts=[f"The {side} {doubt}." for side, found in sides.items() for doubt in found.doubts],
-        notes=challenger.notes,
+        notes=list(
+            dict.fromkeys(
+                note
+                for found in sides.values()
+                for note in found.notes
+                if found is challenger or found.runs_away
+            )
+        ),
         **thresholds(config, challenger.scale),
     )
 
@@ -84,6 +103,8 @@ def decide(tasks: Sequence[TaskComparison]) -> tuple[Verdict, list[str]]:
 
 
 def _finding(task: TaskComparison, alone: bool) -> tuple[str, str]:
+    if task.vetoes:
+        return "worse", " ".join(["A constraint vetoes it.", *task.vetoes])
     if task.doubts or task.gain is None or task.gain.interval is None:
         return "unknown", " ".join(task.doubts)
     low, high = task.gain.interval

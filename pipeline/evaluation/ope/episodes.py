@@ -10,10 +10,13 @@ from ...core.errors import DataError
 from ...core.spaces import Columns
 from ...core.transitions import Transitions
 from ...engine.data.mapped import take
+from ...engine.plant.runs import unsuitable
+from ...engine.plant.variation import Variation
 from ..config import LONGEST_HORIZON, EstimateConfig
 
 if TYPE_CHECKING:
     from ...policy import Policy
+    from .model import ModelJudge
 
 _SHORTEST_CLOCK = 20  # shorter episodes often have equal lengths for other reasons
 _VALUES_PER_CALL = 2**21
@@ -85,6 +88,17 @@ class LoggedEpisodes:
     def means(self, values: np.ndarray) -> np.ndarray:
         """Each refit's mean of per-episode `values`, which are `[episodes]` or `[refits, episodes]`."""
         return (self.resamples * values).mean(1)
+
+    @cached_property
+    def variation(self) -> Variation | None:
+        return Variation.of(self.data)
+
+    @cached_property
+    def judge(self) -> "ModelJudge | None":
+        """A plant model of these logs, if one can be fitted."""
+        from .model import ModelJudge
+
+        return None if unsuitable(self.data) else ModelJudge(self.data, self.config, self.step_weights)
 
     @cached_property
     def _ended_by_the_clock(self) -> np.ndarray:

@@ -4,7 +4,7 @@ import math
 from typing import Literal, Self
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from ...core.schema import ReferenceScores
 from ...core.settings import Settings
@@ -16,10 +16,14 @@ class ValueEstimate(Settings):
     interval: Interval | None
 
     @classmethod
-    def of_refits(cls, values: np.ndarray, confidence: float) -> Self:
-        """Their spread is that of one estimate, so the interval does not shrink as refits are added."""
-        count, mean = len(values), values.mean()
-        half = stdtrit(count - 1, (1 + confidence) / 2) * values.std(ddof=1) * math.sqrt(1 + 1 / count)
+    def of_refits(cls, values: np.ndarray, confidence: float, bias: float = 0.0) -> Self:
+        """Their spread is that of one estimate, so the interval does not shrink as refits are added.
+
+        `bias` is the standard deviation of an error that all refits share, and that their spread cannot show.
+        """
+        count, mean, level = len(values), values.mean(), (1 + confidence) / 2
+        half = stdtrit(count - 1, level) * values.std(ddof=1) * math.sqrt(1 + 1 / count)
+        half = math.hypot(half, ndtri(level) * bias)
         return cls(estimate=mean, interval=(mean - half, mean + half))
 
     @classmethod
@@ -45,7 +49,7 @@ class Estimate(Settings):
 
     estimate: float
     interval: Interval
-    method: Literal["fqe", "importance-sampling"]
+    method: Literal["fqe", "importance-sampling", "model"]
     logged: ValueEstimate  # the logged policy's own
     importance_sampling: ValueEstimate | None = None
     doubly_robust: ValueEstimate | None = None
@@ -60,6 +64,12 @@ class Estimate(Settings):
     scale: float  # the span of returns that margins are a share of
     refits: list[float]
     logged_refits: list[float]  # the logged return over the same resamples
+    bias: float = 0.0  # the standard deviation of the error that the refits share
+    bias_share: float = 0.0  # that of a difference between two estimates, as a share of the difference
+    incumbent: ValueEstimate | None = None  # in the model, where `logged_refits` are then its values
+    runs_away: bool = False  # it leaves the logs and loses, so `refits` are only upper bounds
+    breaches: dict[str, float] = {}  # the share of steps that break each constraint, in the model
+    logged_breaches: dict[str, float] = {}
 
 
 def return_scale(returns: np.ndarray, references: ReferenceScores | None) -> float:

@@ -13,20 +13,28 @@ from ...core.transitions import Transitions
 from ...engine.data import Scalers
 from ...engine.data.mapped import take
 from ...engine.data.scalers import BoxActions, Layout, ObservationScaler
+from ...engine.plant.variation import Variation
 from .estimates import Drift
 
 _QUERIES, _REFERENCES, _NEIGHBOURS = 1000, 8000, 50
 _NEAR = 0.2  # of half an action's range
+_VARIATIONS, _ROUNDING = 3.0, 0.01  # standard deviations: of the unpredictable part, and of the action
 _PIXELS = 512  # of each image
 _ROWS_PER_READ = 250
 
 
-def action_support(data: Transitions, actions: np.ndarray) -> float:
+def action_support(data: Transitions, actions: np.ndarray, variation: Variation | None = None) -> float:
     """The share of situations in which the logs hold the policy's action, there or in the most similar ones.
 
-    A continuous action must be near a logged one, or as near as 95% of the logged actions are to others.
+    A continuous action must be near a logged one, or as near as 95% of the logged actions are to others. Where the
+    controller's `variation` is narrow, it must be within that of the action logged at the same step: what other
+    steps did followed from their own past, which the observation does not show.
     """
     assert data.actions is not None
+    if variation and variation.narrow:
+        distances = np.abs(actions - data.actions[""]).reshape(data.steps, -1)
+        reach = _VARIATIONS * variation.given_history + _ROUNDING * variation.total + 1e-6
+        return float((distances <= reach).all(1).mean())
     scalers = Scalers.fit(data)
     rows = np.random.default_rng(0).permutation(data.steps)[:_REFERENCES]
     logged, proposed = (_scaled(scalers, raw[rows]) for raw in (data.actions[""], actions))

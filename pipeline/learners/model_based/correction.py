@@ -51,7 +51,13 @@ class Correction:
         for weights in self.network.mlp.layers[-1]:  # it starts as the PID
             weights.data.zero_()
 
-    def train(self, draw: Callable[[], Trials], updates: int, learning_rate: float, on_update: Callable[[int, float], None]) -> None:
+    def train(
+        self,
+        draw: Callable[[], Trials],
+        updates: int,
+        learning_rate: float,
+        on_update: Callable[[int, float], None],
+    ) -> None:
         """Climb the members' mean reward, less the penalties, on fresh trials each update."""
         group = Group(
             self.network, self._pack, learning_rate, max_gradient_norm=1.0, schedule=cosine_decay(updates)

@@ -34,7 +34,6 @@ from .tuning import first_guess, tune
 
 _NEARLY_EXACT = 0.05  # the largest error of a model in which a network is trained unasked
 _CORRECTION_MUST_GAIN = 0.05  # of the logs' shortfall, over the tuned PID
-_FINE = 0.1  # of a measurement's standard deviation
 _SAFE_MARGIN = 0.05  # of a sensor's logged range
 _BREAKING_COSTS = 100.0  # times the logs' shortfall, for a constraint with no penalty of its own
 _CORRECTION_HORIZON, _TEST_WINDOWS = 25, 200
@@ -42,15 +41,20 @@ _CORRECTION_HORIZON, _TEST_WINDOWS = 25, 200
 
 class ModelBasedConfig(LearnerConfig):
     controller: Literal["auto", "pid", "neural"] = Field(
-        "auto", description="A PID with feedforward, or a network that corrects it; auto needs a near-exact model."
+        "auto",
+        description="A PID with feedforward, or a network that corrects it; auto needs a near-exact model.",
     )
     dynamics: Literal["auto", "linear", "neural"] = Field(
         "auto", description="Whether the model has a neural residual; auto keeps one that predicts better."
     )
     members: int = Field(4, ge=2, le=32, description="Models in the ensemble.")
-    pessimism: NonNegativeFloat = Field(1.0, description="Standard deviations of the members taken off a gain.")
+    pessimism: NonNegativeFloat = Field(
+        1.0, description="Standard deviations of the members taken off a gain."
+    )
     proximity: NonNegativeFloat = Field(0.01, description="The weight on straying from the logged actions.")
-    gain_margin: float = Field(1.5, ge=1, description="The PID must not lose if the plant's gain is this much more.")
+    gain_margin: float = Field(
+        1.5, ge=1, description="The PID must not lose if the plant's gain is this much more."
+    )
     generations: PositiveInt = Field(60, description="Rounds of the search for the PID's gains.")
     horizon: int = Field(200, ge=10, description="Steps in each stretch of the logs that a PID is tried on.")
     batch_size: PositiveInt = Field(24, description="Stretches in each trial.")
@@ -84,7 +88,9 @@ def identify(data: Transitions, settings: ModelBasedConfig, seed: int) -> PlantM
     return fit_plant(data, seed, settings.members, neural)
 
 
-def run_on_cpu(train: Callable[[int], tuple[Policy, list[Log]]], config: TrainConfig, seeds: Sequence[int]) -> Trained:
+def run_on_cpu(
+    train: Callable[[int], tuple[Policy, list[Log]]], config: TrainConfig, seeds: Sequence[int]
+) -> Trained:
     """Train seed after seed on the CPU, where the many small steps of a rollout are quickest."""
     started = time.perf_counter()
     runtime = Runtime.choose(config.engine.model_copy(update={"device": "cpu", "cuda_graph": False}), 0)
@@ -101,10 +107,16 @@ class Improvement:
     def __init__(
         self, data: Transitions, config: TrainConfig, settings: ModelBasedConfig, model: PlantModel, seed: int
     ) -> None:
-        self._data, self._config, self._settings, self._model, self._seed = data, config, settings, model, seed
+        self._data, self._config, self._settings, self._model, self._seed = (
+            data,
+            config,
+            settings,
+            model,
+            seed,
+        )
         self._stream, self._why = np.random.default_rng([seed, 2]), list[str]()
         self._names, self.logs = Names(data.schema, data.name), list[Log]()
-        self._caution = self._cautious()
+        self.caution = self._cautious()
 
     def policy(self, why: Sequence[str] = ()) -> Policy:
         """Return the best of the incumbent, the tuned PID and its correction, on runs that none was tuned on."""
@@ -113,14 +125,14 @@ class Improvement:
         windows = Windows.cut(runs, settings.horizon, ~runs.held_out)
 
         def trials() -> tuple[Trials, Outcome]:
-            drawn = Trials(model, windows.sample(self._stream, settings.batch_size), self._caution, cold=1 / 8)
+            drawn = Trials(model, windows.sample(self._stream, settings.batch_size), self.caution, cold=1 / 8)
             return drawn, self._baseline(drawn)
 
         generations = min(settings.generations, self._config.steps)
         start = model.incumbent or first_guess(model)
         loops = tune(start, trials, self._stream, generations, self._logger("tuning", generations))
         held_out = Windows.cut(runs, settings.horizon, runs.held_out).sample(self._stream, _TEST_WINDOWS)
-        test = Trials(model, held_out, self._caution)
+        test = Trials(model, held_out, self.caution)
         baseline = self._baseline(test)
         self.gain = float(test.scores(test.run([loops]), baseline))
         if model.incumbent and not self.gain > 0:
@@ -128,7 +140,7 @@ class Improvement:
             self._why.append("No other gains did better on the held-out runs, so the incumbent's are kept.")
         else:
             self._why.append(f"Tuned in the model: {described(as_pid(loops, runs))}. {self._promise()}")
-        policy, self._loops = self.pid(loops), loops
+        policy = self.pid(loops)
         exact = model.held_out_error < _NEARLY_EXACT
         if settings.controller == "neural" or (settings.controller == "auto" and exact):
             policy = self._corrected(policy, test, baseline)
@@ -144,7 +156,12 @@ class Improvement:
     def finished(self, policy: Policy, why: Sequence[str]) -> Policy:
         assert policy.spec.chain
         settings = self._config.recorded_settings() | policy.spec.chain.declared
-        changes = {"learner": "model-based", "seed": self._seed, "steps": self._config.steps, "settings": settings}
+        changes = {
+            "learner": "model-based",
+            "seed": self._seed,
+            "steps": self._config.steps,
+            "settings": settings,
+        }
         return explained(policy.with_spec(policy.spec.model_copy(update=changes)), why)
 
     def _corrected(self, pid: Policy, test: Trials, baseline: Outcome) -> Policy:
@@ -155,19 +172,13 @@ class Improvement:
         largest = self._names.per_action(asked.max_correction, usual, "max_correction")
         ranges = ranges.model_copy(update={"largest_output": tuple(largest.tolist())})
         history = asked.history or min(model.dynamics.history.lags, 4)
-        # Standardised errors hide the last hundredth, which is where a good controller spends its time.
-        fine = {
-            f"fine_error_{index}": f"tanh((({loop.setpoint}) - ({loop.measurement})) / {_FINE * size:.3g})"
-            for index, loop in enumerate(pid.spec.chain.base.loops if pid.spec.chain.base else ())
-            if (size := runs.deviation[self._loops[index].measurement])
-        }
-        chain = pid.spec.chain.model_copy(update={"history": history, "derived": asked.derived | fine})
+        chain = pid.spec.chain.model_copy(update={"history": history})
         windows = Windows.cut(runs, _CORRECTION_HORIZON, ~runs.held_out)
 
         def draw() -> Trials:
             # A handover in the middle of an episode would hide a jump of the set point in the integral.
             drawn = windows.sample(self._stream, 4 * settings.batch_size)
-            return Trials(model, drawn, self._caution, cold=float(runs.episodic))
+            return Trials(model, drawn, self.caution, cold=float(runs.episodic))
 
         pack = Pack((self._seed,), torch.device("cpu"))
         correction = Correction(chain, self._data.schema, ranges, settings.hidden, pack, draw())
