@@ -2,8 +2,8 @@
 
 python -m benchmarks.plants.gate [--decisions 300] [--plants ...] [--first-seed 1000]
 
-Each challenger is the plant's PID with other gains, from well below the incumbent's to well beyond the best, so
-that many are near ties. Half face the logged PID, and half a champion that is drawn in the same way. Results
+Each challenger is the plant's PID with other gains, from well below the incumbent's to well beyond the best,
+and many are near ties. Half face the logged PID, and half a champion that is drawn in the same way. Results
 are kept, so an interrupted run carries on.
 """
 
@@ -65,7 +65,7 @@ def policy_of(gains: np.ndarray, data: Transitions) -> Policy:
 
 
 def decision(name: str, seed: int) -> dict[str, Any]:
-    """Return the verdict, the true saving as a share of the bar's cost, and which intervals hold the truth."""
+    """Return the verdict, the share of the bar's cost that is truly saved, and intervals with their truth."""
     (gains, rewards), stream = pool(name), np.random.default_rng(seed)
     ours, theirs = stream.choice(np.arange(1, POOL), 2, replace=False) * [1, stream.integers(2)]
     data, config = logged_transitions(PLANTS[name], seed=seed, steps=LOG_STEPS), GateConfig(seed=seed)

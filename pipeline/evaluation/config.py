@@ -30,6 +30,6 @@ class GateConfig(EstimateConfig):
     episodes: int = Field(50, ge=2)  # per task, in a simulator
     earlier_challengers: NonNegativeInt = Field(
         0,
-        description="Those that failed against this champion, with which the risk is shared. The registry's are added.",
+        description="Those that failed against this champion and share the risk, besides the registry's.",
     )
     approval: bool = False  # a promote verdict waits for `model promote`

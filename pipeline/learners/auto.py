@@ -31,7 +31,7 @@ class Choice(NamedTuple):
 
 
 class Auto(Procedure):
-    """Improves in a model where one passes its checks, learns values where the logs explore, and else clones."""
+    """Improves in a model that passes its checks, learns values where the logs explore, and else clones."""
 
     Config = ModelBasedConfig
     needs = LearnerNeeds(discrete_actions_allowed=True, isolated_steps_allowed=True)
@@ -71,7 +71,7 @@ def _from_model(data: Transitions, config: TrainConfig, first: PlantModel, seed:
         ), improvement.logs
     assert first.incumbent
     why = [
-        "auto clones the PID that wrote the logs, since no model of the plant can be trusted to improve on it.",
+        "auto clones the PID that wrote the logs, since no model can be trusted to improve on it.",
         first.doubt,
         f"The incumbent: {described(as_pid(first.incumbent, first.runs))}.",
     ]
@@ -79,7 +79,7 @@ def _from_model(data: Transitions, config: TrainConfig, first: PlantModel, seed:
 
 
 def without_model(data: Transitions) -> Choice:
-    """Choose between cloning and IQL, which both keep to logged actions and so need no check in a simulator."""
+    """Choose between cloning and IQL, which both keep to logged actions and so need no simulator."""
     variation = Variation.of(data)
     settings: dict[str, Any] = {}
     why = []

@@ -160,7 +160,7 @@ class OwnActorLearner(Learner):
 
 
 class Procedure(Learner):
-    """A learner of several stages, such as fitting a model and then searching in it, that runs them itself."""
+    """A learner that runs several stages itself, such as fitting a model and then searching in it."""
 
     @classmethod
     def train(

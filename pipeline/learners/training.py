@@ -81,7 +81,7 @@ def train_pack(
         and variation.narrow
     ):
         note(
-            f"The logs of {data.name!r} are narrow: the last few steps predict each action almost exactly, so "
+            f"The logs of {data.name!r} are narrow: the last few steps all but fix each action, so "
             f"they hardly show {config.learner} what other actions would do. Try `--learner auto`."
         )
     inputs = [data.version, warm_start.fingerprint if warm_start else None]

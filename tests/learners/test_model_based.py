@@ -67,7 +67,7 @@ def test_the_pid_the_outside_inputs_the_reward_and_the_dead_time_are_found():
 
 
 def test_a_neural_residual_is_kept_only_where_it_predicts_better():
-    reactor = fit_plant(logged_transitions(PLANTS["reactor"], seed=1, steps=2000), members=2, updates=300)
+    reactor = fit_plant(logged_transitions(PLANTS["reactor"], seed=1, steps=4000), members=2)
     assert reactor.dynamics.neural and reactor.errors["neural"] < 0.9 * reactor.errors["linear"]
     assert not fit_plant(logs(), members=2, updates=300).dynamics.neural
 

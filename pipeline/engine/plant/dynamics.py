@@ -143,7 +143,7 @@ class Regression:
         return (whole + (weights * reached).sum(0)).clip(0) + 1e-7 * whole + 1e-300
 
     def best_history(self, signals: np.ndarray, moved: np.ndarray) -> History:
-        """Return the shortest history that predicts the held-out rows about as well as any, and a little more."""
+        """Return the shortest history that predicts held-out rows as well as any, and a little more."""
         scores = np.array(
             [np.log(self.misfit(signals, 1 + at)[moved]).mean() for at in range(self.history.spans)]
         )
@@ -190,7 +190,7 @@ def fit_dynamics(
 
 
 def learn_hidden_units(runs: Runs, linear: Dynamics, seed: int, hidden: int, updates: int) -> np.ndarray:
-    """Train networks on what a linear model leaves of the rows not held out, and return their first layers."""
+    """Train networks on what a linear model leaves unexplained, and return their first layers."""
     history = linear.history
     rows = history.usable_rows(runs)
     rows = rows[~runs.held_out[rows]]

@@ -59,7 +59,9 @@ class PlantModel:
         """Why the model must not be acted on, or None if it has passed its checks."""
         if self.reward.explained < _LEAST_REWARD_EXPLAINED:
             share = max(self.reward.explained, 0)
-            return f"No short formula of the sensors and actions gives the reward: the best explains {share:.0%}."
+            return f"No short formula of the logged signals gives the reward: the best explains {share:.0%}."
+        if self.incumbent and self.unidentified:
+            return self.unidentified
         if not self.held_out_error <= (_LARGEST_ERROR_UNDER_PID if self.incumbent else _LARGEST_ERROR):
             return (
                 f"The model does not predict held-out runs: over {HORIZON} steps its error is "
@@ -100,11 +102,11 @@ class PlantModel:
         name, span = runs.actuators[action], runs.high[action] - runs.low[action]
         size = np.clip(2 * runs.actions[:, action].std(), 0.03 * span, 0.1 * span)
         hold = int(np.clip(3 * abs(loop.kp / loop.ki), HORIZON, 500)) if loop and loop.ki else 2 * HORIZON
-        test = f"In manual, step {name} up and down by {size:.2g}, eight times, holding each level for {hold} rows"
+        test = f"In manual, step {name} up and down by {size:.2g}, eight times, for {hold} rows each"
         if not loop:
             return f"{test}."
         shift = 4 * loop.errors(runs.observations).std()
-        return f"{test}; or step the set point of {runs.sensors[loop.measurement]} by {shift:.2g} in the same way."
+        return f"{test}; or step the set point of {runs.sensors[loop.measurement]} likewise, by {shift:.2g}."
 
 
 def fit_plant(
@@ -185,7 +187,7 @@ def _plant_inputs(runs: Runs, loops: list[Loop]) -> np.ndarray:
 
 
 def _prediction_error(dynamics: Dynamics, windows: Windows) -> float:
-    """Run the members freely on the logged actions and outside inputs, which is a replay without residuals."""
+    """Run the members freely on the logged actions and outside inputs: a replay without residuals."""
     runs, rows = windows.runs, windows.rows.T
     # An episode's first steps have no history to be predicted from, so they keep their residuals.
     known = runs.age[windows.rows, None] >= min(dynamics.history.lags - 1, 4)

@@ -87,7 +87,7 @@ class Rollout:
 
 
 class Replay:
-    """A rollout for any policy, in NumPy and plant units. Its batch is the W windows, once for each member."""
+    """A rollout for any policy, in NumPy and plant units. Its batch is the W windows for each member."""
 
     def __init__(self, scenarios: Scenarios, reward: RewardModel) -> None:
         self._scenarios, self._reward, windows = scenarios, reward, scenarios.windows

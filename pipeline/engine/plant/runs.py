@@ -106,7 +106,7 @@ class Runs:
 
     @cached_property
     def shortfall(self) -> float:
-        """How far the mean reward lies below that of the best steps. Where rewards are costs, the mean cost."""
+        """How far the mean reward lies below that of the best steps: for costs, about the mean cost."""
         below = np.quantile(self.rewards, 0.95) - self.rewards.mean()
         return float(max(below, 0.1 * self.rewards.std())) or 1.0
 

@@ -32,6 +32,7 @@ class TaskComparison(Settings):
     tolerance: float = 0.0
     support: float | None = None
     drift: Drift | None = None
+    horizon: float | None = None  # the mean number of steps that a return from logs counts
     method: str | None = None  # of the estimates from logs
     vetoes: list[str] = []  # constraints that the challenger breaks more often
     doubts: list[str] = []
@@ -46,7 +47,7 @@ def thresholds(config: GateConfig, scale: float) -> dict[str, Any]:
 
 
 def shared_confidence(config: GateConfig, tasks: int) -> float:
-    """Each task and each challenger is one more chance of a lucky gain, so they share the risk (Bonferroni)."""
+    """Each task and challenger is one more chance of a lucky gain, so they share the risk (Bonferroni)."""
     return 1 - (1 - config.confidence) / (tasks * min(1 + config.earlier_challengers, _MOST_CHALLENGERS))
 
 
@@ -69,6 +70,7 @@ def compare_estimates(
         bar=values.get("champion", challenger.incumbent or challenger.logged),
         logged=challenger.logged,
         gain=ValueEstimate.of_refits(gains, shared_confidence(config, tasks), bias),
+        horizon=challenger.mean_steps,
         method=challenger.method,
         vetoes=[
             f"In the model, {when} on {share:.1%} of the challenger's steps, against {usual[when]:.1%} now."

@@ -60,6 +60,7 @@ class Estimate(Settings):
     notes: list[str]
     episodes: int
     horizon: int
+    mean_steps: float | None = None  # that a return counts
     discount: float
     scale: float  # the span of returns that margins are a share of
     refits: list[float]

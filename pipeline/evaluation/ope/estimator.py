@@ -43,7 +43,7 @@ def check_estimable(policy: Policy, task: int, schema: Schema, name: str) -> Non
 
 
 def uses_model(policies: Sequence[tuple[Policy, int]], logs: LoggedEpisodes) -> bool:
-    """Whether a plant model judges these policies, each on its task. All get the same estimator, to be compared.
+    """Whether a plant model judges these policies, each on its task. To compare, all need one estimator.
 
     It does where fitted Q evaluation falls short, if it passes its own checks.
     """
@@ -68,7 +68,7 @@ def estimate_value(
     by_model: bool | None = None,
     chain: ChainConfig | None = None,
 ) -> Estimate:
-    """`by_model` comes from `uses_model`. `chain` holds the constraints to count, by default the policy's own."""
+    """`by_model` comes from `uses_model`. `chain` holds the constraints to count, by default its own."""
     data = logs.data
     check_estimable(policy, task, data.schema, data.name)
     if logs.episodes < 2:
@@ -122,6 +122,7 @@ def _shared_figures(policy: Policy, task: int, logs: LoggedEpisodes) -> dict[str
         "notes": [],
         "episodes": logs.episodes,
         "horizon": logs.horizons.max(),
+        "mean_steps": logs.horizons.mean(),
         "discount": config.discount,
         "scale": return_scale(logs.returns, logs.data.schema.references if whole_returns else None),
     }

@@ -1,6 +1,6 @@
-"""A policy's value in a plant model that is fitted to the judging logs, and so is not the one it was tuned in.
+"""A policy's value in a plant model that is fitted to the judging logs, so not the one it was tuned in.
 
-Each refit is one member of the ensemble, with its own error in the plant's gain, on its own resample of the logs.
+Each refit is one member of the ensemble, with its own error in the plant's gain and resample of the logs.
 """
 
 from functools import cached_property
@@ -65,7 +65,7 @@ class ModelJudge:
 
     @property
     def scale(self) -> float | None:
-        """What margins are a share of. Returns of a continuous run spread only as its episodes' lengths do."""
+        """What margins are a share of. In a continuous run, returns spread mostly with their lengths."""
         weight = self._weights[self._counted].mean()
         return None if self.model.runs.episodic else float(self.model.runs.shortfall * self._steps * weight)
 
@@ -145,7 +145,7 @@ class ModelJudge:
         )
 
     def _incumbent_doubt(self) -> str | None:
-        """The logged PID must earn its logged return in the model, under noise from other stretches of the logs.
+        """The logged PID must earn its logged return in the model, under noise from elsewhere in the logs.
 
         With the logged noise it would do so in any model.
         """

@@ -26,9 +26,9 @@ _ROWS_PER_READ = 250
 def action_support(data: Transitions, actions: np.ndarray, variation: Variation | None = None) -> float:
     """The share of situations in which the logs hold the policy's action, there or in the most similar ones.
 
-    A continuous action must be near a logged one, or as near as 95% of the logged actions are to others. Where the
-    controller's `variation` is narrow, it must be within that of the action logged at the same step: what other
-    steps did followed from their own past, which the observation does not show.
+    A continuous action must be near a logged one, or as near as 95% of the logged actions are to others.
+    Where the controller's `variation` is narrow, it must be within that of the action logged at that step:
+    what other steps did followed from their own past, which the observation does not show.
     """
     assert data.actions is not None
     if variation and variation.narrow:

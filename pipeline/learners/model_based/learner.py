@@ -1,4 +1,4 @@
-"""Model-based improvement: identify the plant, tune a PID with feedforward in it, and perhaps correct that."""
+"""Model-based improvement: identify the plant, tune a PID with feedforward in it, and correct that."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -21,6 +21,7 @@ from ...engine.runtime import Runtime
 from ...policy import Policy
 from ...policy.actors import mlp_spec, weights_of_seed
 from ...policy.building import compile_constraints
+from ...policy.config import PerAction
 from ...policy.formulas import Program
 from ...policy.names import Names
 from ...policy.policy import pid_policy
@@ -58,6 +59,7 @@ class ModelBasedConfig(LearnerConfig):
     generations: PositiveInt = Field(60, description="Rounds of the search for the PID's gains.")
     horizon: int = Field(200, ge=10, description="Steps in each stretch of the logs that a PID is tried on.")
     batch_size: PositiveInt = Field(24, description="Stretches in each trial.")
+    max_correction: PerAction = Field({}, description="By default, four standard deviations of the action.")
     correction_steps: PositiveInt = Field(250, description="Updates of the network, if `steps` is no fewer.")
     hidden: tuple[PositiveInt, ...] = Field((64, 64), min_length=1, description="The network's layers.")
     learning_rate: float = Field(1.5e-3, gt=0, description="The network's first learning rate.")
@@ -119,7 +121,7 @@ class Improvement:
         self.caution = self._cautious()
 
     def policy(self, why: Sequence[str] = ()) -> Policy:
-        """Return the best of the incumbent, the tuned PID and its correction, on runs that none was tuned on."""
+        """Return the best of the incumbent, the tuned PID and its correction, on held-out runs."""
         model, settings, runs = self._model, self._settings, self._model.runs
         self._why += [*why, *self._findings()]
         windows = Windows.cut(runs, settings.horizon, ~runs.held_out)
@@ -166,10 +168,10 @@ class Improvement:
 
     def _corrected(self, pid: Policy, test: Trials, baseline: Outcome) -> Policy:
         model, settings, runs = self._model, self._settings, self._model.runs
-        assert pid.spec.chain and (ranges := pid.spec.tasks[0].ranges)
-        asked = self._config.chain
+        asked, ranges = self._config.chain, pid.spec.tasks[0].ranges
+        assert pid.spec.chain and ranges
         usual = np.minimum(4 * runs.actions.std(0), runs.high - runs.low)
-        largest = self._names.per_action(asked.max_correction, usual, "max_correction")
+        largest = self._names.per_action(settings.max_correction, usual, "max_correction")
         ranges = ranges.model_copy(update={"largest_output": tuple(largest.tolist())})
         history = asked.history or min(model.dynamics.history.lags, 4)
         chain = pid.spec.chain.model_copy(update={"history": history})
@@ -202,8 +204,8 @@ class Improvement:
     def _promise(self) -> str:
         share = self.gain / self._model.runs.shortfall
         return (
-            f"On held-out runs the model gives it {self.gain:+.3g} of reward a step, which is {share:.0%} of what "
-            "the logs fall short of their best steps."
+            f"On held-out runs the model gives it {self.gain:+.3g} of reward a step, "
+            f"which is {share:.0%} of what the logs fall short of their best steps."
         )
 
     def _findings(self) -> list[str]:
@@ -213,8 +215,9 @@ class Improvement:
         found = [f"The incumbent: {described(as_pid(model.incumbent, runs))}."] if model.incumbent else []
         return [
             *found,
-            f"A {kind} on {model.dynamics.history.lags} steps of history predicts held-out runs {HORIZON} steps "
-            f"ahead, with {model.held_out_error:.0%} of the error of predicting no change. Outside inputs: {outside}.",
+            f"A {kind} on {model.dynamics.history.lags} steps of history predicts held-out runs {HORIZON} "
+            f"steps ahead, with {model.held_out_error:.0%} of the error of predicting no change. "
+            f"Outside inputs: {outside}.",
             f"The reward is {model.reward}, which explains {model.reward.explained:.1%} of it.",
         ]
 

@@ -77,11 +77,6 @@ class BatchedPID:
         self._memory = integral + added * (1 - winding), level, slope, average
         return output
 
-    def follow(self, difference: Tensor) -> None:
-        """Take into the integral how far a limit moved the output."""
-        assert self._memory is not None
-        self._memory = self._memory[0] + difference, *self._memory[1:]
-
 
 @dataclass(frozen=True)
 class Caution:
@@ -107,7 +102,7 @@ class Outcome(NamedTuple):
 
 
 class Trials:
-    """Windows of the logs in the ensemble, and in one more member whose gain is `gain_margin` times too high."""
+    """Logged windows in the ensemble, and in one more member whose gain is `gain_margin` times theirs."""
 
     def __init__(self, model: PlantModel, windows: Windows, caution: Caution, cold: float = 0.0) -> None:
         """The share `cold` of the windows start as after a restart, when the action in force is unknown."""
@@ -135,7 +130,6 @@ class Trials:
             if largest is None:
                 return wanted
             applied = wanted.clamp(applied - largest, applied + largest)
-            pid.follow(applied - wanted)
             return applied
 
         return self.rolled_out(act, len(controllers))
@@ -158,7 +152,7 @@ class Trials:
         return self._outcome(still, given.actions.expand(given.members, 1, -1, -1, -1))
 
     def scores(self, outcome: Outcome, baseline: Outcome) -> Tensor:
-        """Return each controller's gain per step, less the members' disagreement and any loss under stress."""
+        """Return each controller's gain per step, less the members' spread and any loss under stress."""
         gains = (outcome.rewards - outcome.penalties - baseline.rewards + baseline.penalties).sum(
             2
         ) / self.steps

@@ -28,7 +28,7 @@ class Knob(NamedTuple):
 
 
 def first_guess(model: PlantModel) -> list[Loop]:
-    """Where no PID wrote the logs, give each action a gentle loop on the rewarded sensor that it moves most."""
+    """Where no PID wrote the logs, give each action a gentle loop on the rewarded sensor it moves most."""
     runs, size = model.runs, len(model.runs.sensors)
     responses = model.step_responses()[:, :HORIZON].mean(2)
     peaks = np.take_along_axis(responses, np.abs(responses).argmax(1)[:, None], 1)[:, 0]
@@ -52,7 +52,7 @@ def tune(
     generations: int,
     on_generation: Callable[[int, float], None],
 ) -> Controller:
-    """Return the best PID near `start`. `trials` draws windows, with the outcome that is to be beaten on them."""
+    """Return the best PID near `start`. `trials` draws windows, with the outcome to beat on them."""
     trial, baseline = trials()
     model = trial.model
     knobs, centre = _knobs(model, start), model.runs.observations.mean(0)
