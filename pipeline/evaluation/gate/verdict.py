@@ -79,7 +79,12 @@ def compare_estimates(
         ],
         support=challenger.support,
         drift=challenger.drift,
-        doubts=[f"The {side} {doubt}." for side, found in sides.items() for doubt in found.doubts],
+        doubts=[
+            f"The {side} {doubt}."
+            for side, found in sides.items()
+            if not found.runs_away
+            for doubt in found.doubts
+        ],
         notes=list(
             dict.fromkeys(
                 note

@@ -24,7 +24,7 @@ _DISAGREEMENT = 0.05  # of the scale of returns
 _SELF_CHECK = 0.25  # of that scale too
 _RUNAWAY_LOSS = 2.0  # times that scale
 # The standard deviation of the error that refits share, as a share of the distance from the logged return.
-_FQE_BIAS, _MODEL_BIAS = 0.1, 0.05
+_FQE_BIAS, _MODEL_BIAS = 0.05, 0.05
 
 
 def check_estimable(policy: Policy, task: int, schema: Schema, name: str) -> None:
@@ -104,10 +104,11 @@ def _in_model(policy: Policy, task: int, logs: LoggedEpisodes, chain: ChainConfi
         return found
     strays = f"{1 - found.support:.0%} of its steps in the model lie far outside the logs"
     loss = _RUNAWAY_LOSS * found.scale
+    found = found.model_copy(update={"doubts": [f"is unsupported: {strays}"]})
     if (refits > bar - loss / 4).any():
-        return found.model_copy(update={"doubts": [f"is unsupported: {strays}"]})
+        return found
     # How much an unstable loop loses is beyond the model, but that it loses is not.
-    remark = f"A policy runs away: {strays}. Gains count no more than {number(loss)} of its loss."
+    remark = f"A policy runs away in the model and loses. A gain counts at most {number(loss)} of that loss."
     bounded = {"refits": np.maximum(refits, bar - loss).tolist(), "bias": 0.0, "runs_away": True}
     return found.model_copy(update=bounded | {"notes": [*found.notes, remark]})
 
