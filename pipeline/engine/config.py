@@ -19,9 +19,9 @@ from ..core.settings import Settings
 
 class EngineConfig(Settings):
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Literal["auto", "fp32", "tf32", "bf16"] = "auto"
     threads: PositiveInt | Literal["auto"] = "auto"
-    cuda_graph: bool = False
+    cuda_graph: bool | Literal["auto"] = "auto"
     data_budget: ByteSize = ByteSize(4 * 2**30)  # larger data is sampled from a memory-mapped cache
     weighting: Literal["uniform", "return", "advantage"] = "uniform"
     weighting_temperature: PositiveFloat = 0.1  # lower favours the best episodes more

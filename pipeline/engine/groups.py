@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .pack import Pack
+from .runtime import fused_kernels
 
 Schedule = Callable[[Tensor], Tensor]  # from the number of the step being taken to a factor on the rate
 
@@ -66,9 +67,14 @@ class Group:
             by_seed = self.gradient.view(self._seeds, -1)
             by_seed *= (self._max_gradient_norm / by_seed.norm(dim=1, keepdim=True)).clamp_(max=1)
         self._count += 1
-        rate: Any = self._learning_rate
-        if self._schedule:
-            rate = rate * self._schedule(self._count)
+        factor = self._schedule(self._count) if self._schedule else None
+        if kernels := fused_kernels.get():
+            moments = self._mean, self._square, self._count
+            kernels.adamw(
+                self.weights, self.gradient, *moments, self._learning_rate, factor, self._weight_decay
+            )
+            return
+        rate: Any = self._learning_rate if factor is None else self._learning_rate * factor
         # The kernel behind AdamW(fused=True), without that class's bookkeeping on every step.
         torch._fused_adamw_(
             [self.weights], [self.gradient], [self._mean], [self._square], [], [self._count],

@@ -2,10 +2,14 @@
 
 import ctypes
 import platform
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
+from types import ModuleType
 from typing import Self
 
 import torch
@@ -13,27 +17,33 @@ import torch
 from ..core.errors import ConfigError
 from .config import EngineConfig
 
-# Below this width, casts and thread hand-offs cost more than the matmuls that they speed up.
-WIDE = 192
+# Below these widths, casts and thread hand-offs cost more than the matmuls that they speed up.
+WIDE_FOR_CPU = 192
+WIDE_FOR_GPU = 1024
+
+# The module `kernels` while a fit that may use it is running.
+fused_kernels: ContextVar[ModuleType | None] = ContextVar("fused_kernels", default=None)
 
 
 @dataclass(frozen=True)
 class Runtime:
+    """The device, precision and number of threads with which a fit runs."""
+
     device: torch.device
     precision: str
     threads: int
 
     @classmethod
     def choose(cls, config: EngineConfig, width: int) -> Self:
-        """`width` is that of the widest matmul."""
+        """Resolve the settings that are `auto`, for networks whose widest matmul has this `width`."""
         device = choose_device(config.device)
-        if config.cuda_graph and device.type != "cuda":
-            raise ConfigError("cuda_graph needs a CUDA device, but this run is on the CPU.")
-        precision, threads = config.precision, config.threads
-        if precision == "auto":
-            precision = "bf16" if width >= WIDE and has_bf16(device) else "fp32"
+        if device.type != "cuda" and (config.cuda_graph is True or config.precision == "tf32"):
+            setting = "cuda_graph" if config.cuda_graph is True else "precision=tf32"
+            raise ConfigError(f"{setting} needs a CUDA device, but this run is on the CPU.")
+        precision = _precision_for(device, width) if config.precision == "auto" else config.precision
+        threads = config.threads
         if threads == "auto":
-            threads = torch.get_num_threads() if width >= WIDE else 1
+            threads = torch.get_num_threads() if width >= WIDE_FOR_CPU else 1
         return cls(device, precision, threads)
 
     def record(self) -> dict[str, str | int]:
@@ -47,17 +57,35 @@ class Runtime:
         enabled = self.precision == "bf16"
         return torch.autocast(self.device.type, torch.bfloat16, enabled, cache_enabled=False)
 
+    def fork_rng(self) -> AbstractContextManager[None]:
+        """Return a context that leaves torch's global random state as it found it."""
+        return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
+
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Apply the thread count, and leave torch's global random state as it was found."""
+        """Apply the thread count and the precision, and put torch's global state back afterwards."""
         _keep_freed_memory()
         threads = torch.get_num_threads()
         torch.set_num_threads(self.threads)
         try:
-            with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            with self.fork_rng(), self._on_gpu() if self.device.type == "cuda" else nullcontext():
                 yield
         finally:
             torch.set_num_threads(threads)
+
+    @contextmanager
+    def _on_gpu(self) -> Iterator[None]:
+        matmul, cudnn, fast = torch.backends.cuda.matmul, torch.backends.cudnn, self.precision != "fp32"
+        before = matmul.allow_tf32, cudnn.allow_tf32, cudnn.deterministic
+        with torch.cuda.device(self.device):
+            token = fused_kernels.set(_load_kernels(self.device) if fast else None)
+            # cuDNN's default backward passes add in any order, and a resumed run would not be exact.
+            matmul.allow_tf32, cudnn.allow_tf32, cudnn.deterministic = fast, fast, True
+            try:
+                yield
+            finally:
+                matmul.allow_tf32, cudnn.allow_tf32, cudnn.deterministic = before
+                fused_kernels.reset(token)
 
     def synchronise(self) -> None:
         if self.device.type == "cuda":
@@ -81,6 +109,29 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return torch.cpu._is_avx512_bf16_supported()
+
+
+def _precision_for(device: torch.device, width: int) -> str:
+    if not has_bf16(device):  # the cards that lack it also lack TF32
+        return "fp32"
+    if device.type == "cuda":
+        return "bf16" if width >= WIDE_FOR_GPU else "tf32"
+    return "bf16" if width >= WIDE_FOR_CPU else "fp32"
+
+
+@cache
+def _load_kernels(device: torch.device) -> ModuleType | None:
+    """Triton compiles on first use and needs a C compiler for that, so one small product is tried."""
+    if not has_bf16(device) or find_spec("triton") is None:
+        return None
+    try:
+        from . import kernels
+
+        kernels.matmul(*torch.ones(3, 1, 16, 16, device=device), half=False)
+    except Exception as error:
+        warnings.warn(f"Training is slower, because Triton cannot compile here: {error}", stacklevel=2)
+        return None
+    return kernels
 
 
 @cache

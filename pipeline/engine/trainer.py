@@ -1,7 +1,7 @@
 """The one training loop."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,10 +15,7 @@ from .logs import Log
 from .objective import Objective, Sampler
 from .pack import Pack
 from .runtime import Runtime
-from .updates import Draws, GraphUpdater, Updater
-
-# Random numbers are drawn this many updates at a time, keyed by the block's number, so a resume is exact.
-BLOCK = 60
+from .updates import BLOCK, Draws, GraphUpdater, Updater
 
 
 @dataclass(frozen=True)
@@ -54,9 +51,7 @@ class Trainer:
         self, objective: Objective, sampler: Sampler, steps: int, phase: str, probe: Probe | None = None
     ) -> list[Log]:
         """Train in place. `phase` keys the random streams and the checkpoint, so a task uses each once."""
-        updater = (GraphUpdater if self.config.cuda_graph else Updater)(
-            objective, sampler, self.runtime, len(self.pack)
-        )
+        updater = self._updater(objective, sampler, steps)
         path = self.checkpoints and self.checkpoints / f"{self.pack.task}-{phase}.safetensors"
         step, logs = restore_checkpoint(path, updater.state()) if path and path.exists() else (0, [])
         for log in logs:
@@ -70,6 +65,14 @@ class Trainer:
                     saved_at = time.monotonic()
         return logs
 
+    def _updater(self, objective: Objective, sampler: Sampler, steps: int) -> Updater:
+        required = self.config.cuda_graph is True
+        # A capture and its check cost about a dozen updates.
+        pays = self.config.cuda_graph == "auto" and self.runtime.device.type == "cuda" and steps >= BLOCK
+        if required or pays:
+            return GraphUpdater(objective, sampler, self.runtime, len(self.pack), required)
+        return Updater(objective, sampler, self.runtime, len(self.pack))
+
     def _run_block(
         self, updater: Updater, first: int, steps: int, phase: str, logs: list[Log], probe: Probe | None
     ) -> int:
@@ -80,11 +83,13 @@ class Trainer:
         while step < last:
             stop = min(last, (step // every + 1) * every, *(at for at in probed if at > step))
             updater.run(step, block, step - first, stop - first)
-            self.runtime.synchronise()
+            logged = stop % every == 0 or stop == steps or stop in probed
+            if logged:  # until then the host runs ahead of a GPU, and draws the next block while it works
+                self.runtime.synchronise()
             self.updates += stop - step
             self.seconds += time.perf_counter() - started
             step = stop
-            if step % every == 0 or step == steps or step in probed:
+            if logged:
                 draws = {name: values[step - first - 1] for name, values in block.items()}
                 values = _measure(updater, draws, logs[-1].step if logs else 0, step)
                 if probe and step in probed:
@@ -95,16 +100,13 @@ class Trainer:
         return step
 
     def _draw_block(self, updater: Updater, phase: str, number: int) -> Draws:
-        """Indices and noise, each `[BLOCK, S, ...]`."""
-        by_seed = []
-        for stream in self.pack.streams(f"fit {phase}", number):
-            draws = updater.sampler.draw(stream, BLOCK)
-            for name, shape in updater.objective.noise().items():
-                draws[name] = stream.standard_normal((BLOCK, *shape), np.float32)
-            by_seed.append(draws)
-        _seed_dropout(self.pack.device, int(stream.integers(2**62)))
-        stacked = {name: np.stack([draws[name] for draws in by_seed], axis=1) for name in by_seed[0]}
-        return {name: torch.from_numpy(values).to(self.pack.device) for name, values in stacked.items()}
+        """Draw the rows and the noise of a block of updates, each `[BLOCK, S, ...]`."""
+        device, streams = self.pack.device, self.pack.streams(f"fit {phase}", number)
+        choices = [updater.sampler.draw(stream, BLOCK) for stream in streams]
+        block = {name: _stack_on(device, [each[name] for each in choices]) for name in choices[0]}
+        block |= draw_noise(streams, updater.objective.noise(), device)
+        _seed_dropout(device, int(streams[-1].integers(2**62)))
+        return block
 
     def note(self, phase: str, values: dict[str, list[float]]) -> None:
         """Log figures that come from no fit."""
@@ -115,12 +117,42 @@ class Trainer:
         emit(log)
 
 
+def draw_noise(
+    streams: Sequence[np.random.Generator], shapes: dict[str, tuple[int, ...]], device: torch.device
+) -> Draws:
+    """Draw a block's standard normal arrays. A GPU draws its own, from a seed that each stream gives it."""
+    if device.type != "cuda":
+        return {
+            name: _stack_on(
+                device, [stream.standard_normal((BLOCK, *shape), np.float32) for stream in streams]
+            )
+            for name, shape in shapes.items()
+        }
+    generators = [
+        torch.Generator(device).manual_seed(int(each.integers(2**62))) for each in streams if shapes
+    ]
+    return {
+        name: torch.stack(
+            [torch.randn(BLOCK, *shape, generator=each, device=device) for each in generators], 1
+        )
+        for name, shape in shapes.items()
+    }
+
+
+def _stack_on(device: torch.device, by_seed: Sequence[np.ndarray]) -> torch.Tensor:
+    """Stack along the seed axis. From pinned memory, the copy to a GPU does not wait for its queue."""
+    first = torch.from_numpy(by_seed[0])
+    shape = (len(first), len(by_seed), *first.shape[1:])
+    stacked = torch.empty(shape, dtype=first.dtype, pin_memory=device.type == "cuda")
+    np.stack(by_seed, 1, out=stacked.numpy())
+    return stacked.to(device, non_blocking=True)
+
+
 def _seed_dropout(device: torch.device, seed: int) -> None:
     """Dropout draws from torch's own generator, which is why models with dropout train one seed a pack."""
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
-        with torch.cuda.device(device):
-            torch.cuda.manual_seed(seed)
+        torch.cuda.manual_seed(seed)
 
 
 def _measure(updater: Updater, draws: Draws, since: int, step: int) -> dict[str, list[float]]:
@@ -130,7 +162,6 @@ def _measure(updater: Updater, draws: Draws, since: int, step: int) -> dict[str,
         if runs := step // phase.every - since // phase.every:
             values[f"{phase.name}_loss"] = updater.losses[phase.name] / runs
         updater.losses[phase.name].zero_()
-    device = updater.runtime.device
-    with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
+    with torch.no_grad(), updater.runtime.fork_rng():
         values |= updater.objective.diagnostics(updater.sampler.gather(draws))
     return {name: value.tolist() for name, value in values.items()}

@@ -1,18 +1,24 @@
 """Running updates: one at a time, or a whole cycle of them as a captured CUDA graph."""
 
 import math
+import warnings
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from ..core.errors import ConfigError
 from .objective import Objective, Sampler
 from .runtime import Runtime
 
 Draws = dict[str, Tensor]
 
+# Random numbers are drawn this many updates at a time, keyed by the block's number, so a resume is exact.
+BLOCK = 60
+
 
 class Updater:
-    """`losses` sums each phase's loss on the device until the next log reads it."""
+    """Takes updates one at a time. `losses` sums each phase's loss on the device until a log reads it."""
 
     def __init__(self, objective: Objective, sampler: Sampler, runtime: Runtime, seeds: int) -> None:
         self.objective, self.sampler, self.runtime = objective, sampler, runtime
@@ -34,11 +40,11 @@ class Updater:
                 continue
             for group in phase.groups:
                 group.track_gradient(True)
-            if self.runtime.precision == "fp32":
-                loss = phase.loss(batch, draws)
-            else:
+            if self.runtime.precision == "bf16":
                 with self.runtime.autocast():
                     loss = phase.loss(batch, draws)
+            else:
+                loss = phase.loss(batch, draws)
             if loss.shape != self.losses[phase.name].shape:
                 raise RuntimeError(
                     f"The {phase.name} loss has shape {list(loss.shape)}, not a value per seed."
@@ -57,46 +63,98 @@ class Updater:
 
 
 class GraphUpdater(Updater):
-    """Replays one captured cycle, after which every phase has come round; odd ends run uncaptured."""
+    """Replays one captured cycle, after which every phase has come round; odd ends run uncaptured.
 
-    def __init__(self, objective: Objective, sampler: Sampler, runtime: Runtime, seeds: int) -> None:
+    The capture is checked against plain updates. If it fails, that is an error where it is `required`,
+    and otherwise training carries on with plain updates.
+    """
+
+    def __init__(
+        self, objective: Objective, sampler: Sampler, runtime: Runtime, seeds: int, required: bool
+    ) -> None:
         super().__init__(objective, sampler, runtime, seeds)
-        self._cycle = math.lcm(*(phase.every for phase in self.phases))
+        # Each replay costs the host some copies and a launch, so a cycle is never a single update.
+        self._cycle = math.lcm(2, *(phase.every for phase in self.phases))
+        self._required, self._tried = required, False
         self._graph: torch.cuda.CUDAGraph | None = None
         self._inputs: Draws = {}
 
     def run(self, step: int, block: Draws, start: int, stop: int) -> None:
+        if not self._tried:
+            self._tried = True
+            self._try_to_capture(block)
         while start < stop:
-            whole_cycle = step % self._cycle == 0 and start + self._cycle <= stop
-            count = self._cycle if whole_cycle else 1
-            if whole_cycle:
-                self._replay({name: values[start : start + count] for name, values in block.items()})
+            if self._graph and step % self._cycle == 0 and start + self._cycle <= stop:
+                self._replay(self._graph, block, start)
+                count = self._cycle
             else:
                 super().run(step, block, start, start + 1)
+                count = 1
             step, start = step + count, start + count
 
-    def _replay(self, draws: Draws) -> None:
-        if self._graph is None:
-            self._inputs = {name: values.clone() for name, values in draws.items()}
-            self._graph = self._capture()
-        for name, values in draws.items():
-            self._inputs[name].copy_(values)
-        self._graph.replay()
+    def _replay(self, graph: torch.cuda.CUDAGraph, block: Draws, start: int) -> None:
+        for name, values in block.items():
+            self._inputs[name].copy_(values[start : start + self._cycle])
+        graph.replay()
 
-    def _capture(self) -> torch.cuda.CUDAGraph:
-        device = self.runtime.device
+    def _try_to_capture(self, block: Draws) -> None:
+        if 2 * self._cycle > BLOCK:
+            return
         before = {name: tensor.clone() for name, tensor in self.state().items()}
-        with torch.cuda.device(device), torch.random.fork_rng([device]):
-            # Libraries set themselves up on first use, which a capture must not see.
-            side = torch.cuda.Stream()
-            side.wait_stream(torch.cuda.current_stream())
+        # This also fills caches and compiles kernels, which a capture must not see. Its errors are real ones.
+        plain = self._trial(before, lambda: Updater.run(self, 0, block, 0, 2 * self._cycle))
+        self._inputs = {name: values[: self._cycle].clone() for name, values in block.items()}
+        graph = torch.cuda.CUDAGraph()
+        try:
+            self._trial(before, lambda: self._capture(graph))
+            replayed = self._trial(
+                before, lambda: [self._replay(graph, block, at) for at in (0, self._cycle)]
+            )
+            for name, expected in plain.items():
+                if not _took_the_same_step(before[name], expected, replayed[name]):
+                    raise RuntimeError(f"the captured updates leave {name} other than plain ones do")
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            cause = (
+                f"{type(self.objective).__name__} cannot run as a CUDA graph: {str(error).splitlines()[0]}"
+            )
+            if self._required:
+                raise ConfigError(f"{cause}. Use cuda_graph=auto.") from error
+            warnings.warn(f"{cause}. It trains with plain updates, which are slower.", stacklevel=2)
+        else:
+            self._graph = graph
+
+    def _capture(self, graph: torch.cuda.CUDAGraph) -> None:
+        # A capture that fails can leave CUDA unusable, so waits for the host are looked for beforehand.
+        with warnings.catch_warnings(action="ignore"):  # torch calls this mode a prototype
+            torch.cuda.set_sync_debug_mode("error")
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        try:
             with torch.cuda.stream(side):
-                for _ in range(3):
-                    super().run(0, self._inputs, 0, self._cycle)
-            torch.cuda.current_stream().wait_stream(side)
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph):
                 super().run(0, self._inputs, 0, self._cycle)
-        for name, tensor in self.state().items():
-            tensor.copy_(before[name])
-        return graph
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+            torch.cuda.current_stream().wait_stream(side)
+        with torch.cuda.graph(graph):
+            super().run(0, self._inputs, 0, self._cycle)
+
+    def _trial(self, before: dict[str, Tensor], run: Callable[[], object]) -> dict[str, Tensor]:
+        """Return the state that `run` reaches, and put everything back as it was `before`."""
+        try:
+            with self.runtime.fork_rng():
+                run()
+            return {name: tensor.clone() for name, tensor in self.state().items()}
+        finally:
+            for name, tensor in self.state().items():
+                tensor.copy_(before[name])
+            for group in (group for phase in self.phases for group in phase.groups):
+                group.track_gradient(False)
+                group.gradient.zero_()
+
+
+def _took_the_same_step(before: Tensor, expected: Tensor, found: Tensor) -> bool:
+    """Some kernels add in any order, so the two may differ by a small part of the way that they moved."""
+    before, expected, found = (tensor.float().nan_to_num(0, 0, 0) for tensor in (before, expected, found))
+    return bool((found - expected).abs().sum() <= 0.02 * (expected - before).abs().sum())

@@ -169,7 +169,7 @@ def prepare(data: Transitions, scalers: Scalers, trainer: Trainer) -> TrainingDa
     ):
         warnings.warn(f"{data.name!r} never takes the actions {missing}: they have no support.", stacklevel=2)
     prepared = TrainingData(data, scalers, trainer.pack.device)
-    if trainer.config.cuda_graph and prepared.mapped:
+    if trainer.config.cuda_graph is True and prepared.mapped:
         raise ConfigError(f"cuda_graph needs the data on the device, but {data.name!r} is over data_budget.")
     return prepared
 

@@ -1,6 +1,7 @@
 """Which rows training draws, and how often."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -41,8 +42,14 @@ class RowDistribution:
 
     def draw(self, stream: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         if self.cumulative is None:
-            return self.rows[stream.integers(len(self.rows), size=shape)]
+            drawn = stream.integers(len(self.rows), size=shape)
+            return drawn if self._takes_every_row else self.rows[drawn]
         return self.rows[np.searchsorted(self.cumulative, stream.random(shape) * self.cumulative[-1])]
+
+    @cached_property
+    def _takes_every_row(self) -> bool:
+        """Looking rows up misses the cache, and costs the host more than drawing them."""
+        return np.array_equal(self.rows, np.arange(len(self.rows)))
 
 
 def episode_logits(merit: np.ndarray, temperature: float) -> np.ndarray:

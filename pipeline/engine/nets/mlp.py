@@ -7,13 +7,15 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Self
+from types import ModuleType
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ...core.limits import check_fits
+from .runtime import fused_kernels
 
 _through_relu = torch.ops.aten.threshold_backward.grad_input
 _through_norm = torch.ops.aten.native_layer_norm_backward.default
@@ -33,7 +35,7 @@ class StackedMLP(nn.Module):
             # BLAS is several times faster on a narrow matrix when its long side is contiguous.
             self.weights.append(weight.mT.contiguous().mT if outputs < inputs else weight)
             self.biases.append(initial_weights(streams, (1, outputs), inputs))
-        self._views: dict[tuple[int, range | None], list[_Layer]] = {}
+        self._views: dict[tuple[int, range | None, type], list[_Layer]] = {}
 
     @property
     def layers(self) -> list[tuple[Tensor, Tensor]]:
@@ -60,11 +62,12 @@ class StackedMLP(nn.Module):
         return [activation for _, activation, _ in tape[:-1]]
 
     def _layers(self, every: int, outputs: range | None = None) -> "list[_Layer]":
-        layers = self._views.get((every, outputs))
+        kind = _FusedLayer if fused_kernels.get() and self.weights[0].is_cuda else _Layer
+        layers = self._views.get((every, outputs, kind))
         if layers is None or layers[0].has_moved():
             *hidden, last = self.layers
-            layers = [*(_Layer(*layer, every) for layer in hidden), _Layer(*last, every, outputs)]
-            self._views[every, outputs] = layers
+            layers = [*(kind(*layer, every) for layer in hidden), kind(*last, every, outputs)]
+            self._views[every, outputs, kind] = layers
         return layers
 
     def _apply(self, *arguments: Any, **options: Any) -> Self:
@@ -101,13 +104,23 @@ class _Layer:
     def has_moved(self) -> bool:
         return self.parameters[0].data_ptr() != self._address
 
-    def affine(self, x: Tensor, half: bool) -> Tensor:
+    def hidden(self, x: Tensor, half: bool) -> Tensor:
         if half:
-            return torch.baddbmm(self._bias.bfloat16(), x, self._weight.bfloat16())
-        return torch.baddbmm(self._bias, x, self._weight)
+            return torch.baddbmm(self._bias.bfloat16(), x, self._weight.bfloat16()).relu_()
+        return torch.baddbmm(self._bias, x, self._weight).relu_()
 
-    def narrow_affine(self, x: Tensor) -> Tensor:
+    def output(self, x: Tensor) -> Tensor:
         return torch.baddbmm(self._bias_t, self._weight_t, x.mT).mT
+
+    def hidden_gradient(self, gradient: Tensor, activation: Tensor, moments: list[Tensor] | None) -> Tensor:
+        """Carry the gradient back through this layer, and through the norm and the ReLU that feed it."""
+        gradient = self.input_gradient(gradient)
+        if gradient.dtype != activation.dtype:
+            gradient = gradient.to(activation.dtype)
+        if moments:
+            shape, only_input = activation.shape[-1:], [True, False, False]
+            gradient = _through_norm(gradient, activation, shape, *moments, None, None, only_input)[0]
+        return _through_relu(gradient, activation, 0, grad_input=gradient)
 
     def input_gradient(self, gradient: Tensor) -> Tensor:
         if gradient.dtype != torch.float32:
@@ -135,23 +148,54 @@ class _Layer:
         return weight[self._part], weight[self._part].mT, bias[self._part]
 
 
+class _FusedLayer(_Layer):
+    """The same layer on a GPU, where each of these methods is one kernel."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._matmul = cast(ModuleType, fused_kernels.get()).matmul
+
+    def hidden(self, x: Tensor, half: bool) -> Tensor:
+        out = x.new_empty(*x.shape[:2], self._outputs)
+        return self._matmul(x, self._weight, out, half=half, bias=self._bias, relu=True)
+
+    def output(self, x: Tensor) -> Tensor:
+        out = self._weight.new_empty(*x.shape[:2], self._outputs)
+        return self._matmul(x, self._weight, out, half=False, bias=self._bias)
+
+    def hidden_gradient(self, gradient: Tensor, activation: Tensor, moments: list[Tensor] | None) -> Tensor:
+        if moments:
+            return super().hidden_gradient(gradient, activation, moments)
+        out, half = torch.empty_like(activation), gradient.dtype != torch.float32
+        return self._matmul(gradient, self._weight_t, out, half=half, where_positive=activation)
+
+    def input_gradient(self, gradient: Tensor) -> Tensor:
+        out = gradient.new_empty(*gradient.shape[:2], self._inputs)
+        return self._matmul(gradient, self._weight_t, out, half=gradient.dtype != torch.float32)
+
+    def accumulate(self, x: Tensor, gradient: Tensor) -> None:
+        weight, _, bias = self._gradients
+        self._matmul(x.mT, gradient, weight, half=gradient.dtype != torch.float32, column_sums=bias)
+
+
 def _forward(x: Tensor, layers: list[_Layer], layer_norm: bool, half: bool, tape: list[Any] | None) -> Tensor:
     x = x.bfloat16() if half else x
     for layer in layers[:-1]:
-        output = activation = layer.affine(x, half).relu_()
+        output = activation = layer.hidden(x, half)
         moments = None
         if layer_norm:  # without a gain or shift: the next layer can express both
             output, *moments = torch.native_layer_norm(activation, activation.shape[-1:], None, None, 1e-5)
         if tape is not None:
             tape.append((x, activation, moments))
         x = output.bfloat16() if half else output
-    x = x.float() if half else x  # bf16 keeps 8 bits, too few for a value or an action
+    if half and not isinstance(layers[-1], _FusedLayer):  # the kernel widens as it reads
+        x = x.float()  # bf16 keeps 8 bits, too few for a value or an action
     if tape is not None:
         tape.append((x, None, None))
     if half:
         with torch.autocast(x.device.type, enabled=False):
-            return layers[-1].narrow_affine(x)
-    return layers[-1].narrow_affine(x)
+            return layers[-1].output(x)
+    return layers[-1].output(x)
 
 
 class _Node(torch.autograd.Function):
@@ -165,20 +209,10 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         for_input, for_weights = ctx.needs_input_grad[:2]
-        for layer, (x, activation, moments) in zip(reversed(ctx.layers), reversed(ctx.tape), strict=True):
-            if activation is not None:
-                gradient = _through_activation(gradient, activation, moments)
+        for index in reversed(range(len(ctx.layers))):
+            layer = ctx.layers[index]
             if for_weights:
-                layer.accumulate(x, gradient)
-            if for_input or layer is not ctx.layers[0]:
-                gradient = layer.input_gradient(gradient)
-        return gradient.float() if for_input else None, None, None, None, None
-
-
-def _through_activation(gradient: Tensor, activation: Tensor, moments: list[Tensor] | None) -> Tensor:
-    if gradient.dtype != activation.dtype:
-        gradient = gradient.to(activation.dtype)
-    if moments:
-        shape, only_input = activation.shape[-1:], [True, False, False]
-        gradient = _through_norm(gradient, activation, shape, *moments, None, None, only_input)[0]
-    return _through_relu(gradient, activation, 0, grad_input=gradient)
+                layer.accumulate(ctx.tape[index][0], gradient)
+            if index:
+                gradient = layer.hidden_gradient(gradient, *ctx.tape[index - 1][1:])
+        return layer.input_gradient(gradient).float() if for_input else None, None, None, None, None
