@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ...core.limits import check_fits
-from .runtime import fused_kernels
+from ..runtime import fused_kernels
 
 _through_relu = torch.ops.aten.threshold_backward.grad_input
 _through_norm = torch.ops.aten.native_layer_norm_backward.default

@@ -1,0 +1,43 @@
+import pytest
+
+from replaylake.continual.config import SELECTORS, STRATEGIES, ContinualConfig
+from replaylake.continual.sequence import learn_sequence
+from tests.learners.support import weights
+from tests.toys import Slider
+
+TASKS = [Slider(-0.8), Slider(0.8)]
+SMALL = {
+    "batch_size": 16, "width": 16, "layers": 1, "context": 3, "dropout": 0.0, "grids": 4, "chains": 5,
+    "fisher_samples": 4, "generated_rows": 20, "horizon": 2, "hold": 1, "samples": 8, "infer_task": False,
+}  # fmt: skip
+
+
+def learned(strategy, selector="random", **settings):
+    """The weights after two tasks, with every network small and every fit four updates long."""
+    names = {"strategy": strategy, "selector": selector, "steps": 4, "replay_rows": 30}
+    fields = [name for kind in ContinualConfig(**names).part_kinds() for name in kind.model_fields]
+    sizes = {
+        name: [16] if name.endswith("hidden") else 4 for name in fields if name.endswith(("hidden", "_steps"))
+    }
+    config = ContinualConfig(**names, settings=sizes | {k: SMALL[k] for k in fields if k in SMALL} | settings)
+    seeds = [0, 1] if config.learner_class.needs.seeds_can_share_a_pack else [0]
+    loaders = [lambda task=task: task.data(episodes=20, name=str(task.goal)) for task in TASKS]
+    return weights(learn_sequence(loaders, config, seeds).policies[-1]).float()
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_captured_strategy_agrees_with_the_cpu(strategy, same_noise):
+    on_gpu = learned(strategy, device="cuda", precision="fp32", cuda_graph=True)
+    assert (on_gpu - learned(strategy, device="cpu", precision="fp32")).abs().mean() < 1e-4
+
+
+@pytest.mark.parametrize("precision", ["auto", "bf16"])
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_strategy_runs_in_a_lower_precision(strategy, precision):
+    assert learned(strategy, device="cuda", precision=precision).isfinite().all()
+
+
+@pytest.mark.parametrize("selector", sorted(SELECTORS.keys() - {"online"}))  # that one needs a simulator
+def test_a_selector_keeps_the_rows_that_it_keeps_on_the_cpu(selector, same_noise):
+    on_gpu, on_cpu = (learned("replay", selector, device=each, precision="fp32") for each in ("cuda", "cpu"))
+    assert (on_gpu - on_cpu).abs().mean() < 1e-5
