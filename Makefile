@@ -6,7 +6,7 @@ EDITABLE := --config-settings editable_mode=strict --editable
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 SOURCE_FOLDERS := $(shell find pipeline flows -type d -not -name __pycache__)
 
-.PHONY: run test lint coverage docs
+.PHONY: run test lint coverage docs gpu-check
 
 run: .venv/installed
 	$(BIN)/replaylake run
@@ -26,6 +26,11 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --package replaylake
 	$(BIN)/lint-imports --no-cache
+
+# For a GPU host that has its own torch: it runs from the checkout, and installs nothing.
+gpu-check:
+	mkdir -p build/bare && ln -sfn ../../pipeline build/bare/replaylake
+	PYTHONPATH="$(CURDIR)/build/bare:$$PYTHONPATH" $(PYTHON) -m benchmarks.gpu $(ARGS)
 
 .venv/created: constraints.txt
 	$(PYTHON) -m venv .venv
