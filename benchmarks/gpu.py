@@ -97,7 +97,7 @@ def speed() -> dict[str, Any]:
 
 
 def continual() -> dict[str, Any]:
-    """Learn three toy tasks in turn with the default strategy. A score of 0 is random play, and 1 the best."""
+    """Learn three toy tasks in turn with the default strategy. Random play scores 0, and the best 1."""
     tasks, seeds = [Slider(-0.8), Slider(0.8), Slider(0.0)], range(8)
     config = ContinualConfig(steps=3000, settings={"device": "cuda"})
     learned = learn_sequence(

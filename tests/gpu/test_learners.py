@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from replaylake.catalogue import LEARNERS
 from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box, Dict
-from replaylake.learners.config import LEARNERS
 from replaylake.learners.training import train_pack
 from tests.learners.cases import CASES
 from tests.learners.support import small, weights

@@ -1,6 +1,7 @@
 import pytest
 
-from replaylake.continual.config import SELECTORS, STRATEGIES, ContinualConfig
+from replaylake.catalogue import SELECTORS, STRATEGIES
+from replaylake.continual.config import ContinualConfig
 from replaylake.continual.sequence import learn_sequence
 from tests.learners.support import weights
 from tests.toys import Slider
