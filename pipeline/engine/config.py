@@ -16,19 +16,50 @@ from pydantic import (
 
 from ..core.settings import Settings
 
+DEVICE_PATTERN = r"^(auto|cpu|mps|cuda(:\d+)?)$"
+
 
 class EngineConfig(Settings):
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
-    precision: Literal["auto", "fp32", "tf32", "bf16"] = "auto"
-    threads: PositiveInt | Literal["auto"] = "auto"
-    cuda_graph: bool | Literal["auto"] = "auto"
-    data_budget: ByteSize = ByteSize(4 * 2**30)  # larger data is sampled from a memory-mapped cache
-    weighting: Literal["uniform", "return", "advantage"] = "uniform"
-    weighting_temperature: PositiveFloat = 0.1  # lower favours the best episodes more
-    image_shift: NonNegativeInt = 4  # the largest random shift of a training image, in pixels
-    observation_keys: tuple[str, ...] | None = Field(None, min_length=1)  # of a Dict; by default all
-    log_every: PositiveInt = 500
-    checkpoint_seconds: NonNegativeFloat = 60.0
+    """Holds the settings of the training loop."""
+
+    device: str = Field(
+        "auto",
+        pattern=DEVICE_PATTERN,
+        description="Where to train: cpu, cuda, cuda:N or mps. auto takes a CUDA device if there is one.",
+    )
+    precision: Literal["auto", "fp32", "tf32", "bf16"] = Field(
+        "auto", description="The precision of matrix products. auto follows the hardware and the width."
+    )
+    threads: PositiveInt | Literal["auto"] = Field(
+        "auto", description="The CPU threads of each worker. auto gives narrow networks one."
+    )
+    cuda_graph: bool | Literal["auto"] = Field(
+        "auto", description="Whether to replay updates as a CUDA graph. auto does so if a check passes."
+    )
+    data_budget: ByteSize = Field(
+        ByteSize(4 * 2**30),
+        description="Larger data is sampled from a memory-mapped cache. Unless set, a GPU allows half its "
+        "free memory.",
+    )
+    weighting: Literal["uniform", "return", "advantage"] = Field(
+        "uniform", description="Draws an episode's steps more often if its return or advantage is high."
+    )
+    weighting_temperature: PositiveFloat = Field(0.1, description="Lower values favour the best episodes.")
+    image_shift: NonNegativeInt = Field(4, description="The largest random shift of an image, in pixels.")
+    observation_keys: tuple[str, ...] | None = Field(
+        None, min_length=1, description="The parts of a Dict observation to learn from; by default all."
+    )
+    log_every: PositiveInt = Field(500, description="The number of updates between logs.")
+    checkpoint_seconds: NonNegativeFloat = Field(60.0, description="The seconds between checkpoints.")
+
+    def budget_on_device(self) -> int:
+        """Return how many bytes of data may be held in the memory of the device that trains."""
+        if "data_budget" in self.model_fields_set:
+            return self.data_budget
+        from .runtime import choose_device, room_for_data
+
+        device = choose_device(self.device)
+        return room_for_data(device) if device.type == "cuda" else self.data_budget
 
     @field_validator("observation_keys", mode="before")
     @classmethod

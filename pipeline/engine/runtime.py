@@ -1,6 +1,7 @@
 """Where and how the arithmetic runs. Every choice follows a fixed rule, never a timing."""
 
 import ctypes
+import os
 import platform
 import warnings
 from collections.abc import Iterator
@@ -39,7 +40,7 @@ class Runtime:
         device = choose_device(config.device)
         if device.type != "cuda" and (config.cuda_graph is True or config.precision == "tf32"):
             setting = "cuda_graph" if config.cuda_graph is True else "precision=tf32"
-            raise ConfigError(f"{setting} needs a CUDA device, but this run is on the CPU.")
+            raise ConfigError(f"{setting} needs a CUDA device, but this run is on {device}.")
         precision = _precision_for(device, width) if config.precision == "auto" else config.precision
         threads = config.threads
         if threads == "auto":
@@ -59,7 +60,15 @@ class Runtime:
 
     def fork_rng(self) -> AbstractContextManager[None]:
         """Return a context that leaves torch's global random state as it found it."""
-        return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
+        if self.device.type == "cpu":
+            return torch.random.fork_rng([])
+        return torch.random.fork_rng([self.device], device_type=self.device.type)
+
+    def seed_dropout(self, seed: int) -> None:
+        """Seed torch's own generator. Dropout draws from it, so models with dropout train one seed a pack."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).manual_seed(seed)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -88,14 +97,16 @@ class Runtime:
                 fused_kernels.reset(token)
 
     def synchronise(self) -> None:
-        if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
+        torch.get_device_module(self.device).synchronize()
 
 
 def choose_device(name: str) -> torch.device:
+    """Return the device of this name, or refuse one that the machine does not have."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        raise ConfigError("device is 'mps', but torch sees no Apple GPU. Use device=auto or device=cpu.")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise ConfigError(
             f"device is {name!r}, but torch sees {torch.cuda.device_count()} CUDA devices. "
@@ -104,11 +115,17 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def room_for_data(device: torch.device) -> int:
+    """Return half a GPU's free memory, or a third of the host's if less: data passes through it twice."""
+    host = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min(torch.cuda.mem_get_info(device)[0] // 2, host // 3)
+
+
 def has_bf16(device: torch.device) -> bool:
     """Whether the hardware multiplies bf16 natively. Emulation is far slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 def _precision_for(device: torch.device, width: int) -> str:

@@ -105,7 +105,7 @@ class Trainer:
         choices = [updater.sampler.draw(stream, BLOCK) for stream in streams]
         block = {name: _stack_on(device, [each[name] for each in choices]) for name in choices[0]}
         block |= draw_noise(streams, updater.objective.noise(), device)
-        _seed_dropout(device, int(streams[-1].integers(2**62)))
+        self.runtime.seed_dropout(int(streams[-1].integers(2**62)))
         return block
 
     def note(self, phase: str, values: dict[str, list[float]]) -> None:
@@ -146,13 +146,6 @@ def _stack_on(device: torch.device, by_seed: Sequence[np.ndarray]) -> torch.Tens
     stacked = torch.empty(shape, dtype=first.dtype, pin_memory=device.type == "cuda")
     np.stack(by_seed, 1, out=stacked.numpy())
     return stacked.to(device, non_blocking=True)
-
-
-def _seed_dropout(device: torch.device, seed: int) -> None:
-    """Dropout draws from torch's own generator, which is why models with dropout train one seed a pack."""
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.manual_seed(seed)
 
 
 def _measure(updater: Updater, draws: Draws, since: int, step: int) -> dict[str, list[float]]:

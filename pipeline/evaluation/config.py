@@ -3,6 +3,7 @@
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ..core.settings import Settings
+from ..engine.config import DEVICE_PATTERN
 
 LONGEST_HORIZON = 100_000
 
@@ -19,7 +20,7 @@ class EstimateConfig(Settings):
     confidence: float = Field(0.95, gt=0, lt=1)
     min_support: float = Field(0.95, ge=0, le=1)  # the share of situations with the action logged
     seed: NonNegativeInt = 0
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: str = Field("auto", pattern=DEVICE_PATTERN)
 
 
 class GateConfig(EstimateConfig):

@@ -138,7 +138,7 @@ class Transform(ABC):
 
     def transitions(self, dataset: Dataset | None = None) -> Transitions:
         """Read flat arrays, by default the source's. Episode e has the id `dataset.table()["id"][e]`."""
-        return (dataset or self.source).transitions(self.job.engine.data_budget, self.job.cache_dir)
+        return (dataset or self.source).transitions(self.job.engine.budget_on_device(), self.job.cache_dir)
 
     def batches(self, dataset: Dataset | None = None) -> Iterator[StoredBatch]:
         return stored_batches(dataset or self.source)

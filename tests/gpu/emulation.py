@@ -242,6 +242,7 @@ def emulated_cuda():
         ),
         mock.patch.object(torch.random, "fork_rng", lambda *_, **__: fork([])),
         mock.patch.object(runtime, "_load_kernels", lambda device: None),
+        torch.backends.mkldnn.flags(False, allow_tf32=None, fp32_precision=None),  # the LSTM of a CPU alone
         Device(),
     ):  # fmt: skip
         yield

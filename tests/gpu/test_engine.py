@@ -110,3 +110,10 @@ def test_small_networks_default_to_tf32_and_torch_is_left_as_it_was():
     with small_one.active():
         assert torch.backends.cuda.matmul.allow_tf32
     assert not torch.backends.cuda.matmul.allow_tf32
+
+
+def test_the_data_budget_follows_the_free_memory_unless_it_is_set(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (1000, 4000))
+    assert EngineConfig().budget_on_device() == 500
+    assert EngineConfig(data_budget="4GiB").budget_on_device() == 4 * 2**30
+    assert EngineConfig(device="cpu").budget_on_device() == 4 * 2**30

@@ -38,14 +38,28 @@ class ImageEncoder(nn.Module):
         self.projection = nn.Parameter(initial_weights(streams, (size, IMAGE_FEATURES), size))
 
     def forward(self, pixels: Tensor, every: int = 1) -> Tensor:
+        if pixels.is_cuda:
+            return self._encode_together(pixels, slice(None, None, every))
         return torch.stack([self._encode(images, index * every) for index, images in enumerate(pixels)])
 
     def _encode(self, pixels: Tensor, member: int) -> Tensor:
         x = pixels.unflatten(-1, self.shape).permute(0, 3, 1, 2)
         for kernel, bias in zip(self.kernels, self.biases, strict=True):
             x = functional.conv2d(x, kernel[member], bias[member], stride=2, padding=1).relu_()
-        features = (x.flatten(1) @ self.projection[member]).float()
-        return functional.layer_norm(features, (IMAGE_FEATURES,)).tanh()
+        return _squashed(x.flatten(1) @ self.projection[member])
+
+    def _encode_together(self, pixels: Tensor, members: slice) -> Tensor:
+        """Each member is a group of one convolution, which saves a GPU launches but slows a CPU."""
+        count, batch = pixels.shape[:2]
+        x = pixels.unflatten(-1, self.shape).permute(1, 2, 3, 0, 4).flatten(3).permute(0, 3, 1, 2)
+        for kernel, bias in zip(self.kernels, self.biases, strict=True):
+            weights = kernel[members].flatten(0, 1), bias[members].flatten()
+            x = functional.conv2d(x, *weights, stride=2, padding=1, groups=count).relu_()
+        return _squashed(torch.bmm(x.reshape(batch, count, -1).transpose(0, 1), self.projection[members]))
+
+
+def _squashed(features: Tensor) -> Tensor:
+    return functional.layer_norm(features.float(), (IMAGE_FEATURES,)).tanh()
 
 
 class Encoder(nn.Module):
