@@ -72,7 +72,7 @@ def plug_in_names(values: Iterable[object]) -> list[str]:
 def package_digest() -> str:
     """Hash this package without its flows, which decide no result and lie elsewhere in a checkout."""
     root = Path(__file__).parents[1]
-    sources = (path for path in root.rglob("*") if path.suffix in (".py", ".jinja", ".css"))
+    sources = (path for path in root.rglob("*") if path.suffix in (".py", ".c", ".jinja", ".css"))
     return files_digest((path for path in sources if path.relative_to(root).parts[0] != "flows"), root)
 
 

@@ -36,6 +36,11 @@ class EngineConfig(Settings):
     cuda_graph: bool | Literal["auto"] = Field(
         "auto", description="Whether to replay updates as a CUDA graph. auto does so if a check passes."
     )
+    compile: bool | Literal["auto"] = Field(
+        "auto",
+        description="Whether to use fused kernels and, on a CPU, to replay recorded updates. auto does so "
+        "in fits of 1,000 updates or more.",
+    )
     data_budget: ByteSize = Field(
         ByteSize(4 * 2**30),
         description="Larger data is sampled from a memory-mapped cache. Unless set, a GPU allows half its "

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .kernels import fused_kernels
 from .pack import Pack
-from .runtime import fused_kernels
 
 Schedule = Callable[[Tensor], Tensor]  # from the number of the step being taken to a factor on the rate
 

@@ -3,10 +3,8 @@
 import ctypes
 import os
 import platform
-import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -17,13 +15,11 @@ import torch
 
 from ..core.errors import ConfigError
 from .config import EngineConfig
+from .kernels import cpu, fused_kernels, load_kernels
 
 # Below these widths, casts and thread hand-offs cost more than the matmuls that they speed up.
 WIDE_FOR_CPU = 192
 WIDE_FOR_GPU = 1024
-
-# The module `kernels` while a fit that may use it is running.
-fused_kernels: ContextVar[ModuleType | None] = ContextVar("fused_kernels", default=None)
 
 
 @dataclass(frozen=True)
@@ -71,30 +67,36 @@ class Runtime:
             torch.get_device_module(self.device).manual_seed(seed)
 
     @contextmanager
-    def active(self) -> Iterator[None]:
-        """Apply the thread count and the precision, and put torch's global state back afterwards."""
+    def active(self, compiled: bool = False) -> Iterator[None]:
+        """Apply the thread count, the precision and the kernels, and put torch's state back afterwards."""
         _keep_freed_memory()
-        threads = torch.get_num_threads()
+        threads, token = torch.get_num_threads(), fused_kernels.set(self._kernels() if compiled else None)
         torch.set_num_threads(self.threads)
         try:
             with self.fork_rng(), self._on_gpu() if self.device.type == "cuda" else nullcontext():
                 yield
         finally:
             torch.set_num_threads(threads)
+            fused_kernels.reset(token)
+
+    def _kernels(self) -> ModuleType | None:
+        if self.device.type == "cuda":
+            suitable = self.precision != "fp32" and has_bf16(self.device) and bool(find_spec("triton"))
+        else:
+            suitable = self.device.type == "cpu" and self.precision == "fp32" and cpu.is_supported()
+        return load_kernels(self.device) if suitable else None
 
     @contextmanager
     def _on_gpu(self) -> Iterator[None]:
         matmul, cudnn, fast = torch.backends.cuda.matmul, torch.backends.cudnn, self.precision != "fp32"
         before = matmul.allow_tf32, cudnn.allow_tf32, cudnn.deterministic
-        with torch.cuda.device(self.device):
-            token = fused_kernels.set(_load_kernels(self.device) if fast else None)
-            # cuDNN's default backward passes add in any order, and a resumed run would not be exact.
-            matmul.allow_tf32, cudnn.allow_tf32, cudnn.deterministic = fast, fast, True
-            try:
+        # cuDNN's default backward passes add in any order, and a resumed run would not be exact.
+        matmul.allow_tf32, cudnn.allow_tf32, cudnn.deterministic = fast, fast, True
+        try:
+            with torch.cuda.device(self.device):
                 yield
-            finally:
-                matmul.allow_tf32, cudnn.allow_tf32, cudnn.deterministic = before
-                fused_kernels.reset(token)
+        finally:
+            matmul.allow_tf32, cudnn.allow_tf32, cudnn.deterministic = before
 
     def synchronise(self) -> None:
         torch.get_device_module(self.device).synchronize()
@@ -134,21 +136,6 @@ def _precision_for(device: torch.device, width: int) -> str:
     if device.type == "cuda":
         return "bf16" if width >= WIDE_FOR_GPU else "tf32"
     return "bf16" if width >= WIDE_FOR_CPU else "fp32"
-
-
-@cache
-def _load_kernels(device: torch.device) -> ModuleType | None:
-    """Triton compiles on first use and needs a C compiler for that, so one small product is tried."""
-    if not has_bf16(device) or find_spec("triton") is None:
-        return None
-    try:
-        from . import kernels
-
-        kernels.matmul(*torch.ones(3, 1, 16, 16, device=device), half=False)
-    except Exception as error:
-        warnings.warn(f"Training is slower, because Triton cannot compile here: {error}", stacklevel=2)
-        return None
-    return kernels
 
 
 @cache

@@ -15,7 +15,9 @@ from .logs import Log
 from .objective import Objective, Sampler
 from .pack import Pack
 from .runtime import Runtime
-from .updates import BLOCK, Draws, GraphUpdater, Updater
+from .updates import BLOCK, CpuGraphUpdater, CudaGraphUpdater, Draws, Updater, is_built_in
+
+_WORTH_COMPILING = 1000  # updates
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,14 @@ class Trainer:
         self, objective: Objective, sampler: Sampler, steps: int, phase: str, probe: Probe | None = None
     ) -> list[Log]:
         """Train in place. `phase` keys the random streams and the checkpoint, so a task uses each once."""
-        updater = self._updater(objective, sampler, steps)
+        compiled = steps >= _WORTH_COMPILING if self.config.compile == "auto" else self.config.compile
+        updater = self._updater(objective, sampler, steps, compiled)
         path = self.checkpoints and self.checkpoints / f"{self.pack.task}-{phase}.safetensors"
         step, logs = restore_checkpoint(path, updater.state()) if path and path.exists() else (0, [])
         for log in logs:
             self.report(log)
         saved_at = time.monotonic()
-        with self.runtime.active():
+        with self.runtime.active(compiled):
             while step < steps:
                 step = self._run_block(updater, step, steps, phase, logs, probe)
                 if path and (step == steps or time.monotonic() - saved_at >= self.config.checkpoint_seconds):
@@ -65,13 +68,15 @@ class Trainer:
                     saved_at = time.monotonic()
         return logs
 
-    def _updater(self, objective: Objective, sampler: Sampler, steps: int) -> Updater:
-        required = self.config.cuda_graph is True
+    def _updater(self, objective: Objective, sampler: Sampler, steps: int, compiled: bool) -> Updater:
+        parts, graph = (objective, sampler, self.runtime, len(self.pack)), self.config.cuda_graph
         # A capture and its check cost about a dozen updates.
-        pays = self.config.cuda_graph == "auto" and self.runtime.device.type == "cuda" and steps >= BLOCK
-        if required or pays:
-            return GraphUpdater(objective, sampler, self.runtime, len(self.pack), required)
-        return Updater(objective, sampler, self.runtime, len(self.pack))
+        if self.runtime.device.type == "cuda" and (steps >= BLOCK if graph == "auto" else graph):
+            return CudaGraphUpdater(*parts, required=graph is True)
+        asked = self.config.compile is True
+        if self.runtime.device.type == "cpu" and compiled and (asked or is_built_in(objective, sampler)):
+            return CpuGraphUpdater(*parts)
+        return Updater(*parts)
 
     def _run_block(
         self, updater: Updater, first: int, steps: int, phase: str, logs: list[Log], probe: Probe | None

@@ -1,13 +1,19 @@
-"""Running updates: one at a time, or a whole cycle of them as a captured CUDA graph."""
+"""Running updates: one at a time, or a whole cycle of them as a captured graph."""
 
+import logging
 import math
+import sys
 import warnings
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from ..core.errors import ConfigError
+from .cpu_graph import CpuGraph
 from .objective import Objective, Sampler
 from .runtime import Runtime
 
@@ -62,21 +68,18 @@ class Updater:
             self.losses[phase.name] += loss.detach()
 
 
-class GraphUpdater(Updater):
+class GraphUpdater(Updater, ABC):
     """Replays one captured cycle, after which every phase has come round; odd ends run uncaptured.
 
-    The capture is checked against plain updates. If it fails, that is an error where it is `required`,
-    and otherwise training carries on with plain updates.
+    The capture is checked against plain updates, and training carries on with those if it fails.
     """
 
-    def __init__(
-        self, objective: Objective, sampler: Sampler, runtime: Runtime, seeds: int, required: bool
-    ) -> None:
+    def __init__(self, objective: Objective, sampler: Sampler, runtime: Runtime, seeds: int) -> None:
         super().__init__(objective, sampler, runtime, seeds)
         # Each replay costs the host some copies and a launch, so a cycle is never a single update.
         self._cycle = math.lcm(2, *(phase.every for phase in self.phases))
-        self._required, self._tried = required, False
-        self._graph: torch.cuda.CUDAGraph | None = None
+        self._tried = 2 * self._cycle > BLOCK
+        self._graph: Callable[[], None] | None = None
         self._inputs: Draws = {}
 
     def run(self, step: int, block: Draws, start: int, stop: int) -> None:
@@ -92,60 +95,55 @@ class GraphUpdater(Updater):
                 count = 1
             step, start = step + count, start + count
 
-    def _replay(self, graph: torch.cuda.CUDAGraph, block: Draws, start: int) -> None:
+    @abstractmethod
+    def _capture(self, cycle: Callable[[], None]) -> Callable[[], None]:
+        """Return a function that replays `cycle`, or raise RuntimeError."""
+
+    @abstractmethod
+    def _agree(self, before: Tensor, plain: Tensor, replayed: Tensor) -> bool:
+        """Tell whether the replays left a tensor as plain updates do."""
+
+    @abstractmethod
+    def _cannot_capture(self, error: RuntimeError) -> None:
+        """Report that training carries on with plain updates, or refuse to."""
+
+    def _replay(self, graph: Callable[[], None], block: Draws, start: int) -> None:
         for name, values in block.items():
             self._inputs[name].copy_(values[start : start + self._cycle])
-        graph.replay()
+        graph()
 
     def _try_to_capture(self, block: Draws) -> None:
-        if 2 * self._cycle > BLOCK:
-            return
-        before = {name: tensor.clone() for name, tensor in self.state().items()}
+        before = self._copy_of_state()
         # This also fills caches and compiles kernels, which a capture must not see. Its errors are real ones.
-        plain = self._trial(before, lambda: Updater.run(self, 0, block, 0, 2 * self._cycle))
+        with self._undone(before):
+            super().run(0, block, 0, 2 * self._cycle)
+            plain = self._copy_of_state()
         self._inputs = {name: values[: self._cycle].clone() for name, values in block.items()}
-        graph = torch.cuda.CUDAGraph()
         try:
-            self._trial(before, lambda: self._capture(graph))
-            replayed = self._trial(
-                before, lambda: [self._replay(graph, block, at) for at in (0, self._cycle)]
-            )
-            for name, expected in plain.items():
-                if not _took_the_same_step(before[name], expected, replayed[name]):
-                    raise RuntimeError(f"the captured updates leave {name} other than plain ones do")
+            with self._undone(before):
+                graph = self._capture(partial(super().run, 0, self._inputs, 0, self._cycle))
+            with self._undone(before):
+                for start in (0, self._cycle):
+                    self._replay(graph, block, start)
+                for name, replayed in self.state().items():
+                    if not self._agree(before[name], plain[name], replayed):
+                        raise RuntimeError(f"the captured updates leave {name} other than plain ones do")
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
-            cause = (
-                f"{type(self.objective).__name__} cannot run as a CUDA graph: {str(error).splitlines()[0]}"
-            )
-            if self._required:
-                raise ConfigError(f"{cause}. Use cuda_graph=auto.") from error
-            warnings.warn(f"{cause}. It trains with plain updates, which are slower.", stacklevel=2)
+            self._cannot_capture(error)
         else:
             self._graph = graph
 
-    def _capture(self, graph: torch.cuda.CUDAGraph) -> None:
-        # A capture that fails can leave CUDA unusable, so waits for the host are looked for beforehand.
-        with warnings.catch_warnings(action="ignore"):  # torch calls this mode a prototype
-            torch.cuda.set_sync_debug_mode("error")
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        try:
-            with torch.cuda.stream(side):
-                super().run(0, self._inputs, 0, self._cycle)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-            torch.cuda.current_stream().wait_stream(side)
-        with torch.cuda.graph(graph):
-            super().run(0, self._inputs, 0, self._cycle)
+    def _copy_of_state(self) -> dict[str, Tensor]:
+        return {name: tensor.clone() for name, tensor in self.state().items()}
 
-    def _trial(self, before: dict[str, Tensor], run: Callable[[], object]) -> dict[str, Tensor]:
-        """Return the state that `run` reaches, and put everything back as it was `before`."""
+    @contextmanager
+    def _undone(self, before: dict[str, Tensor]) -> Iterator[None]:
+        """Put everything back as it was `before`, whatever updates were taken inside."""
         try:
             with self.runtime.fork_rng():
-                run()
-            return {name: tensor.clone() for name, tensor in self.state().items()}
+                yield
         finally:
             for name, tensor in self.state().items():
                 tensor.copy_(before[name])
@@ -154,7 +152,63 @@ class GraphUpdater(Updater):
                 group.gradient.zero_()
 
 
-def _took_the_same_step(before: Tensor, expected: Tensor, found: Tensor) -> bool:
-    """Some kernels add in any order, so the two may differ by a small part of the way that they moved."""
-    before, expected, found = (tensor.float().nan_to_num(0, 0, 0) for tensor in (before, expected, found))
-    return bool((found - expected).abs().sum() <= 0.02 * (expected - before).abs().sum())
+class CudaGraphUpdater(GraphUpdater):
+    """Captures a CUDA graph. A failure is an error if the graph is `required`, and otherwise a warning."""
+
+    def __init__(
+        self, objective: Objective, sampler: Sampler, runtime: Runtime, seeds: int, required: bool
+    ) -> None:
+        super().__init__(objective, sampler, runtime, seeds)
+        self._required = required
+
+    def _capture(self, cycle: Callable[[], None]) -> Callable[[], None]:
+        # A capture that fails can leave CUDA unusable, so waits for the host are looked for beforehand.
+        with warnings.catch_warnings(action="ignore"):  # torch calls this mode a prototype
+            torch.cuda.set_sync_debug_mode("error")
+        side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        side.wait_stream(torch.cuda.current_stream())
+        try:
+            with torch.cuda.stream(side):
+                cycle()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+            torch.cuda.current_stream().wait_stream(side)
+        with torch.cuda.graph(graph):
+            cycle()
+        return graph.replay
+
+    def _agree(self, before: Tensor, plain: Tensor, replayed: Tensor) -> bool:
+        """Some kernels add in any order, so the two may differ by a small part of the way that they moved."""
+        before, plain, replayed = (each.float().nan_to_num(0, 0, 0) for each in (before, plain, replayed))
+        return bool((replayed - plain).abs().sum() <= 0.02 * (plain - before).abs().sum())
+
+    def _cannot_capture(self, error: RuntimeError) -> None:
+        cause = f"{type(self.objective).__name__} cannot run as a CUDA graph: {str(error).splitlines()[0]}"
+        if self._required:
+            raise ConfigError(f"{cause}. Use cuda_graph=auto.") from error
+        warnings.warn(f"{cause}. It trains with plain updates, which are slower.", stacklevel=2)
+
+
+class CpuGraphUpdater(GraphUpdater):
+    """Records a `CpuGraph`, and uses it only if it gives the very bits of plain updates."""
+
+    def _capture(self, cycle: Callable[[], None]) -> Callable[[], None]:
+        graph = CpuGraph()
+        graph.capture(cycle)
+        return graph.replay
+
+    def _agree(self, before: Tensor, plain: Tensor, replayed: Tensor) -> bool:
+        return torch.equal(plain, replayed)
+
+    def _cannot_capture(self, error: RuntimeError) -> None:
+        # Memory-mapped data always ends here, and little is lost, so this is no warning.
+        logging.getLogger(__name__).debug("%s takes plain updates: %s", type(self.objective).__name__, error)
+
+
+def is_built_in(objective: Objective, sampler: Sampler) -> bool:
+    """Tell whether a fit runs none of the user's code, which may count in Python what a replay would miss."""
+    parts = [objective, sampler, *vars(objective).values()]
+    for phase in objective.phases():
+        parts += [module for group in phase.groups for module in group.network.modules()]
+    packages = {getattr(part, "__module__", type(part).__module__).partition(".")[0] for part in parts}
+    return packages <= {__name__.partition(".")[0], "torch", "numpy", *sys.stdlib_module_names}

@@ -23,7 +23,15 @@ if TYPE_CHECKING:
 Part = TypeVar("Part", bound=Settings)
 
 # These decide how a run is carried out and watched, not what is learned.
-_OPERATIONAL = {"device", "threads", "cuda_graph", "data_budget", "log_every", "checkpoint_seconds"}
+_OPERATIONAL = {
+    "device",
+    "threads",
+    "cuda_graph",
+    "compile",
+    "data_budget",
+    "log_every",
+    "checkpoint_seconds",
+}
 
 
 class TrainConfig(Settings):

@@ -241,7 +241,7 @@ def emulated_cuda():
             is_autocast_enabled=lambda kind="cuda": autocasting and kind == "cuda",
         ),
         mock.patch.object(torch.random, "fork_rng", lambda *_, **__: fork([])),
-        mock.patch.object(runtime, "_load_kernels", lambda device: None),
+        mock.patch.object(runtime, "load_kernels", lambda device: None),
         torch.backends.mkldnn.flags(False, allow_tf32=None, fp32_precision=None),  # the LSTM of a CPU alone
         Device(),
     ):  # fmt: skip

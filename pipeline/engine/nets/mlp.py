@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ...core.limits import check_fits
-from ..runtime import fused_kernels
+from ..kernels import fused_kernels
 
 _through_relu = torch.ops.aten.threshold_backward.grad_input
 _through_norm = torch.ops.aten.native_layer_norm_backward.default
@@ -62,7 +62,8 @@ class StackedMLP(nn.Module):
         return [activation for _, activation, _ in tape[:-1]]
 
     def _layers(self, every: int, outputs: range | None = None) -> "list[_Layer]":
-        kind = _FusedLayer if fused_kernels.get() and self.weights[0].is_cuda else _Layer
+        kernels = fused_kernels.get()
+        kind = _FusedLayer if kernels and self.weights[0].device.type == kernels.DEVICE else _Layer
         layers = self._views.get((every, outputs, kind))
         if layers is None or layers[0].has_moved():
             *hidden, last = self.layers
@@ -149,7 +150,7 @@ class _Layer:
 
 
 class _FusedLayer(_Layer):
-    """The same layer on a GPU, where each of these methods is one kernel."""
+    """The same layer, with one fused kernel for each of these methods."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

@@ -1,12 +1,14 @@
-"""Triton kernels for the two costs of an update on a GPU: an MLP's layers, and the optimiser's step.
+"""The kernels for a GPU, in Triton, which comes with CUDA builds of torch.
 
-At the sizes of offline RL, both are bound by memory traffic and not by arithmetic. So each kernel does in
-one pass what takes torch several. Triton comes with CUDA builds of torch; only `runtime` imports this.
+At the sizes of offline RL an update is bound by memory traffic, so each does in one pass what takes torch
+several.
 """
 
 import triton
 import triton.language as tl
 from torch import Tensor
+
+DEVICE = "cuda"
 
 _FULL_GRID = 128  # about one program for each multiprocessor of a large card
 
@@ -22,12 +24,7 @@ def matmul(
     where_positive: Tensor | None = None,
     column_sums: Tensor | None = None,
 ) -> Tensor:
-    """Write the batched product to `out`, multiplying in bf16 if `half` and else in TF32.
-
-    A forward pass adds `bias` and applies `relu`. A backward pass keeps only the entries at which
-    `where_positive`, laid out like `out`, is above 0. Given `column_sums`, the product is added to `out` and
-    the sums of `right`'s columns to it, which are the gradients of a layer's weight and bias.
-    """
+    """Write the batched product to `out`, multiplying in bf16 if `half` and else in TF32."""
     (members, rows, inner), columns = left.shape, right.shape[2]
     down, across, deep, warps, stages = _tile(members, rows, columns, inner)
     vector = bias if column_sums is None else column_sums
@@ -89,7 +86,7 @@ def adamw(
     weights: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, count: Tensor,
     rate: float, factor: Tensor | None, weight_decay: float,
 ) -> None:  # fmt: skip
-    """Take AdamW's step number `count`, at `rate` times `factor`, and clear the gradient."""
+    """Take AdamW's step, and clear the gradient."""
     size, block = weights.numel(), 1024
     _adamw[(triton.cdiv(size, block),)](
         weights, gradient, mean, square, count, rate, factor, weight_decay, size, block
