@@ -61,7 +61,7 @@ class Timed(Runtime):
 def own_speed(engine: Replaylake, learner: str, seeds: int, settings: dict[str, Any]) -> dict[str, float]:
     """Time the stretches from one log to the next, after a first one that compiles and captures."""
     every = 480 if learner in ("td3bc", "iql") and settings.get("cuda_graph", True) else 60
-    engine.build(learner, {"device": "cuda", "log_every": every} | settings, seeds)
+    engine.build(learner, {"device": "cuda", "log_every": every, "compile": True} | settings, seeds)
     timed = engine.trainer.runtime = Timed(**asdict(engine.trainer.runtime))
     resumed: list[float] = []
     steps = range(every, (RUNS + 1) * every + 1, every)
@@ -113,7 +113,7 @@ def continual() -> dict[str, Any]:
 
 def tests() -> dict[str, Any]:
     workers = ["--numprocesses", str(min(cores(), 12))] if find_spec("xdist") else []
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *workers, "tests/gpu"]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--confcutdir=tests/gpu", *workers, "tests/gpu"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=_TESTS_CAP_SECONDS)
     print(done.stdout, done.stderr, flush=True)
     return {"summary": done.stdout.splitlines()[-1], "passed": done.returncode == 0}

@@ -7,9 +7,10 @@ import torch
 from replaylake.continual.config import ContinualConfig
 from replaylake.continual.sequence import learn_sequence
 from replaylake.engine.groups import Group, cosine_decay
+from replaylake.engine.kernels import fused_kernels
 from replaylake.engine.nets.mlp import StackedMLP
 from replaylake.engine.pack import Pack
-from replaylake.engine.runtime import Runtime, fused_kernels
+from replaylake.engine.runtime import Runtime
 from tests.toys import Slider
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
@@ -40,7 +41,7 @@ def test_fused_layers_give_torchs_outputs_and_gradients(sizes, rows, layer_norm,
         runtime, layers = Runtime(PACK.device, precision, 1), group(sizes, layer_norm)
         inputs = normal(len(PACK) // part.get("every", 1), rows, sizes[0]).requires_grad_()
         layers.track_gradient(True)
-        with runtime.active():
+        with runtime.active(compiled=True):
             assert bool(fused_kernels.get()) == (precision != "fp32")
             for _ in range(2):  # gradients add up
                 with runtime.autocast():
@@ -60,7 +61,7 @@ def test_fused_layers_give_torchs_outputs_and_gradients(sizes, rows, layer_norm,
 def test_the_fused_optimiser_takes_torchs_steps(options):
     def stepped(precision):
         layers = group((7, 50, 3), **options)
-        with Runtime(PACK.device, precision, 1).active():
+        with Runtime(PACK.device, precision, 1).active(compiled=True):
             for gradient in normal(30, *layers.gradient.shape):
                 layers.gradient += gradient
                 layers.step()
@@ -70,7 +71,7 @@ def test_the_fused_optimiser_takes_torchs_steps(options):
 
 
 def test_a_nan_reaches_the_output_where_divergence_is_looked_for():
-    with Runtime(PACK.device, "tf32", 1).active():
+    with Runtime(PACK.device, "tf32", 1).active(compiled=True):
         assert group((4, 32, 32, 1))(torch.full((4, 8, 4), torch.nan, device="cuda")).isnan().all()
 
 
@@ -78,6 +79,7 @@ def test_a_nan_reaches_the_output_where_divergence_is_looked_for():
 def test_oer_learns(precision):
     tasks = [Slider(-0.8), Slider(0.8)]
     settings = {"device": "cuda", "precision": precision, "learning_rate": 1e-3, "dynamics_steps": 200}
+    settings["compile"] = True
     learned = learn_sequence(
         [lambda task=task: task.data(name=str(task.goal)) for task in tasks],
         ContinualConfig(steps=600, replay_rows=100, settings=settings),

@@ -53,7 +53,7 @@ def test_a_lower_precision_is_captured_and_takes_much_the_same_steps(learner, pr
         pytest.skip("only a real CUDA device has TF32")
     start = trained(learner, 1, slider(), precision="fp32", learning_rate=1e-12)
     exact = trained(learner, 4, slider(), precision="fp32")
-    rounded = trained(learner, 4, slider(), precision=precision, cuda_graph=True)
+    rounded = trained(learner, 4, slider(), precision=precision, cuda_graph=True, compile=True)
     assert (rounded - exact).abs().mean() < 0.2 * (exact - start).abs().mean()
 
 
@@ -61,4 +61,4 @@ def test_a_lower_precision_is_captured_and_takes_much_the_same_steps(learner, pr
 def test_images_are_captured_and_agree_with_the_cpu(learner, same_noise):
     on_gpu = trained(learner, 4, camera(), precision="fp32", cuda_graph=True)
     assert (on_gpu - trained(learner, 4, camera(), precision="fp32", device="cpu")).abs().mean() < 1e-5
-    assert trained(learner, 4, camera(), cuda_graph=True).isfinite().all()
+    assert trained(learner, 4, camera(), cuda_graph=True, compile=True).isfinite().all()
