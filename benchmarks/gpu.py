@@ -113,7 +113,16 @@ def continual() -> dict[str, Any]:
 
 def tests() -> dict[str, Any]:
     workers = ["--numprocesses", str(min(cores(), 12))] if find_spec("xdist") else []
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--confcutdir=tests/gpu", *workers, "tests/gpu"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=short",
+        "--confcutdir=tests/gpu",
+        *workers,
+        "tests/gpu",
+    ]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=_TESTS_CAP_SECONDS)
     print(done.stdout, done.stderr, flush=True)
     return {"summary": done.stdout.splitlines()[-1], "passed": done.returncode == 0}

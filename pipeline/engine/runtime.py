@@ -20,6 +20,8 @@ from .kernels import cpu, fused_kernels, load_kernels
 # Below these widths, casts and thread hand-offs cost more than the matmuls that they speed up.
 WIDE_FOR_CPU = 192
 WIDE_FOR_GPU = 1024
+# Below this one, our own kernels in single precision are faster than torch's in bf16, unless those use AMX.
+WIDE_FOR_KERNELS = 512
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,8 @@ def _precision_for(device: torch.device, width: int) -> str:
         return "fp32"
     if device.type == "cuda":
         return "bf16" if width >= WIDE_FOR_GPU else "tf32"
-    return "bf16" if width >= WIDE_FOR_CPU else "fp32"
+    kernels_win = cpu.is_supported() and not torch.cpu._is_amx_tile_supported()
+    return "bf16" if width >= (WIDE_FOR_KERNELS if kernels_win else WIDE_FOR_CPU) else "fp32"
 
 
 @cache

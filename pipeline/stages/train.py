@@ -204,7 +204,8 @@ class Train(Stage[TrainResult]):
 
     def _fit(self, seeds: list[int], checkpoints: Path, simulators: Simulators) -> Trained:
         config, engine = self.config, self.config.engine
-        loaders = [partial(t.transitions, engine.data_budget, engine.observation_keys) for t in self.tasks]
+        budget = engine.budget_on_device()
+        loaders = [partial(task.transitions, budget, engine.observation_keys) for task in self.tasks]
         if not isinstance(config, ContinualConfig):
             return train_pack(loaders[0](), config, seeds, checkpoints=checkpoints, warm_start=self.start)
         scoring = (

@@ -11,7 +11,7 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 
 // A tile of the product stays in 12 vector registers, and a block of the right matrix in the L2 cache.
-enum { DOWN = 6, ACROSS = 2 * LANES, BLOCK = 256, NARROW = 8, WORTH_A_THREAD = 1 << 18 };
+enum { DOWN = 6, ACROSS = 2 * LANES, BLOCK = 256, BAND = 8 * DOWN, NARROW = 8, WORTH_A_THREAD = 1 << 18 };
 
 typedef int64_t count;
 typedef float vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
@@ -56,35 +56,29 @@ INLINE void store_tile(const Product *p, const int down, count i, count j, vecto
 // Copy ACROSS columns of `right` so that a tile reads them in one sweep. Missing columns are zeros.
 static void pack(float *panel, Matrix right, count k0, count deep, count j, count columns) {
   const float *from = AT(right, k0, j);
-  if (columns >= ACROSS && right.column == 1) {
-    for (count k = 0; k < deep; k++) memcpy(panel + k * ACROSS, from + k * right.row, 4 * ACROSS);
+  if (columns < ACROSS) memset(panel, 0, 4 * ACROSS * deep);
+  columns = MIN(columns, ACROSS);
+  if (right.column == 1) {
+    for (count k = 0; k < deep; k++) memcpy(panel + k * ACROSS, from + k * right.row, 4 * columns);
     return;
   }
-  if (columns < ACROSS) memset(panel, 0, 4 * ACROSS * deep);
-  count done = columns >= ACROSS && right.row == 1 ? deep / 4 * 4 : 0;
-  for (count c = 0; done && c < ACROSS; c += 4)
+  count done = right.row == 1 ? deep / 4 * 4 : 0, whole = columns / 4 * 4;
+  for (count c = 0; c < whole; c += 4)
     for (count k = 0; k < done; k += 4) {
       __m128 square[4];
       UNROLLED for (int r = 0; r < 4; r++) square[r] = _mm_loadu_ps(from + k + (c + r) * right.column);
       _MM_TRANSPOSE4_PS(square[0], square[1], square[2], square[3]);
       UNROLLED for (int r = 0; r < 4; r++) _mm_storeu_ps(panel + (k + r) * ACROSS + c, square[r]);
     }
-  for (count c = 0; c < MIN(columns, ACROSS); c++)
-    for (count k = done; k < deep; k++) panel[k * ACROSS + c] = from[k * right.row + c * right.column];
+  for (count c = 0; c < columns; c++)
+    for (count k = c < whole ? done : 0; k < deep; k++) panel[k * ACROSS + c] = from[k * right.row + c * right.column];
 }
 
 // Multiply `down` rows by every packed panel. `down` is a constant at each call, so the loops unroll.
-INLINE void tiles(const Product *p, const int down, count i, count k0, count deep, count j0, const float *panel) {
+INLINE void tiles(const Product *p, const int down, Matrix left, count i, count k0, count deep, count j0, const float *panel) {
   const int first = k0 == 0, last = k0 + deep == p->inner;
-  float rows[BLOCK * DOWN];
-  Matrix left = p->left;
-  left.at = AT(left, i, k0);
-  if (left.column != 1) {  // far-apart rows would share a few cache sets
-    for (count k = 0; k < deep; k++)
-      if (left.row == 1) memcpy(rows + k * down, AT(left, 0, k), 4 * down);
-      else for (int r = 0; r < down; r++) rows[k * down + r] = *AT(left, r, k);
-    left = (Matrix){rows, 0, 1, down};
-  }
+  const int bare = first && !p->bias.at && !p->relu && !p->where_positive.at && !p->column_sums.at;
+  left.at = AT(left, i, 0);
   for (count j = j0; j < MIN(j0 + BLOCK, p->columns); j += ACROSS) {
     vector sums[DOWN][2] = {0};
     for (count k = 0; k < deep; k++, panel += ACROSS) {
@@ -102,20 +96,35 @@ INLINE void tiles(const Product *p, const int down, count i, count k0, count dee
     float edge[DOWN][ACROSS];
     UNROLLED for (int r = 0; r < down; r++) VECTOR(edge[r]) = sums[r][0], VECTOR(edge[r] + LANES) = sums[r][1];
     for (int r = 0; r < down; r++)
-      for (count c = 0; c < MIN(ACROSS, p->columns - j); c++) store(p, i + r, j + c, edge[r][c], first, last);
+      if (bare && p->out.column == 1) memcpy(AT(p->out, i + r, j), edge[r], 4 * (p->columns - j));
+      else for (count c = 0; c < MIN(ACROSS, p->columns - j); c++) store(p, i + r, j + c, edge[r][c], first, last);
   }
 }
 
 static void by_tiles(const Product *restrict p, count start, count stop) {
-  float panels[BLOCK * BLOCK] __attribute__((aligned(64)));
+  float panels[BLOCK * BLOCK] __attribute__((aligned(64))), band[BLOCK * BAND] __attribute__((aligned(64)));
   for (count j0 = 0; j0 < p->columns; j0 += BLOCK)
     for (count k0 = 0; k0 == 0 || k0 < p->inner; k0 += BLOCK) {
-      count deep = MIN(BLOCK, p->inner - k0), i = start;
-      for (count j = j0; j < MIN(j0 + BLOCK, p->columns); j += ACROSS)
-        pack(panels + (j - j0) * deep, p->right, k0, deep, j, p->columns - j);
-      for (; i + DOWN <= stop; i += DOWN) tiles(p, DOWN, i, k0, deep, j0, panels);
-      for (; i + 4 <= stop; i += 4) tiles(p, 4, i, k0, deep, j0, panels);
-      for (; i < stop; i++) tiles(p, 1, i, k0, deep, j0, panels);
+      const count deep = MIN(BLOCK, p->inner - k0), wide = MIN(BLOCK, p->columns - j0);
+      const count straight = p->right.column == 1 ? wide / ACROSS * ACROSS : 0;
+      for (count k = 0; k < deep; k++)  // row by row, which is the order in memory
+        for (count j = 0; j < straight; j += ACROSS)
+          memcpy(panels + j * deep + k * ACROSS, AT(p->right, k0 + k, j0 + j), 4 * ACROSS);
+      for (count j = straight; j < wide; j += ACROSS) pack(panels + j * deep, p->right, k0, deep, j0 + j, wide - j);
+      for (count i = start; i < stop;) {
+        const count end = MIN(i + BAND, stop);
+        Matrix left = p->left;
+        left.at = AT(left, 0, k0);
+        if (left.row == 1 && left.column > BAND) {  // far-apart columns would share a few cache sets
+          for (count k = 0; k < deep; k++)
+            if (end - i == BAND) memcpy(band + k * BAND, AT(left, i, k), 4 * BAND);
+            else memcpy(band + k * BAND, AT(left, i, k), 4 * (end - i));
+          left = (Matrix){band - i, 0, 1, BAND};
+        }
+        for (; i + DOWN <= end; i += DOWN) tiles(p, DOWN, left, i, k0, deep, j0, panels);
+        for (; i + 4 <= end; i += 4) tiles(p, 4, left, i, k0, deep, j0, panels);
+        for (; i < end; i++) tiles(p, 1, left, i, k0, deep, j0, panels);
+      }
     }
 }
 

@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -47,6 +48,27 @@ def matmul(
     return out
 
 
+def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return the batched product, plus a `bias` of `[members, 1, columns]`, for autograd to differentiate."""
+    return _Product.apply(left, right, bias)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(left, right)
+        return matmul(left, right, left.new_empty(*left.shape[:2], right.shape[2]), half=False, bias=bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (left, right), (for_left, for_right, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
+        of_right = None
+        if for_right:  # in the layout that `right` has
+            of_right = product(gradient.mT, left).mT if right.stride(1) == 1 else product(left.mT, gradient)
+        of_left = product(gradient, right.mT) if for_left else None
+        return of_left, of_right, gradient.sum(1, keepdim=True) if for_bias else None
+
+
 def adamw(
     weights: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, count: Tensor,
     rate: float, factor: Tensor | None, weight_decay: float,
@@ -60,11 +82,11 @@ def _bind_matmul(
     left: Tensor, right: Tensor, out: Tensor, bias: Tensor | None, where_positive: Tensor | None,
     column_sums: Tensor | None, relu: bool,
 ) -> Callable[[], None]:  # fmt: skip
-    product: list[int] = []  # the fields of C's Product
+    fields: list[int] = []  # of C's Product
     for matrix in (left, right, out, bias, where_positive, column_sums):
-        product += (0, 0, 0, 0) if matrix is None else (matrix.data_ptr(), *matrix.stride())
-    product += (*out.shape, left.shape[2], relu, torch.get_num_threads())
-    return partial(_library().matmul, (ctypes.c_int64 * len(product))(*product))
+        fields += (0, 0, 0, 0) if matrix is None else (matrix.data_ptr(), *matrix.stride())
+    fields += (*out.shape, left.shape[2], relu, torch.get_num_threads())
+    return partial(_library().matmul, (ctypes.c_int64 * len(fields))(*fields))
 
 
 def _bind_adamw(

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..kernels import cpu, fused_kernels
+
 ALL, LAST = slice(None), slice(-1, None)
 Cache = Sequence[Any]  # an entry per layer
 KeysAndValues = tuple[Tensor, Tensor]
@@ -71,13 +73,27 @@ class Dropout(nn.Module):
         return x * keep.mul_(1 / (1 - self.rate))
 
 
+class _Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        if not _is_compiled(x):
+            return super().forward(x)
+        rows = x.reshape(1, -1, self.in_features)
+        products = cpu.product(rows, self.weight.mT[None], self.bias[None, None])
+        # As a view, an in-place ReLU on it would make autograd copy its gradient twice.
+        return torch.ops.aten._unsafe_view(products, (*x.shape[:-1], self.out_features))
+
+
+def _is_compiled(x: Tensor) -> bool:
+    return fused_kernels.get() is cpu and x.dtype == torch.float32
+
+
 class TransformerBlock(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads = heads
         self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.query, self.key, self.value, self.merge = (nn.Linear(width, width) for _ in range(4))
-        self.expand, self.contract = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.query, self.key, self.value, self.merge = (_Linear(width, width) for _ in range(4))
+        self.expand, self.contract = _Linear(width, 4 * width), _Linear(4 * width, width)
         self.dropout = Dropout(dropout)
 
     def forward(
@@ -90,16 +106,25 @@ class TransformerBlock(nn.Module):
             keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
         if visible is not None:
             visible = visible[..., wanted, :]
-        elif past or wanted != ALL:
+        elif past or wanted != ALL or _is_compiled(x):
             positions = torch.arange(keys.shape[2], device=x.device)
             visible = positions <= positions[-x.shape[1] :][wanted, None]
-        attended = functional.scaled_dot_product_attention(
-            self._split_heads(self.query(normed[:, wanted].contiguous())), keys, values, visible,
-            dropout_p=self.dropout.rate if self.training else 0.0, is_causal=visible is None,
-        )  # fmt: skip
+        queries = self._split_heads(self.query(normed[:, wanted].contiguous()))
+        attended = self._attend(queries, keys, values, visible)
         x = x[:, wanted] + self.dropout(self.merge(attended.transpose(1, 2).flatten(2)))
         hidden = self.expand(self.mlp_norm(x).flatten(0, 1)).relu_()
         return x + self.dropout(self.contract(hidden).view(x.shape)), (keys, values)
+
+    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None) -> Tensor:
+        if visible is None or not _is_compiled(queries):
+            rate = self.dropout.rate if self.training else 0.0
+            return functional.scaled_dot_product_attention(
+                queries, keys, values, visible, dropout_p=rate, is_causal=visible is None
+            )
+        scores = cpu.product(queries.flatten(0, 1), keys.flatten(0, 1).mT).unflatten(0, queries.shape[:2])
+        scores = torch.add(visible.float().log(), scores, alpha=queries.shape[-1] ** -0.5)
+        weights = self.dropout(scores.softmax(-1)).flatten(0, 1)
+        return cpu.product(weights, values.flatten(0, 1)).unflatten(0, queries.shape[:2])
 
     def _split_heads(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
