@@ -4,10 +4,11 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -18,8 +19,19 @@ Result = TypeVar("Result")
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS")
 _cluster: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
-_share_of_cores: int | None = None  # set in workers
-_to_parent: Any = None  # likewise: the queue for their events
+
+
+@dataclass(frozen=True)
+class Allotment:
+    """The hardware that a worker was given."""
+
+    cores: int | None = None  # None in a process that is no worker
+    index: int = 0  # among this machine's workers, which take its GPUs in turn
+    has_gpu: bool = False  # a cluster has reserved one for it
+
+
+_allotment = Allotment()
+_to_parent: Any = None  # set in workers: the queue for their events
 
 
 class Cluster(Protocol):
@@ -27,6 +39,12 @@ class Cluster(Protocol):
 
     def slots(self) -> int:
         """Return how many jobs it runs at once."""
+
+    def gpu_slots(self) -> int:
+        """Return how many jobs it runs at once on GPUs."""
+
+    def ask(self, function: Callable[..., Any], *arguments: Hashable) -> Any:
+        """Call a function on a node that trains, and remember its answer."""
 
     def map(
         self, function: Callable[[Any], Any], items: list[Any], workers: int, training: bool
@@ -44,12 +62,22 @@ def on_cluster(cluster: Cluster) -> Iterator[None]:
         _cluster.reset(token)
 
 
-def run_as_worker(work: Callable[[], Result], share_of_cores: int, listener: Listener) -> Result:
+def current_cluster() -> Cluster | None:
+    """Return the cluster that parallel work goes to, if there is one."""
+    return _cluster.get()
+
+
+def run_as_worker(work: Callable[[], Result], given: Allotment, listener: Listener) -> Result:
     """Run one item in a worker process, and hand its events to `listener`."""
-    global _share_of_cores
-    _share_of_cores = share_of_cores
+    global _allotment
+    _allotment = given
     with listening(listener):
         return work()
+
+
+def allotment() -> Allotment:
+    """Return the hardware that this process was given."""
+    return _allotment
 
 
 def slots() -> int:
@@ -61,7 +89,7 @@ def cores() -> int:
     """Count the cores that this process may use. A worker has a share, so nested maps do not multiply."""
     from loky import cpu_count
 
-    return _share_of_cores or cpu_count()
+    return _allotment.cores or cpu_count()
 
 
 def parallel_map(
@@ -90,16 +118,16 @@ def _map_on_processes(
     from loky.backend import get_context
 
     share = max(1, cores() // workers)
-    messages = get_context().SimpleQueue()
+    messages, indices = get_context().SimpleQueue(), get_context().Value("i", 0)
     pool = ProcessPoolExecutor(
         workers,
         initializer=_start_worker,
-        initargs=(messages, os.getpid()),
+        initargs=(messages, os.getpid(), share, indices),
         env=dict.fromkeys(_THREAD_LIMITS, str(share)),
     )
     finished = False
     try:
-        futures = [pool.submit(_run_item, partial(function, item), share) for item in items][::-1]
+        futures = [pool.submit(_run_item, partial(function, item)) for item in items][::-1]
         while futures:
             done = wait(futures[-1:], timeout=0.05).done
             while not messages.empty():
@@ -111,13 +139,15 @@ def _map_on_processes(
         pool.shutdown(kill_workers=not finished)
 
 
-def _run_item(work: Callable[[], Result], share: int) -> Result:
-    return run_as_worker(work, share, _to_parent.put)
+def _run_item(work: Callable[[], Result]) -> Result:
+    return run_as_worker(work, _allotment, _to_parent.put)
 
 
-def _start_worker(messages: Any, parent: int) -> None:
-    global _to_parent
-    _to_parent = messages
+def _start_worker(messages: Any, parent: int, share: int, indices: Any) -> None:
+    global _to_parent, _allotment
+    with indices.get_lock():
+        _to_parent, _allotment = messages, Allotment(share, indices.value)
+        indices.value += 1
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C and stops its workers
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
 

@@ -13,7 +13,8 @@ from typing import Self
 
 import torch
 
-from ..core.errors import ConfigError
+from ..core.errors import ConfigError, ReplaylakeError
+from ..core.parallel import allotment, current_cluster
 from .config import EngineConfig
 from .kernels import cpu, fused_kernels, load_kernels
 
@@ -104,10 +105,56 @@ class Runtime:
         torch.get_device_module(self.device).synchronize()
 
 
+@dataclass(frozen=True)
+class Hardware:
+    """What a training is planned on."""
+
+    arithmetic: list[str]
+    gpus: int  # how many packs can train at once on GPUs, or 0 on CPUs
+
+    @classmethod
+    def here(cls, config: EngineConfig, width: int) -> Self:
+        """Describe this machine."""
+        runtime = Runtime.choose(config, width)
+        gpus = 1 if ":" in config.device else torch.cuda.device_count()
+        return cls(runtime.arithmetic(), gpus if runtime.device.type == "cuda" else 0)
+
+    @classmethod
+    def of_workers(cls, config: EngineConfig, width: int) -> Self:
+        """Describe the cluster's nodes, or else this machine."""
+        if not (cluster := current_cluster()):
+            return cls.here(config, width)
+        node = cluster.ask(cls.here, config, width)
+        return cls(node.arithmetic, node.gpus and cluster.gpu_slots())
+
+
+class OutOfDeviceMemory(ReplaylakeError):
+    """A GPU has too little memory for a fit."""
+
+
+@contextmanager
+def explaining_device_memory() -> Iterator[None]:
+    """Turn torch's error for a full GPU into one that says what to lower."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise OutOfDeviceMemory(
+            "The GPU ran out of memory. Lower batch_size or the network's size, or lower data_budget so that "
+            "the data stays on the host."
+        ) from error
+
+
 def choose_device(name: str) -> torch.device:
     """Return the device of this name, or refuse one that the machine does not have."""
+    if name == "auto" and allotment().has_gpu and not torch.cuda.is_available():
+        raise ConfigError(
+            f"The node {platform.node()} has a GPU, but its torch cannot use it. Install a CUDA build of "
+            "torch there, or set ray.gpus to 0 to train on CPUs."
+        )
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and (index := allotment().index % max(1, torch.cuda.device_count())):
+        name = f"cuda:{index}"
     device = torch.device(name)
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise ConfigError("device is 'mps', but torch sees no Apple GPU. Use device=auto or device=cpu.")

@@ -19,7 +19,7 @@ from ..engine.data.scalers import DiscreteActions
 from ..engine.logs import Log
 from ..engine.pack import Pack
 from ..engine.plant.variation import Variation
-from ..engine.runtime import Runtime, choose_device
+from ..engine.runtime import Runtime
 from ..engine.trainer import Trainer
 from ..policy import Policy
 from ..policy.actors import weights_of_seed
@@ -46,12 +46,12 @@ class Trained:
 
 
 def plan_packs(config: TrainConfig, seeds: Sequence[int], workers: int) -> list[list[int]]:
-    """Split seeds into packs that each train in one pass: one pack on a GPU, one per worker on CPUs."""
+    """Split seeds into packs that each train in one pass, one for each worker."""
     if len(set(seeds)) != len(seeds) or min(seeds, default=-1) < 0:
         raise ConfigError(f"Seeds must be different whole numbers from 0 up, got {list(seeds)}.")
     if not config.learner_class.needs.seeds_can_share_a_pack:
         return [[seed] for seed in seeds]
-    packs = 1 if choose_device(config.engine.device).type == "cuda" else min(max(workers, 1), len(seeds))
+    packs = min(max(workers, 1), len(seeds))
     return [pack.tolist() for pack in np.array_split(np.array(seeds), packs)]
 
 

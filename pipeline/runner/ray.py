@@ -1,4 +1,4 @@
-"""`runner: ray`: parallel work on a Ray cluster whose nodes all see the project's folder."""
+"""`runner: ray`: parallel work on a Ray cluster."""
 
 import logging
 import os
@@ -9,25 +9,28 @@ import socket
 import sys
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib.util import find_spec
 from ipaddress import ip_address
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import NonNegativeFloat, PositiveInt, field_validator
+import cloudpickle
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
 from ..core.code import package_digest
 from ..core.errors import ConfigError, ReplaylakeError
 from ..core.events import emit
-from ..core.parallel import cores, on_cluster, run_as_worker
+from ..core.parallel import Allotment, cores, on_cluster, run_as_worker
 from ..core.secrets import redact
 from ..core.settings import Settings
 from ..project import Project
+from .transfer import Transfer
 
 _RETRIES = 3  # of a job whose worker or node died; it resumes from its checkpoints
 _POLL_SECONDS = 0.2
@@ -43,6 +46,9 @@ class RayResources(Settings):
     cpus: PositiveInt = 1
     gpus: NonNegativeFloat | None = None  # for training alone; by default 1 if the cluster has any
     autoscaled: bool = False  # wait for nodes that the cluster does not have yet
+    shared_folder: bool = Field(
+        True, description="Whether the nodes see the project's folder. If not, jobs carry their files."
+    )
 
     @field_validator("gpus")
     @classmethod
@@ -86,23 +92,33 @@ class Site:
     cpus: int
     environment: dict[str, str]
 
-    def run(self, work: bytes, mailbox: Any) -> Any:
+    def run(self, work: bytes | Transfer, mailbox: Any) -> Any:
         """Run pickled `work`. It is unpickled only here, once the project's own modules can be imported."""
-        import cloudpickle
         import ray
 
         node = socket.gethostname()
-        if not self.mark.exists():
-            raise ConfigError(f"The Ray node {node} does not see {self.root}. Mount it there at that path.")
         if package_digest() != self.source:
             raise ConfigError(f"The Ray node {node} has another release of replaylake than this machine.")
-        os.environ.update(self.environment)
-        os.chdir(self.folder if self.folder.is_dir() else self.root)
-        if str(self.root) not in sys.path:
-            sys.path.append(str(self.root))
-        return run_as_worker(
-            cloudpickle.loads(work), self.cpus, lambda event: ray.get(mailbox.put.remote(event))
-        )
+        given = Allotment(self.cpus, has_gpu=bool(ray.get_gpu_ids()))
+        run = partial(run_as_worker, given=given, listener=lambda event: ray.get(mailbox.put.remote(event)))
+        if isinstance(work, Transfer):
+            with TemporaryDirectory(prefix="replaylake-") as scratch:
+                project = self._enter(Path(scratch).resolve(), Path(scratch))
+                return work.reply(run(work.unpack(project)), project)
+        if not self.mark.exists():
+            raise ConfigError(
+                f"The Ray node {node} does not see {self.root}. Mount it there at that path, or keep the "
+                "lake on S3 and set ray.shared_folder to false."
+            )
+        self._enter(self.root, self.folder if self.folder.is_dir() else self.root)
+        return run(cloudpickle.loads(work))
+
+    def _enter(self, root: Path, folder: Path) -> Project:
+        os.environ.update(self.environment, REPLAYLAKE_HOME=str(root))
+        os.chdir(folder)
+        if str(root) not in sys.path:
+            sys.path.append(str(root))
+        return Project(root)
 
 
 class Mailbox:
@@ -125,6 +141,9 @@ class RayCluster:
     def __init__(self, project: Project, resources: RayResources) -> None:
         self.project, self.resources = project, resources
         self.scope = ExitStack()
+        self._answers: dict[Hashable, Any] = {}
+        if not resources.shared_folder and "://" not in os.environ.get("REPLAYLAKE_LAKE", ""):
+            raise ConfigError("With ray.shared_folder false, the lake must be on S3. Set REPLAYLAKE_LAKE.")
 
     def __enter__(self) -> Self:
         return self
@@ -143,26 +162,42 @@ class RayCluster:
     def slots(self) -> int:
         return max(1, int(self.ray.cluster_resources().get("CPU", 0)) // self.resources.cpus)
 
+    def gpu_slots(self) -> int:
+        return max(1, int(self.ray.cluster_resources().get("GPU", 0) / (self.resources.gpus or 1)))
+
+    def ask(self, function: Callable[..., Any], *arguments: Hashable) -> Any:
+        if (function, arguments) not in self._answers:
+            submit = partial(RayCluster.submit, self)  # a question is no task for a flow to show
+            [answer] = self._run([partial(function, *arguments)], 1, self._options(True), submit)
+            self._answers[function, arguments] = answer
+        return self._answers[function, arguments]
+
     def map(
         self, function: Callable[[Any], Any], items: list[Any], workers: int, training: bool
     ) -> Iterator[Any]:
         """Yield the results in order, with at most `workers` jobs running, and emit their events here."""
-        import cloudpickle
+        jobs = [partial(function, item) for item in items]
+        yield from self._run(jobs, workers, self._options(training), self.submit)
 
-        ray, options = self.ray, self._options(training)
-        waiting, running = deque(items), set[Any]()
+    def _run(
+        self, jobs: list[Any], workers: int, options: dict[str, Any], submit: Callable[..., Any]
+    ) -> Iterator[Any]:
+        ray, project, shared = self.ray, self.project, self.resources.shared_folder
+        waiting, running = deque(jobs), set[Any]()
         sent: deque[tuple[Any, Callable[[], Any]]] = deque()
         try:
             while waiting or sent:
                 while waiting and len(running) < workers:
-                    work = cloudpickle.dumps(partial(function, waiting.popleft()))
-                    sent.append(self.submit(partial(self._site.run, work, self._mailbox), options))
+                    job = waiting.popleft()
+                    work = cloudpickle.dumps(job) if shared else Transfer.of_job(job, project)
+                    sent.append(submit(partial(self._site.run, work, self._mailbox), options))
                     running.add(sent[-1][0])
                 running -= set(ray.wait(list(running), timeout=_POLL_SECONDS)[0])
                 for message in ray.get(self._mailbox.take.remote()):
                     emit(message)
                 while sent and sent[0][0] not in running:
-                    yield sent.popleft()[1]()
+                    result = sent.popleft()[1]()
+                    yield result if shared else result.unpack(project)
         except ray.exceptions.RayTaskError as error:
             raise error.cause from error
         except ray.exceptions.RayError as error:
@@ -191,8 +226,9 @@ class RayCluster:
                 f"No node of the Ray cluster has {cpus} CPUs and {gpus:g} GPUs, so no job could start. "
                 "Lower ray.cpus or ray.gpus, or set ray.autoscaled."
             )
-        # A process cannot let go of its GPU, so one that had a GPU is not used again.
-        return {"num_cpus": cpus, "num_gpus": gpus, "max_retries": _RETRIES, "max_calls": int(gpus > 0)}
+        # A process cannot let go of its GPU or of a scratch folder's modules, so it is then not used again.
+        once = gpus > 0 or not self.resources.shared_folder
+        return {"num_cpus": cpus, "num_gpus": gpus, "max_retries": _RETRIES, "max_calls": int(once)}
 
     @cached_property
     def _site(self) -> Site:
@@ -201,8 +237,8 @@ class RayCluster:
         mark.touch()
         self.scope.callback(mark.unlink, missing_ok=True)
         root = self.project.root
-        places = {"REPLAYLAKE_HOME": str(root), "REPLAYLAKE_LAKE": os.environ.get("REPLAYLAKE_LAKE", "")}
-        return Site(root, Path.cwd(), mark, package_digest(), self.resources.cpus, self.environment | places)
+        lake = {"REPLAYLAKE_LAKE": os.environ.get("REPLAYLAKE_LAKE", "")}
+        return Site(root, Path.cwd(), mark, package_digest(), self.resources.cpus, self.environment | lake)
 
     @cached_property
     def _mailbox(self) -> Any:

@@ -55,6 +55,7 @@ def stage_outcomes(
     outcomes = {} if force else {call: outcome for call in calls if (outcome := call.earlier_outcome())}
     due = [call for call in calls if call not in outcomes]
     training = any(call.stage.kind == "train" for call in due)
+    workers = max((call.stage.most_workers(workers) for call in due), default=workers)
     if any(only_in_memory(call.stage.config.model_dump(mode="json"), call.stage.code()) for call in due):
         if workers > 1:
             note("Other processes cannot import a class of this notebook or script, so all runs in this one.")

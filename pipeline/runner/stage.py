@@ -52,6 +52,10 @@ class Stage(ABC, Generic[Result]):
         """Return the folder that the stage publishes, if any."""
         return None
 
+    def most_workers(self, workers: int) -> int:
+        """Return how many of the `workers` on offer should run this stage's jobs at once."""
+        return workers
+
     def forget(self) -> None:
         """Drop whatever earlier calls kept for reuse. The runner asks this before a forced call."""
 

@@ -16,14 +16,14 @@ from ..continual.sequence import Learned, Scored, learn_sequence
 from ..continual.shared_fits import SharedFits
 from ..continual.state import kept_bytes, kept_steps
 from ..core.cache import CacheSlot
-from ..core.code import code_digest
+from ..core.code import code_digest, only_in_memory
 from ..core.errors import ConfigError
 from ..core.events import Metrics, Progress, emit, listening, note
 from ..core.files import publishing, remove
 from ..core.schema import with_keys
 from ..core.settings import Settings
 from ..engine.logs import Log
-from ..engine.runtime import Runtime
+from ..engine.runtime import Hardware, OutOfDeviceMemory, explaining_device_memory
 from ..evaluation.results import POLICY_FOLDER, Curve, SeedRecord, SeedResult, Training
 from ..evaluation.summary import Summary
 from ..learners.config import TrainConfig
@@ -75,6 +75,9 @@ class Train(Stage[TrainResult]):
             spec, names = self.start.spec, [task.name for task in self.task_records]
             earlier = (task.name for task in spec.tasks if task.name not in names)
             self.task_records[:0] = [earlier_task(spec, name, self.trusted) for name in earlier]
+        stays_here = only_in_memory(self.config.model_dump(mode="json"), self.code())
+        survey = Hardware.here if stays_here else Hardware.of_workers
+        self.hardware = survey(self.config.engine, self.config.learner_config.widest_layer)
         self.entry = self.project.results.entry("seeds", self.recipe())
         self.digest = code_digest(self.recipe()["training"], self.code())
 
@@ -94,7 +97,7 @@ class Train(Stage[TrainResult]):
             "scoring": scoring,
             "start": self.start and self.start.fingerprint,
             "log_every": config.engine.log_every,
-            "arithmetic": Runtime.choose(config.engine, config.learner_config.widest_layer).arithmetic(),
+            "arithmetic": self.hardware.arithmetic,
         }
 
     def slot(self, seed: int) -> CacheSlot:
@@ -113,6 +116,10 @@ class Train(Stage[TrainResult]):
     def output(self, key: str) -> Path:
         return self.folder or self.project.root / "policies" / f"{self.name}-{key[:8]}"
 
+    def most_workers(self, workers: int) -> int:
+        """Allow one worker on each GPU. More would only take turns, each with its own copy of the data."""
+        return min(workers, self.hardware.gpus or workers)
+
     def forget(self) -> None:
         for seed in self.seeds:
             remove(self.slot(seed).folder)
@@ -127,7 +134,7 @@ class Train(Stage[TrainResult]):
             if set(seeds := json.loads(path.read_bytes())) <= set(due):
                 packs.append(seeds)
                 due = [seed for seed in due if seed not in seeds]
-        packs += plan_packs(self.config, due, self.workers) if due else []
+        packs += plan_packs(self.config, due, self.most_workers(self.workers)) if due else []
         return [partial(self._train, seeds, pending / f"pack-{seeds[0]}") for seeds in packs]
 
     def finish(self, done: list[TrainResult], draft: Path, run: "Run") -> TrainResult:
@@ -146,7 +153,7 @@ class Train(Stage[TrainResult]):
         training = parts[0].model_copy(update=whole)
         training.save(draft)
         speeds = [pack.updates_per_second for pack in done] or [values[0]["updates_per_second"]]
-        speed = min(self.workers, len(speeds)) * fmean(speeds)  # more packs than workers take turns
+        speed = min(self.most_workers(self.workers), len(speeds)) * fmean(speeds)  # further packs take turns
         run.log_params({"seeds": list(self.seeds), "network": training.network})
         run.log_params({"runtime": values[-1]["runtime"]})
         if self.start:
@@ -170,6 +177,29 @@ class Train(Stage[TrainResult]):
         plan_packs(config, self.seeds, self.workers)  # refuses bad seeds
 
     def _train(self, seeds: list[int], pending: Path) -> TrainResult:
+        """Train one pack, or its halves in turn if the GPU cannot hold it."""
+        here = Hardware.here(self.config.engine, self.config.learner_config.widest_layer).arithmetic
+        if here != self.hardware.arithmetic:
+            raise ConfigError(
+                f"{self} was planned for {' in '.join(self.hardware.arithmetic)}, but a node would train on "
+                f"{' in '.join(here)}. Name a device and a precision that all nodes have."
+            )
+        try:
+            with explaining_device_memory():
+                return self._train_pack(seeds, pending)
+        except OutOfDeviceMemory:
+            if len(seeds) == 1:
+                raise
+        note(f"{self}: the GPU cannot hold {len(seeds)} seeds at once, so they train in two halves.")
+        remove(pending)
+        halves = plan_packs(self.config, seeds, 2)
+        done = [self._train(half, pending.with_name(f"pack-{half[0]}")) for half in halves]
+        return TrainResult(
+            updates_per_second=fmean(half.updates_per_second for half in done),
+            failures=done[0].failures | done[1].failures,
+        )
+
+    def _train_pack(self, seeds: list[int], pending: Path) -> TrainResult:
         """Train one pack and cache its seeds. A diverged seed gets no policy, so nothing can serve it."""
         started = time.monotonic()
         with publishing(pending / _SEEDS_FILE) as draft:

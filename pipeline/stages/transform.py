@@ -10,6 +10,7 @@ from pydantic import JsonValue
 
 from ..core.events import Metrics, Progress, emit, listening
 from ..engine.logs import Log
+from ..engine.runtime import explaining_device_memory
 from ..lake import Lake
 from ..project import Project
 from ..runner.run import run_stage
@@ -70,7 +71,7 @@ class TransformStage(Stage[TransformedDataset]):
     def _transform(self, pending: Path, draft: Path) -> TransformedDataset:
         job = self.job.running(pending / "checkpoints" / self.job.key, self.project.cache)
         lake = Lake(pending / "lake") if self.snapshot else self.project.lake
-        with listening(self._on_log, Log):
+        with listening(self._on_log, Log), explaining_device_memory():
             result = commit(lake, self.config.build(job), self.name, self._on_steps)
         if self.snapshot:
             result.dataset.snapshot(draft)

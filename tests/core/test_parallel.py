@@ -4,7 +4,8 @@ import pytest
 
 from replaylake.core.errors import DataError
 from replaylake.core.events import listening, progress
-from replaylake.core.parallel import cores, parallel_map
+from replaylake.core.parallel import allotment, cores, parallel_map
+from tests.stages.support import wait_until
 
 
 def square(number):
@@ -32,3 +33,12 @@ def test_a_failure_keeps_its_type_and_stops_the_workers():
         next(results)
     with pytest.raises(ProcessLookupError):
         os.kill(worker, 0)
+
+
+def test_each_worker_has_an_index_of_its_own(tmp_path):
+    def index(_):
+        (tmp_path / str(os.getpid())).touch()
+        wait_until(lambda: len(list(tmp_path.iterdir())) == 2)
+        return allotment().index
+
+    assert sorted(parallel_map(index, range(2), 2)) == [0, 1]

@@ -13,15 +13,20 @@ from importlib.util import find_spec
 from ipaddress import ip_address
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
+import torch
 
 from replaylake.config import ProjectConfig
 from replaylake.core.errors import ConfigError, DataError
 from replaylake.core.events import listening, progress
 from replaylake.core.parallel import parallel_map, slots
+from replaylake.engine.config import EngineConfig
+from replaylake.engine.runtime import Hardware
 from replaylake.lake import Lake
 from replaylake.runner.ray import ONE_MACHINE, Placement, private_head_environment
+from replaylake.workflows.compare.study import stored_results
 from replaylake.workflows.datasets import Datasets
 from tests.stages.support import (
     environment,
@@ -66,6 +71,15 @@ from plug_ins import witness
 class Witness(BC):
     def phases(self):
         witness("train")
+        return super().phases()
+"""
+WANDERER = """
+import os, pathlib
+from replaylake.learners.bc import BC
+
+class Wanderer(BC):
+    def phases(self):
+        pathlib.Path(f"trained-{os.getpid()}").write_text(os.getcwd())
         return super().phases()
 """
 
@@ -127,6 +141,7 @@ def test_ray_gives_the_local_runs_datasets_though_a_worker_is_killed(project, cl
     cluster_root, variables = cluster
     params = tiny_params() | {"methods": {"finetune": {"strategy": "finetune"}}}
     params["training"] |= {"learner": "own_learner:Witness", "seeds": [0]}
+    params["training"]["settings"]["device"] = "cpu"  # the cluster's GPU is one in name only
     for entry in params["collect"].values():
         entry["behaviour"] = "plug_ins:Pusher"
     (project.root / "plug_ins.py").write_text(PLUG_INS)
@@ -210,11 +225,46 @@ def test_nodes_collect_into_an_s3_lake(project, cluster, monkeypatch):
 
 
 @needs_ray
+def test_a_comparison_needs_no_shared_folder_with_the_lake_on_s3(project, cli, cluster, monkeypatch):
+    for name, value in (cluster[1] | {"REPLAYLAKE_LAKE": "s3://lake/study"}).items():
+        monkeypatch.setenv(name, value)
+    (project.root / "wanderer.py").write_text(WANDERER)
+    params = tiny_params()
+    Datasets(project, ProjectConfig.parse(params, "params")).gather(["heavy"])
+    study = {
+        "collect": {"light": params["collect"]["light"]},
+        "training": params["training"] | {"learner": "wanderer:Wanderer", "seeds": [0, 1]},
+        "compare": {"grid": {"strategy": ["finetune"]}},
+    }
+
+    def scores(name, **placement):
+        (project.root / name).write_text(json.dumps(study | placement))
+        result = cli("compare", name, "--force", "--workers", 2 if placement else 1)
+        assert result["trained"] == 2
+        return [seed.training.seeds[0].returns for seed in stored_results(name)[0].results.values()]
+
+    on_nodes = scores("nodes.yaml", runner="ray", ray={"shared_folder": False, "gpus": 0})
+    places = {Path(path.read_text()) for path in project.root.glob("trained-*")}
+    assert len(places) == 2 and not any(place.exists() for place in places)
+    assert np.allclose(on_nodes, scores("here.yaml"), rtol=1e-3)
+
+
+@needs_ray
+def test_a_node_that_cannot_use_its_gpu_does_not_train_on_its_cpu(project, cluster, monkeypatch):
+    for name, value in cluster[1].items():
+        monkeypatch.setenv(name, value)
+    if torch.cuda.is_available():
+        pytest.skip("the cluster's GPU is real")
+    with Placement(runner="ray").running(project), pytest.raises(ConfigError, match="cannot use it"):
+        Hardware.of_workers(EngineConfig(), 64)
+
+
+@needs_ray
 def test_without_an_address_a_temporary_cluster_serves(project):
     script = """
 import pathlib
 from replaylake.core.parallel import parallel_map
-from replaylake.stages.placement import Placement
+from replaylake.runner.ray import Placement
 from replaylake.project import Project
 with Placement(runner="ray").running(Project.current()):
     print(*parallel_map(lambda _: pathlib.Path.home(), [1, 2], 2), flush=True)

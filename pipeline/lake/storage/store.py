@@ -89,6 +89,9 @@ class LocalStore(ObjectStore):
     def __init__(self, root: Path) -> None:
         self.root = str(root)
 
+    def __reduce__(self) -> tuple[type["LocalStore"], tuple[Path]]:
+        return LocalStore, (Path(self.root),)  # as a path, which a job for another machine takes along
+
     def open(self, key: str) -> IO[bytes]:
         return self._path(key).open("rb")
 
