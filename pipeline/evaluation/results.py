@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import JsonValue
 
 from ..core.errors import DataError
-from ..core.schema import EnvSpec, ReferenceScores
+from ..core.schema import EnvSpec, ReferenceScores, Schema
 from ..core.settings import Settings
 from .metrics import mean_of_all
 
@@ -171,6 +171,16 @@ class States:
 
 def _thinned(rows: np.ndarray) -> np.ndarray:
     return rows[np.random.default_rng(0).permutation(len(rows))[:_MOST_STATES]]
+
+
+def references_for(schema: Schema, env: EnvSpec) -> ReferenceScores | None:
+    """Return a dataset's reference scores, if they hold for this env and its time limit."""
+    references = schema.references
+    return (
+        references
+        if references and env == schema.env and references.time_limit in (None, env.time_limit)
+        else None
+    )
 
 
 def paid_return(dataset: "Dataset") -> float | None:

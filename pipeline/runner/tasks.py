@@ -11,11 +11,11 @@ from ..core.cache import ResultCache
 from ..core.code import code_digest, plug_in_names
 from ..core.errors import ConfigError
 from ..core.events import note
-from ..core.schema import EnvSpec, ReferenceScores, Schema
+from ..core.schema import EnvSpec, Schema
 from ..core.spaces import Columns
 from ..core.transitions import Transitions
 from ..envs.factory import env_code, make_env
-from ..evaluation.results import SeedRecord, States, TaskRecord, paid_return
+from ..evaluation.results import SeedRecord, States, TaskRecord, paid_return, references_for
 from ..evaluation.rollout import NoGoal, inference_accuracy, rollout_returns, visited_observations
 from ..lake import Dataset
 from ..policy import Policy
@@ -61,16 +61,6 @@ def earlier_task(policy: PolicySpec, name: str, trusted: Collection[str]) -> Tas
         mean_return=None,
         env=env,
         references=references_for(schema, env) if env else None,
-    )
-
-
-def references_for(schema: Schema, env: EnvSpec) -> ReferenceScores | None:
-    """Return a dataset's reference scores, if they hold for this env and its time limit."""
-    references = schema.references
-    return (
-        references
-        if references and env == schema.env and references.time_limit in (None, env.time_limit)
-        else None
     )
 
 

@@ -19,7 +19,7 @@ from ..core.settings import Settings
 from ..envs import describe_env
 from ..envs.lockstep import Outcomes
 from ..evaluation.config import EstimateConfig
-from ..evaluation.results import Evaluation, Training
+from ..evaluation.results import Evaluation, Training, references_for
 from ..evaluation.rollout import ActionRepeat, frequency_average, rollouts
 from ..evaluation.statistics import mean_interval
 from ..evaluation.summary import Summary
@@ -28,7 +28,7 @@ from ..policy.policy import AUTO
 from ..project import Project
 from ..registry.loading import open_policy
 from ..runner.stage import Stage
-from ..runner.tasks import envs_code, mean_return, references_for
+from ..runner.tasks import envs_code, mean_return
 
 if TYPE_CHECKING:
     from ..tracking.runs import Run

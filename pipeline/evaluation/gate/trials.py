@@ -18,12 +18,12 @@ from ...lake import Dataset, Lake
 from ...lake.recorder import START_TIME
 from ...policy import Policy
 from ...policy.config import ChainConfig
-from ...runner.tasks import references_for
 from ..config import GateConfig
 from ..held_out import logged_returns, read_logs, real_episodes, unseen_episodes
 from ..ope.episodes import CannotEstimate, LoggedEpisodes
 from ..ope.estimates import Estimate, ValueEstimate, return_scale
 from ..ope.estimator import check_estimable, estimate_value, uses_model
+from ..results import references_for
 from ..rollout import rollout_returns
 from .verdict import TaskComparison, compare_estimates, shared_confidence, thresholds
 
