@@ -1,6 +1,8 @@
 """replaylake's engine behind the same questions as d3rlpy's. It needs torch, and no lake or simulator."""
 
 import time
+import timeit
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box
 from replaylake.core.transitions import Transitions
 from replaylake.engine.data import Scalers
+from replaylake.engine.kernels import cpu
 from replaylake.learners.config import TrainConfig
 from replaylake.learners.training import build_learner, make_trainer, prepare, train_pack
 
@@ -70,12 +73,15 @@ class Replaylake:
         data = prepare(self.data, Scalers.fit(self.data), self.trainer)
         self.learner = build_learner(config, data, self.trainer.pack)
         self.sampler = self.learner.sampler(data, config.engine)
+        self.updater = self.trainer._updater(self.learner, self.sampler, config.steps, compiled=True)
         return self.trainer.runtime.record()
 
     def train(self, steps: int) -> float:
-        """Updates per second summed over the pack, by the clock around the whole of `fit`."""
-        started = time.perf_counter()
-        self.trainer.fit(self.learner, self.sampler, steps, "learner")
+        """Updates per second summed over the pack, in a long fit: as for JAX, the first call compiles."""
+        started, step = time.perf_counter(), 0
+        with self.trainer.runtime.active(compiled=True):
+            while step < steps:
+                step = self.trainer._run_block(self.updater, step, steps, "learner", [], None)
         return steps * len(self.trainer.pack) / (time.perf_counter() - started)
 
     def sample(self, steps: int) -> float:
@@ -100,20 +106,18 @@ class Replaylake:
     def operations_per_update(self) -> float:
         """The floating-point operations in one seed's matmuls."""
         with MatmulCounter() as counter:
-            self.train(10)
+            self.trainer.fit(self.learner, self.sampler, 10, "learner")  # too short to be compiled
         return counter.operations / 10 / len(self.trainer.pack)
 
     def matmul_peak(self, precision: str) -> float:
-        """Operations per second on large square matrices."""
-        square, times = (
-            torch.rand(1024, 1024).to(torch.bfloat16 if precision == "bf16" else torch.float32),
-            [],
-        )
-        for _ in range(15):
-            started = time.perf_counter()
-            square @ square
-            times.append(time.perf_counter() - started)
-        return 2 * 1024**3 / min(times)
+        """Operations per second on square matrices, by torch's kernel or ours, whichever is faster."""
+        best = 0.0
+        for size in (256, 1024):
+            square = torch.rand(1, size, size).to(torch.bfloat16 if precision == "bf16" else torch.float32)
+            for multiply in [torch.bmm, cpu.product][: 1 + (precision == "fp32" and cpu.is_supported())]:
+                seconds = min(timeit.repeat(partial(multiply, square, square), number=1, repeat=20))
+                best = max(best, 2 * size**3 / seconds)
+        return best
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Trainers in processes of their own, asked and answering in lines of JSON. d3rlpy is one of them."""
+"""Trainers in processes of their own, asked and answering in lines of JSON. The peers are among them."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 ROOT = Path(__file__).parents[1]
-PEER = "d3rlpy==2.8.1"
+PEER, JAX = "d3rlpy==2.8.1", "jax==0.10.2"
 
 
 class Worker:
@@ -27,6 +27,10 @@ class Worker:
 
     def __enter__(self) -> Self:
         return self
+
+    def pin(self, core: int) -> None:
+        """Keep the worker to one core. XLA has no setting for its threads, and counts the cores it may use."""
+        os.sched_setaffinity(self._process.pid, {sorted(os.sched_getaffinity(0))[core]})
 
     def __exit__(self, *_: object) -> None:
         self._process.kill()
@@ -59,9 +63,22 @@ def serve(make: Callable[[], object]) -> None:
 
 def d3rlpy_worker(threads: int, cap: float = 900) -> Worker:
     """d3rlpy pins an old Gymnasium, so it gets a virtualenv of its own, with the same torch."""
-    python = Path(os.environ.get("D3RLPY_PYTHON", ROOT / ".replaylake" / "d3rlpy" / "bin" / "python"))
-    if not (python.parent / "d3rlpy").exists():
-        venv.create(python.parents[1], with_pip=True)
-        for requirement in (f"torch=={version('torch').partition('+')[0]}", PEER):
+    python = _python_with("d3rlpy", f"torch=={version('torch').partition('+')[0]}", PEER)
+    return Worker("benchmarks.d3rlpy_side", threads, python, cap)
+
+
+def jax_worker(threads: int, cap: float = 900) -> Worker:
+    return Worker("benchmarks.jax_side", threads, _python_with("jax", JAX), cap)
+
+
+def _python_with(package: str, *requirements: str) -> str:
+    """Return the Python that `<PACKAGE>_PYTHON` names, or that of a virtualenv made on first use."""
+    if named := os.environ.get(f"{package.upper()}_PYTHON"):
+        return named
+    folder = ROOT / ".replaylake" / package
+    python = folder / "bin" / "python"
+    if not any(folder.glob(f"lib/*/site-packages/{package}")):
+        venv.create(folder, with_pip=True)
+        for requirement in requirements:
             subprocess.run([python, "-m", "pip", "install", "-q", requirement], check=True, timeout=1800)
-    return Worker("benchmarks.d3rlpy_side", threads, str(python), cap)
+    return str(python)

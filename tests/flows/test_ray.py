@@ -241,7 +241,7 @@ def test_a_comparison_needs_no_shared_folder_with_the_lake_on_s3(project, cli, c
         (project.root / name).write_text(json.dumps(study | placement))
         result = cli("compare", name, "--force", "--workers", 2 if placement else 1)
         assert result["trained"] == 2
-        return [seed.training.seeds[0].returns for seed in stored_results(name)[0].results.values()]
+        return [seed.training.seeds[0].returns[-1] for seed in stored_results(name)[0].results.values()]
 
     on_nodes = scores("nodes.yaml", runner="ray", ray={"shared_folder": False, "gpus": 0})
     places = {Path(path.read_text()) for path in project.root.glob("trained-*")}
