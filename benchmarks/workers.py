@@ -29,7 +29,7 @@ class Worker:
         return self
 
     def pin(self, core: int) -> None:
-        """Keep the worker to one core. XLA has no setting for its threads, and counts the cores it may use."""
+        """Keep the worker to one core, since XLA starts a thread for each core that it may use."""
         os.sched_setaffinity(self._process.pid, {sorted(os.sched_getaffinity(0))[core]})
 
     def __exit__(self, *_: object) -> None:

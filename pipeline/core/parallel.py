@@ -118,7 +118,9 @@ def _map_on_processes(
     from loky.backend import get_context
 
     share = max(1, cores() // workers)
-    messages, indices = get_context().SimpleQueue(), get_context().Value("i", 0)
+    messages, indices = get_context().SimpleQueue(), get_context().SimpleQueue()
+    for index in range(workers):
+        indices.put(index)
     pool = ProcessPoolExecutor(
         workers,
         initializer=_start_worker,
@@ -145,9 +147,8 @@ def _run_item(work: Callable[[], Result]) -> Result:
 
 def _start_worker(messages: Any, parent: int, share: int, indices: Any) -> None:
     global _to_parent, _allotment
-    with indices.get_lock():
-        _to_parent, _allotment = messages, Allotment(share, indices.value)
-        indices.value += 1
+    _to_parent, _allotment = messages, Allotment(share, indices.get())
+    indices.put(_allotment.index)  # loky replaces a worker whose memory has grown, and the new one needs one
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C and stops its workers
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
 
