@@ -42,5 +42,5 @@ gpu-check:
 	touch $@
 
 .venv/installed-dev: .venv/created pyproject.toml $(SOURCE_FOLDERS)
-	$(INSTALL) $(EDITABLE) '.[dev,onnx,ray,s3]'
+	$(INSTALL) $(EDITABLE) '.[dev,onnx,ray,rlds,s3,video,zarr]'
 	touch $@ .venv/installed

@@ -17,6 +17,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -93,6 +94,24 @@ def lerobot(path: Path) -> None:
     pq.write_table(pa.table(table | {"episode_index": np.arange(6) // 3}), path / "data/0.parquet")
 
 
+def upstream(name: str, path: Path) -> None:
+    shutil.copytree(Path(__file__).parents[1] / "tests/formats/upstream" / name, path)
+
+
+def zarr_buffer(path: Path) -> None:
+    import zarr
+
+    group = zarr.open_group(path, mode="w", zarr_format=2)
+    for name, values in {"data/state": SEEN[:-1], "data/action": ACTED, "meta/episode_ends": [3, 6]}.items():
+        group.create_array(name, data=np.asarray(values))
+
+
+def torch_file(path: Path) -> None:
+    import torch
+
+    torch.save({name: torch.tensor(values) for name, values in D4RL.items()}, path)
+
+
 def exported(format_name: str, path: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         lake, file = Lake(Path(folder, "lake")), Path(folder, "seed.hdf5")
@@ -138,6 +157,12 @@ SEEDS: dict[str, Callable[[Path], object]] = {
     "imitation": lambda path: npz(path, {"obs": SEEN, "acts": ACTED[1:], "indices": [2], "terminal": [1, 0]}),
     "rllib": rllib,
     "lerobot": lerobot,
+    "lerobot-video": partial(upstream, "lerobot"),
+    "imitation-arrow": partial(upstream, "imitation"),
+    "rllib-episodes": partial(upstream, "rllib"),
+    "rlds": partial(upstream, "rlds"),
+    "zarr": zarr_buffer,
+    "torch": torch_file,
     "archive": tar_of_gzip,
     "csv-log": csv_log,
     "jsonl-log": lambda path: path.write_text("".join(json.dumps(row) + "\n" for row in ROWS)),

@@ -122,8 +122,8 @@ def export(ref: str, /, *, format: str, out: Path) -> Output:
 
     Args:
         ref: NAME, NAME@VERSION, NAME@TAG or a snapshot's folder.
-        format: d4rl, minari, parquet or csv.
-        out: The file to write; for minari, the dataset's folder.
+        format: d4rl, minari, lerobot, parquet or csv.
+        out: The file to write; for minari and lerobot, the dataset's folder.
     """
     from ..formats.writers import ExportConfig, export_dataset
 

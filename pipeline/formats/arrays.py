@@ -1,6 +1,5 @@
 """From the nested values in a file to checked columns."""
 
-import io
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
@@ -8,7 +7,6 @@ from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
-from PIL import Image
 
 from ..core.spaces import Columns, join, label
 from .base import Notes
@@ -191,20 +189,3 @@ def row_shapes(columns: Mapping[str, Any] | None) -> dict[str, tuple[int, ...]]:
 def row_bytes(*groups: Mapping[str, Any] | None) -> int:
     columns = (column for group in groups for column in (group or {}).values())
     return sum(math.prod(column.shape[1:]) * column.dtype.itemsize for column in columns)
-
-
-def decode_images(frames: Sequence[Any], what: str) -> np.ndarray:
-    """Decode JPEG or PNG frames, each given as bytes or an array of bytes, into one array."""
-    first = np.asarray(_open_image(frames[0]))
-    check_size(what, (len(frames), *first.shape), first.itemsize)
-    pixels = np.empty((len(frames), *first.shape), first.dtype)
-    for index, frame in enumerate(frames):
-        image = _open_image(frame)
-        if image.size[::-1] != first.shape[:2]:
-            raise MalformedError(f"the frames of {what} differ in size.")
-        pixels[index] = np.asarray(image)
-    return pixels
-
-
-def _open_image(frame: Any) -> Image.Image:
-    return Image.open(io.BytesIO(frame), formats=("JPEG", "PNG"))

@@ -1,9 +1,9 @@
 """From the batches in each file to one `Reading`, fitted to the spaces and time limit that apply."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from . import d4rl_catalogue, spaces
 from .arrays import row_count, take
 from .base import Notes, Reading, Request, Source
 from .errors import errors_at
+from .layouts import find_runs
+from .named_arrays import to_batches
 
 _SPACES = ("observation_space", "action_space")
 
@@ -52,12 +54,16 @@ def assemble(
     return Reading(schema=schema, batches=watched, drop=earlier)
 
 
-def assemble_files(request: Request, reader: ModuleType) -> Reading:
-    """Assemble the files that `reader` reads one by one. Those that declare a schema must agree on it."""
+def assemble_files(
+    request: Request,
+    read: Callable[[Source, Request], Iterator[EpisodeBatch]],
+    declare: Callable[[Source, Notes], Schema | None] | None = None,
+) -> Reading:
+    """Assemble files that are read one by one. Those that declare a schema must agree on it."""
     declared: dict[str, Schema] = {}
-    for source in request.sources if hasattr(reader, "declared_schema") else ():
+    for source in request.sources:
         with errors_at(source.name):
-            if (schema := reader.declared_schema(source, request.notes)) and schema not in declared.values():
+            if declare and (schema := declare(source, request.notes)) and schema not in declared.values():
                 declared[source.name] = schema
     if len(declared) > 1:
         first, second, *_ = declared
@@ -65,10 +71,21 @@ def assemble_files(request: Request, reader: ModuleType) -> Reading:
 
     def read_file(source: Source, request: Request) -> Iterator[EpisodeBatch]:
         with errors_at(source.name):
-            yield from reader.read_file(source, request)
+            yield from read(source, request)
 
     parts = [partial(read_file, source) for source in request.sources]
     return assemble(request, parts, next(iter(declared.values()), None))
+
+
+def read_arrays(arrays: Mapping[str, Any], request: Request) -> Reading:
+    """Read arrays that are in memory, in any layout. The request's one source is a `MemorySource`."""
+    (source,) = request.sources
+
+    def batches(request: Request) -> Iterator[EpisodeBatch]:
+        with errors_at(source.name):
+            yield from to_batches(find_runs(arrays, source, request), request)
+
+    return replace(conform(assemble(request, [batches]), request), drop=None)
 
 
 def _schema_of_data(request: Request, streams: Iterator[Iterator[EpisodeBatch]]) -> Schema:

@@ -71,6 +71,15 @@ class Source:
         return 0 if self.is_folder else self.path.stat().st_size
 
 
+class MemorySource(Source):
+    """Arrays in memory have no file. Their episodes are told apart by position and value."""
+
+    is_folder, digest, size = False, "arrays", 1 << 50
+
+    def __init__(self, name: str = "The arrays") -> None:
+        super().__init__(Path("arrays"), name)
+
+
 @dataclass(frozen=True)
 class Rejection:
     """A rejection names the lines of a file that were left out, and why."""

@@ -31,6 +31,7 @@ from .arrays import (
 from .base import Notes, Request, Source
 from .episodes import BATCH_BYTES, FlatSteps, cut, gathered
 from .errors import MalformedError, check_rows, errors_at
+from .images import resized
 from .logs.spec import LogSpec
 from .roles import VECTORS, array_roles, match, role_of
 
@@ -150,6 +151,8 @@ def flat_steps(run: NamedArrays, request: Request) -> FlatSteps:
     if row_count(observations) != rows + 1:
         check_rows("observations", row_count(observations), rows)
     following = _next_observations(values.get("next_observation"), observations, rows)
+    for group in filter(None, (observations, following)) if spec.image_size else ():
+        group.update({path: resized(group[path], spec.image_size, spec.channels) for path in group})
     if following and row_count(observations) > rows:
         observations = take(observations, slice(rows))
     terminated, truncated = _reasons(values, rows, is_episode)

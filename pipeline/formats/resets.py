@@ -56,7 +56,7 @@ def find_autoreset(
     if not ends.size or (next_observations and jumps(observations, next_observations)[ends].any()):
         return "none"
     at_end, after = (np.median(leaps(observations, rows, ends)) for rows in (ends, ends + 1))
-    if at_end > LEAP:
+    if at_end > max(LEAP, after):
         return "same_step" if next_observations else "none"
     if ended[ends + 1].any() or (rewards is not None and rewards[ends + 1].any()):
         return "none"

@@ -142,10 +142,10 @@ def _opened(
     formats = readers.candidates(config.format, bool(config.spec))
     with TemporaryDirectory(prefix="replaylake-") as scratch:
         format_name, found = sources.find(given, formats, Path(scratch), notes, bool(config.spec))
-        if spec.needs_table and format_name != readers.LOG:
-            if format_name not in readers.ANY_LAYOUT:
-                raise ConfigError(f"{config.spec} has keys for tables, which {format_name} files are not.")
+        if spec.needs_table and format_name in readers.ANY_LAYOUT:
             format_name = readers.LOG
+        elif spec.has_table_keys and format_name != readers.LOG:
+            raise ConfigError(f"{config.spec} has keys for tables, which {format_name} files are not.")
         limit = env.env.time_limit if env and env.env else config.time_limit
         yield (
             format_name,

@@ -1,5 +1,6 @@
 """Small files to import, and comparing datasets."""
 
+import json
 import pickle
 
 import h5py
@@ -63,3 +64,18 @@ def assert_same_episodes(ours, theirs):
     assert_equal_values(one.observations, other.observations)
     assert_equal_values(one.has_final_observation, other.has_final_observation)
     assert_equal_values(next(ours.episodes()).infos, next(theirs.episodes()).infos)  # and the infos' shapes
+
+
+def write_spec(folder, **keys):
+    (folder / "spec.yaml").write_text(json.dumps(keys))
+    return folder / "spec.yaml"
+
+
+class RunsCode:
+    """Unpickling this makes a file."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")

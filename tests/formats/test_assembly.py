@@ -62,7 +62,7 @@ def test_only_a_lone_terminal_flag_at_the_limit_becomes_a_time_out_also_in_later
 
 def test_terminal_flags_at_one_length_suggest_a_time_limit(file, load):
     imported = load(file("a", terminals=[0, 1, 0, 1], timeouts=[0, 0, 0, 0]))
-    assert "--time-limit 2" in imported.notes.remarks[-1]
+    assert "--time-limit 2" in " ".join(imported.notes.remarks)
 
 
 def test_a_file_that_does_not_fit_is_refused(file, load):

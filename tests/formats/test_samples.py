@@ -7,13 +7,21 @@ import pytest
 
 from tests.conftest import SAMPLES
 
-from .helpers import assert_same_episodes, column
+from .helpers import assert_same_episodes, column, write_spec
 
 
 def entries():
     manifest = SAMPLES / "MANIFEST.json"
     listed = json.loads(manifest.read_text()) if manifest.exists() else []
     return [pytest.param(entry, id=entry["path"]) for entry in listed if " log" not in entry["format"]]
+
+
+def second_entries():
+    manifest = SAMPLES / "MANIFEST-2.json"
+    listed = json.loads(manifest.read_text()) if manifest.exists() else []
+    return [
+        pytest.param(entry, id=entry["path"]) for entry in listed if "steps" in entry.get("ground_truth", ())
+    ]
 
 
 @pytest.mark.parametrize("entry", entries())
@@ -70,6 +78,19 @@ def test_an_env_corrects_time_outs_counts_stray_actions_and_brings_reference_sco
     assert actions.max() == pytest.approx(2.0263, abs=1e-4)
     assert (schema.action_space.low, schema.action_space.high) == (-1, 1)
     assert schema.references.normalise(4034.8) == pytest.approx(0.3476, abs=1e-4)
+
+
+@pytest.mark.parametrize("entry", second_entries())
+def test_a_file_of_the_second_manifest_imports_with_its_true_counts(entry, samples, load, tmp_path):
+    truth, path = entry["ground_truth"], samples / entry["path"]
+    spec = path.parent / "spec.yaml" if (path.parent / "spec.yaml").exists() else None
+    if "no header" in entry.get("format", ""):
+        names = ("episode", "observation", "action", "reward")
+        spec = write_spec(tmp_path, **{name: f"column {at}" for at, name in enumerate(names, 1)})
+    summary = load(path, spec=spec).dataset.summary()
+    assert (summary.episodes, summary.steps) == (truth["episodes"], truth["steps"])
+    mean = truth["reward_sum"] / truth["episodes"] if "reward_sum" in truth else truth.get("mean_return")
+    assert summary.mean_return == (mean and pytest.approx(mean, rel=1e-4))
 
 
 def test_lerobot_names_its_tasks_and_the_videos_left_out(samples, load):

@@ -30,10 +30,15 @@ def zip_names(source: Source) -> set[str]:
         return set(archive.namelist())
 
 
+def is_torch(names: set[str]) -> bool:
+    """Say whether these are the names in a zip file of `torch.save`."""
+    return {"data.pkl", "version"} <= {name.partition("/")[2] for name in names}
+
+
 def is_archive(source: Source) -> bool:
     if names := zip_names(source):
         is_workbook, is_npz = "[Content_Types].xml" in names, all(name.endswith(".npy") for name in names)
-        return not (is_workbook or is_npz)
+        return not (is_workbook or is_npz or is_torch(names))
     return _decompressor(source) is not None or _is_tar(source)
 
 

@@ -53,8 +53,9 @@ def _decoded_bytes(path: Path, file: pq.ParquetFile) -> int:
     size = max(size, sum(group.total_byte_size for group in groups))
     ExpansionLimit(path.stat().st_size).spend(size)
     with suppress(OSError), pq.ParquetFile(path, read_dictionary=texts) as coded:  # not every encoding can
-        for batch in coded.iter_batches(columns=texts, use_threads=False) if texts else ():
-            size += sum(map(_text_bytes, batch.columns))
+        for group in range(len(groups)) if texts else ():  # a batch cannot span two groups' dictionaries
+            for batch in coded.iter_batches(4096, [group], texts, use_threads=False):
+                size += sum(map(_text_bytes, batch.columns))
     return size
 
 

@@ -1,4 +1,4 @@
-"""Opening any file of named arrays as nested dicts and lists: HDF5, npz, npy, pickle, JSON or Parquet."""
+"""Opening any file of named arrays as nested dicts and lists: HDF5, npz, Zarr, pickle, JSON and others."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..base import Source
-from . import arrow, hdf5, npy, pickles, text
+from . import arrow, hdf5, npy, pickles, text, torch_files, zarr_groups
 
 _NPY = b"\x93NUMPY"
 _BETWEEN_RECORDS = re.compile(r"[\s,]*")
@@ -18,13 +18,18 @@ _BETWEEN_RECORDS = re.compile(r"[\s,]*")
 
 def holds_arrays(source: Source) -> bool:
     """Say whether this is a kind of file that holds arrays and never a table of text."""
-    return source.first_bytes(6) == _NPY or bool(npy.npz_names(source)) or hdf5.has(source)
+    is_numpy = source.first_bytes(6) == _NPY or bool(npy.npz_names(source))
+    return is_numpy or hdf5.has(source) or torch_files.is_torch_file(source) or zarr_groups.is_group(source)
 
 
 @contextmanager
 def open_nested(source: Source) -> Iterator[Any]:
     """Open a file. Arrays in HDF5 and npz stay on disk, and the rows of Parquet come one by one."""
-    if source.is_folder:
+    if zarr_groups.is_group(source):
+        yield zarr_groups.load(source.path)
+    elif torch_files.is_torch_file(source):
+        yield torch_files.load(source.path)
+    elif source.is_folder:
         yield npy.NpyFolder(source.path, drop_prefix=True)
     elif hdf5.has(source):
         with hdf5.open_file(source.path) as root:

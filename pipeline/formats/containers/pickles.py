@@ -97,6 +97,12 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
 }
 
 
+def numpy_stand_ins() -> list[Any]:
+    """List what lets `torch.load` build NumPy's arrays through the same checks."""
+    named = [(stand_in, name) for name, stand_in in _STAND_INS.items() if name.startswith("numpy")]
+    return [_Array, *named, *((stand_in, name.replace(".core.", "._core.")) for stand_in, name in named)]
+
+
 def _checking_keys(opcode: bytes, keys_on_stack: slice) -> dict[int, Callable[[Any], None]]:
     def load(unpickler: Any) -> None:
         _check_keys(unpickler.stack[keys_on_stack])

@@ -33,6 +33,7 @@ def _seconds(value: Any) -> Any:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=1e-6, le=1e10)]
+Side = Annotated[int, Field(ge=1, le=8192)]
 Bound = float | tuple[float, ...]
 Row = Literal["this_row", "previous_row"]
 
@@ -138,6 +139,7 @@ class LogSpec(Section):
         {}, description="The possible values of each sensor that is no quantity."
     )
     channels: Literal["first", "last"] | None = Field(None, description="Where images have their channels.")
+    image_size: tuple[Side, Side] | None = Field(None, description="Resize images to this height and width.")
     next_observation: Names = ()
     action: ActionSpec | None = None
     action_probability: str | None = None
@@ -180,8 +182,12 @@ class LogSpec(Section):
         """Say whether arrays must be read as the columns of a table, which alone has all that this asks."""
         if not self.model_fields_set:
             return False
-        elements = (re.search(r"\.[\d*]+$", name) for names in self.named_roles().values() for name in names)
-        asked = (self.time, self.tags, self.task, self.manual, self.fill_gaps, self.categories, *elements)
+        names = (name for names in self.named_roles().values() for name in names)
+        return self.has_table_keys or any(re.search(r"\.[\d*]+$", name) for name in names)  # as `obs.3`
+
+    @property
+    def has_table_keys(self) -> bool:
+        asked = (self.time, self.tags, self.task, self.manual, self.fill_gaps, self.categories)
         more = (self.reward and self.reward.sql, self.action_probability, self.unit_from_file)
         return any((*asked, *more, self.non_finite == "skip"))
 

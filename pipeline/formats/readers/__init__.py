@@ -16,12 +16,17 @@ from ..base import Reading, Request, Source
 from ..errors import errors_at
 
 LOG, ARRAYS = "log", "arrays"
-ANY_LAYOUT = (ARRAYS, "d4rl", "pickle", "stable-baselines")  # these have no rules of their own
+ANY_LAYOUT = (ARRAYS, "d4rl", "pickle", "stable-baselines", "zarr")  # these have no rules of their own
 
 # In the order of detection. A log comes last, as almost any table could be one.
 READERS = {
     "minari": "minari",
     "lerobot": "lerobot",
+    "rlds": "rlds",
+    "zarr": "zarr",
+    "aloha": "aloha",
+    "maniskill": "maniskill",
+    "libero": "libero",
     "d3rlpy": "d3rlpy",
     "ogbench": "ogbench",
     "dreamer": "dreamer",
@@ -38,7 +43,7 @@ READERS = {
 
 # Kinds of file and other names, with the formats that they stand for.
 FILE_KINDS = {
-    "hdf5": ("minari", "d3rlpy", "d4rl", "robomimic", ARRAYS),
+    "hdf5": ("minari", "aloha", "maniskill", "libero", "d3rlpy", "d4rl", "robomimic", ARRAYS),
     "npz": ("ogbench", "dreamer", "d4rl", "stable-baselines", "imitation", ARRAYS),
     "parquet": ("flat-parquet", "rllib", ARRAYS, LOG),
     "jsonl": ("rllib", ARRAYS, LOG),
@@ -46,6 +51,8 @@ FILE_KINDS = {
     "csv": (LOG,),
     "xlsx": (LOG,),
     "d4rl": ("d4rl", ARRAYS),
+    "robomimic": ("libero", "robomimic"),
+    "pt": (ARRAYS,),
     "neorl": (ARRAYS,),
     "exorl": ("dreamer",),
 }
@@ -72,16 +79,25 @@ def detect(source: Source, among: Sequence[str]) -> str | None:
 
 def read(name: str, request: Request, normalised_actions: bool = False) -> Reading:
     """Read the request's files. A fault in them raises a `DataError`, here or while the batches are read."""
-    from ..assembly import assemble_files, conform  # it imports the lake, which takes a while
+    from ...lake.query.checks import DataChecks  # importing the lake takes a while
+    from ..assembly import assemble_files, conform
 
     reader, (first, *others) = _module(name), request.sources
     place = f"{first.name} or one of the {len(others)} files after it" if others else first.name
+    if channels := getattr(reader, "CHANNELS", None) if request.spec.image_size else None:
+        request = replace(request, spec=request.spec.model_copy(update={"channels": channels}))
     with errors_at(place):
-        reading = reader.read(request) if hasattr(reader, "read") else assemble_files(request, reader)
+        if hasattr(reader, "read"):
+            reading = reader.read(request)
+        else:
+            reading = assemble_files(request, reader.read_file, getattr(reader, "declared_schema", None))
         reading = conform(reading, request, normalised_actions, getattr(reader, "CHANNELS", None))
 
     def batches() -> Iterator[EpisodeBatch]:
+        checks = DataChecks(reading.schema)
         with errors_at(place):
-            yield from reading.batches
+            yield from checks.watching(reading.batches)
+        for warning in checks.warnings():
+            request.notes.say(warning)
 
     return replace(reading, batches=batches())

@@ -22,14 +22,17 @@ def detect(source: Source) -> bool:
     if _has_steps(dict.fromkeys(npy.npz_names(source))):
         return True
     if holds_arrays(source):
-        with open_nested(source) as content:
+        with suppress(MalformedError), open_nested(source) as content:  # it may be a model's checkpoint
             return any(_has_steps(arrays) for arrays, _ in groups(content, LogSpec(), ExpansionLimit()))
+        return False
     if (records := first_records(source)) is None:
         return True
     found = [arrays for each in records for arrays, _ in islice(groups(each, LogSpec(), ExpansionLimit()), 1)]
-    with suppress(MalformedError):  # the log's reader skips a bad record, and says which
-        return bool(found) and _has_steps(found[0]) and not are_steps(found, LogSpec())
-    return False
+    if not (found and _has_steps(found[0])):
+        return False
+    with suppress(MalformedError):
+        return not are_steps(found, LogSpec())
+    return len(records) == 1  # it has ragged episodes. Among several, the log's reader skips a bad record.
 
 
 def _has_steps(arrays: Mapping[str, object]) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from .. import arrays, exports
 from ..base import Notes, Request, Source
 from ..containers import arrow, hdf5
 from ..errors import MalformedError, check_depth, errors_at
+from ..images import decode_images
 from ..named_arrays import NamedArrays, to_batches
 
 HDF5_FILE, METADATA_FILE = "main_data.hdf5", "metadata.json"
@@ -23,8 +25,10 @@ _STEP_COLUMNS = ("actions", "rewards", "terminations", "truncations")
 
 
 def detect(source: Source) -> bool:
-    if not source.is_folder:
-        return hdf5.has(source, "episode_0")
+    if not source.is_folder:  # people name their own groups so too, but only Minari declares the spaces
+        with suppress(ValueError, TypeError):
+            return hdf5.has(source, "episode_0") and bool(_metadata(source).get("observation_space"))
+        return False
     data = _data_folder(source)
     first_table = (data / METADATA_FILE).is_file() and any(data.glob("0/part-*"))
     return first_table or (data / HDF5_FILE).is_file()
@@ -174,7 +178,7 @@ def _by_space(stored: Any, space: Space | None, what: str) -> Any:
             _by_space(arrays.required(stored, f"_index_{index}", str(index)), member, what)
             for index, member in enumerate(space.members)
         )
-    return arrays.decode_images(stored[:], what) if _is_jpeg(stored, space) else stored
+    return decode_images(stored[:], what) if _is_jpeg(stored, space) else stored
 
 
 def _is_jpeg(stored: Any, space: Space | None) -> bool:

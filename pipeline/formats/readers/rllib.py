@@ -1,4 +1,4 @@
-"""RLlib's offline data: JSON lines of sample batches or of single steps, and Parquet tables.
+"""RLlib's offline data: JSON lines of sample batches or of single steps, and Parquet tables or episodes.
 
 A line or file is only a fragment: episodes interleave and run on across them.
 """
@@ -18,6 +18,7 @@ from .. import arrays
 from ..assembly import assemble
 from ..base import Notes, Reading, Request, Source
 from ..containers import arrow, pickles
+from ..containers.rllib_episodes import holds_episodes, sample_batches
 from ..errors import MalformedError, errors_at
 from ..named_arrays import NamedArrays, to_batches
 
@@ -31,8 +32,8 @@ _NOT_INFOS = {*_PACKED, *_AGENT, *_ENDS, *_BOOKKEEPING, "rewards"}
 
 
 def detect(source: Source) -> bool:
-    if names := set(arrow.parquet_schema(source).names):
-        return {"obs", "actions"} <= names and bool(names & {"eps_id", "new_obs"})
+    if names := set((schema := arrow.parquet_schema(source)).names):
+        return holds_episodes(schema) or ({"obs", "actions"} <= names and bool(names & {"eps_id", "new_obs"}))
     if source.first_bytes(1) != b"{":
         return False
     with source.path.open("rb") as file:
@@ -182,7 +183,9 @@ def _fragments(source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
             yield from _from_records(_json_lines(source))
             return
         for piece in arrow.parquet_pieces(source.path):
-            if pa.types.is_nested(piece.schema.field("rewards").type):
+            if holds_episodes(piece.schema):
+                yield from ((source.name, batch) for batch in sample_batches(piece))
+            elif pa.types.is_nested(piece.schema.field("rewards").type):
                 yield from _from_records((source.name, row) for row in piece.to_pylist())
             else:
                 core = {

@@ -22,10 +22,10 @@ def detect(source: Source) -> bool:
 
 def read_file(source: Source, request: Request) -> Iterator[EpisodeBatch]:
     with hdf5.open_file(source.path) as root:
-        yield from to_batches(_episodes(root, source, request.notes), request)
+        yield from to_batches(demonstrations(root, source, request.notes), request)
 
 
-def _episodes(root: Hdf5Group, source: Source, notes: Notes) -> Iterator[NamedArrays]:
+def demonstrations(root: Hdf5Group, source: Source, notes: Notes) -> Iterator[NamedArrays]:
     data = required(root, "data")
     task = json.loads(data.attribute("env_args") or "{}").get("env_name") or data.attribute("env")
     splits = {name: set(demos[:].tolist()) for name, demos in root.get("mask", {}).items()}

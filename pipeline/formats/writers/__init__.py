@@ -1,6 +1,7 @@
 """Exporting a dataset version. Each format is a module here with `write(dataset, path, notes)`."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 from ...core.errors import ConfigError
@@ -11,7 +12,7 @@ from ...lake import Dataset, Lake
 from ...lake.query.provenance import is_generated as is_made_up
 from ..base import Notes
 
-WRITERS = {name: f"formats.writers.{name}:write" for name in ("d4rl", "minari", "parquet", "csv")}
+WRITERS = {name: f"formats.writers.{name}:write" for name in ("d4rl", "minari", "lerobot", "parquet", "csv")}
 
 
 class ExportConfig(Settings):
@@ -32,7 +33,7 @@ def export_dataset(lake: Lake, config: ExportConfig) -> Exported:
     write, dataset = resolve_built_in(config.format, WRITERS, "export format"), lake.open(config.ref)
     path, notes = config.out.expanduser().resolve(), Notes()
     if path.exists():
-        _check_replaceable(path, is_folder=config.format == "minari")
+        _check_replaceable(path, config.format)
     with publishing(path) as draft:
         write(dataset, draft, notes)
     made_up = int(is_made_up(dataset.table()).sum())
@@ -40,10 +41,12 @@ def export_dataset(lake: Lake, config: ExportConfig) -> Exported:
     return Exported(dataset, path, notes)
 
 
-def _check_replaceable(path: Path, is_folder: bool) -> None:
-    from .minari import is_export  # it imports Gymnasium and HDF5
-
+def _check_replaceable(path: Path, format_name: str) -> None:
+    is_export = getattr(
+        import_module(f".{format_name}", __name__), "is_export", None
+    )  # a folder's writer has it
+    is_folder = is_export is not None
     if not (path.is_dir() if is_folder else path.is_file()):
         raise ConfigError(f"This export is a {'folder' if is_folder else 'file'}, but {path} is not one.")
-    if is_folder and any(path.iterdir()) and not is_export(path):
+    if is_export and any(path.iterdir()) and not is_export(path):
         raise ConfigError(f"The folder {path} holds other files. Name a new or empty one.")

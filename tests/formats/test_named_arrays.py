@@ -1,0 +1,73 @@
+"""What the one step from arrays to episodes decides, and the spec for arrays."""
+
+import numpy as np
+import pytest
+
+from replaylake.core.errors import ConfigError, DataError
+from replaylake.core.spaces import Box
+from replaylake.formats.config import FilesConfig
+from replaylake.stages.import_ import suggest_spec
+
+from .helpers import column, d4rl_arrays, observations, write_spec
+
+RISING = np.arange(6, dtype=np.float32)[:, None]
+
+
+@pytest.fixture
+def npz(tmp_path):
+    def write(**arrays):
+        np.savez(tmp_path / "a.npz", **arrays)
+        return tmp_path / "a.npz"
+
+    return write
+
+
+def test_a_refusal_prints_a_spec_and_the_draft_imports(npz, load, tmp_path):
+    path = npz(sensors=RISING, valve=RISING / 2, done=np.arange(6) % 3 == 2)
+    with pytest.raises(DataError, match=r'Start from {"observation": "sensors", .*"action": "valve"'):
+        load(path)
+    (tmp_path / "draft.yaml").write_text(suggest_spec(FilesConfig(paths=[path]), cache_dir=tmp_path))
+    assert observations(load(path, spec=tmp_path / "draft.yaml").dataset) == [[0, 1, 2], [3, 4, 5]]
+
+
+def test_a_spec_declares_whole_numbers_continuous_and_the_channel_order(npz, load, tmp_path):
+    path = npz(obs=np.zeros((6, 3, 20, 20), np.uint8), action=np.arange(6) % 3)
+    assert "channels: first" in " ".join(load(path).notes.remarks)
+    spec = write_spec(tmp_path, channels="first", action={"low": 0, "high": 10})
+    schema = load(path, spec=spec, into="declared").dataset.schema
+    assert (schema.observation_space.channels, schema.action_space) == (
+        "first",
+        Box.of([1], "float64", 0, 10),
+    )
+
+
+def test_arrays_take_a_reward_in_sql_and_rows_that_are_whole_episodes(npz, load, tmp_path):
+    path = npz(level=RISING[:, 0], pump=RISING[:, 0] / 4)
+    names = {"observation": "level", "action": "pump"}
+    paid = load(path, spec=write_spec(tmp_path, **names, reward={"sql": "lead(level) * 2"})).dataset
+    assert next(paid.episodes()).rewards.tolist() == [2, 4, 6, 8, 10]
+    single = load(path, spec=write_spec(tmp_path, **names, single_step=True), into="single").dataset
+    assert column(single, "terminated") == [True] * 6
+
+
+def test_a_reset_in_place_of_the_final_observation_is_not_taken_for_it(npz, load):
+    seen = np.float32([0, 1, 2, 100, 101, 102, 200, 201, 202, 300])[:, None]
+    dataset = load(npz(obs=seen[:-1], next_obs=seen[1:], action=seen[1:], done=np.arange(9) % 3 == 2)).dataset
+    assert observations(dataset) == [[0, 1, 2], [100, 101, 102], [200, 201, 202]]
+
+
+def test_an_array_that_was_not_used_is_named(npz, load):
+    assert "were not used: goals" in " ".join(load(npz(**d4rl_arrays(goals=np.zeros(4)))).notes.remarks)
+
+
+def test_an_import_warns_of_a_sentinel(npz, load):
+    seen = np.random.default_rng(0).random((200, 2))
+    assert "-9999" not in " ".join(load(npz(obs=seen, action=seen[::-1])).notes.remarks)
+    seen[77, 1] = -9999
+    assert "-9999" in " ".join(load(npz(obs=seen, action=seen[::-1, :1]), into="glitch").notes.remarks)
+
+
+def test_a_format_that_needs_no_spec_says_so(tmp_path, npz):
+    path = npz(observations=RISING, actions=RISING, terminals=RISING[:, 0] == 5, qpos=RISING)
+    with pytest.raises(ConfigError, match="ogbench and needs no spec"):
+        suggest_spec(FilesConfig(paths=[path]), cache_dir=tmp_path)
