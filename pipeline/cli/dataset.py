@@ -103,7 +103,9 @@ def episodes(ref: str, /, *, where: str | None = None, out: Path | None = None) 
     dataset = Project.current().lake.open(ref)
     members = contents_of(dataset).ordered
     rows = dataset.table()
-    rows = rows.rename({"number": free_name("number", "tag", rows)}, strict=False).with_row_index("number")
+    rows = rows.rename({"number": free_name("number", "tag", rows.columns)}, strict=False).with_row_index(
+        "number"
+    )
     if where is not None:
         rows = rows.filter(filter_mask(members, where, "The filter"))
     if out:

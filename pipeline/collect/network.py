@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.errors import ConfigError
 from ..core.spaces import Box, Discrete, Space, describe, leaves
-from ..engine.data.scalers import Layout
+from ..engine.layout import Layout
 
 LOG_STD_RANGE = (-5.0, 2.0)  # as in learners.losses, which needs torch
 

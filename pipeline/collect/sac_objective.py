@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..engine.data.scalers import Layout
 from ..engine.groups import Group, Target
+from ..engine.layout import Layout
 from ..engine.losses import squared_td_loss, squashed_gaussian
 from ..engine.nets.networks import Ensemble, Network, Vector
 from ..engine.objective import Noise, Objective, Phase

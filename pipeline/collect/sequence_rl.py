@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..engine.data.scalers import Layout
 from ..engine.groups import Group
+from ..engine.layout import Layout
 from ..engine.losses import LOG_STD_RANGE
 from ..engine.nets.mlp import StackedMLP
 from ..engine.nets.networks import Ensemble

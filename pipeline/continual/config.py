@@ -94,7 +94,7 @@ class ContinualConfig(ContinualSettings):
         self._check_spaces(list(known.values()))
 
     def _check_spaces(self, tasks: "list[TaskSpec]") -> None:
-        from ..engine.data.scalers import Layout
+        from ..engine.layout import Layout
 
         infers = self.part(TaskInferenceConfig).infer_task
         with_images = [task.name for task in tasks if Layout.of(task.dataset.observation_space).images]

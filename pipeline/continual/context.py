@@ -13,8 +13,8 @@ from ..core.errors import DataError
 from ..core.spaces import Columns
 from ..engine.data import Scalers, TrainingData
 from ..engine.data.batches import TransitionSampler
-from ..engine.data.scalers import Layout
 from ..engine.data.weighting import RowDistribution
+from ..engine.layout import Layout
 from ..engine.nets.networks import Network
 from ..engine.objective import Objective, Sampler
 from ..engine.pack import Pack

@@ -77,7 +77,7 @@ def _fits(value: Any, hint: Any) -> bool:
         return isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
     if kind is Any or not isinstance(kind, type):  # such as an annotation in quotes
         return True
-    return isinstance(value, {Path: os.PathLike, dict: Mapping}.get(kind, kind))
+    return isinstance(value, os.PathLike if kind is Path else Mapping if kind is dict else kind)
 
 
 def _words(hint: Any) -> str:

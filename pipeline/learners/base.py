@@ -16,9 +16,10 @@ from ..core.transitions import Transitions
 from ..engine.config import EngineConfig
 from ..engine.data import TrainingData
 from ..engine.data.batches import Batch, TransitionSampler, scaled_rewards
-from ..engine.data.scalers import Actions, Layout
+from ..engine.data.scalers import Actions
 from ..engine.data.weighting import RowDistribution
 from ..engine.groups import Group, Schedule
+from ..engine.layout import Layout
 from ..engine.nets.networks import Ensemble, Network
 from ..engine.objective import Objective, Sampler
 from ..engine.pack import Pack

@@ -104,7 +104,7 @@ class TrainConfig(Settings):
     def check(self, schema: Schema, name: str = "data") -> None:
         """Refuse, before any training, a bad setting or a dataset that the learner cannot use."""
         from ..engine.data import learnable_actions
-        from ..engine.data.scalers import Layout
+        from ..engine.layout import Layout
         from ..engine.runtime import Runtime
         from ..policy.building import check_chain
 

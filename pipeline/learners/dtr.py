@@ -13,9 +13,10 @@ from ..core.errors import DataError
 from ..core.transitions import Transitions
 from ..engine.data import Scalers
 from ..engine.data.batches import scaled_rewards
-from ..engine.data.scalers import Actions, Layout
+from ..engine.data.scalers import Actions
 from ..engine.data.windows import Windows
 from ..engine.groups import Group, Target
+from ..engine.layout import Layout
 from ..engine.nets.networks import Ensemble
 from ..engine.objective import Noise, Phase
 from ..policy.actors import (

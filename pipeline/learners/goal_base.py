@@ -18,8 +18,8 @@ from ..core.transitions import Transitions
 from ..engine.config import EngineConfig
 from ..engine.data import TrainingData
 from ..engine.data.goals import GoalMix, Goals, GoalSampler, GoalSpace
-from ..engine.data.scalers import Layout
 from ..engine.groups import Group, Target, cosine_decay
+from ..engine.layout import Layout
 from ..engine.losses import advantage_weights, expectile_loss
 from ..engine.nets.networks import GoalNetwork, SubgoalNetwork
 from ..engine.objective import Sampler

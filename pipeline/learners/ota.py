@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ..core.schema import Schema
 from ..core.transitions import Transitions
 from ..engine.data.goals import GoalMix, GoalSpace, WithGoals
-from ..engine.data.scalers import Layout
+from ..engine.layout import Layout
 from ..engine.losses import advantage_weights
 from ..engine.nets.networks import GoalNetwork, SubgoalNetwork
 from ..engine.objective import Noise, Phase

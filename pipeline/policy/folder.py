@@ -17,7 +17,8 @@ from ..core.schema import Schema
 from ..core.settings import Settings
 from ..core.spaces import Box, difference
 from ..engine.data import Scalers, learnable_actions
-from ..engine.data.scalers import BoxActions, DiscreteActions, Layout, ObservationScaler
+from ..engine.data.scalers import BoxActions, DiscreteActions, ObservationScaler
+from ..engine.layout import Layout
 from .chain import network_schema
 from .config import ChainConfig, LoggedRanges
 

@@ -9,7 +9,8 @@ import numpy as np
 from ..core.errors import ConfigError, suggest
 from ..core.schema import Schema
 from ..core.spaces import Box, Discrete
-from ..engine.data.scalers import Layout, learnable_actions
+from ..engine.data.scalers import learnable_actions
+from ..engine.layout import Layout
 from .config import PerAction, Range, Setting
 
 

@@ -20,7 +20,8 @@ from ..core.spaces import Box, Columns, Discrete, Space, flatten, leaves
 from ..core.transitions import Transitions
 from ..engine.data import Scalers
 from ..engine.data.goals import DESIRED
-from ..engine.data.scalers import BoxActions, Layout, ObservationScaler, learnable_actions
+from ..engine.data.scalers import BoxActions, ObservationScaler, learnable_actions
+from ..engine.layout import Layout
 from .actors import NoNetwork, NumpyMLP, build_actor
 from .building import check_chain, check_constraints, familiar_region, ranges_of
 from .chain import STATUSES, Chain, ClonedIncumbent, Outcome

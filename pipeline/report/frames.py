@@ -9,7 +9,7 @@ from PIL import Image
 from ..core.errors import ConfigError
 from ..core.files import publishing
 from ..core.spaces import describe
-from ..engine.data.scalers import Layout
+from ..engine.layout import Layout
 from ..lake import Dataset
 
 _IN_OVERVIEW = 8

@@ -17,7 +17,7 @@ from ..core.settings import Settings
 from ..core.spaces import Box, Columns, describe, difference
 from ..core.transitions import ISOLATED, Transitions
 from ..engine.config import EngineConfig
-from ..engine.data.scalers import Layout
+from ..engine.layout import Layout
 from ..lake import Dataset
 from ..lake.dataset import contents_of, to_batches
 from ..lake.query.provenance import DERIVED_FROM, FITTED_ON, MODEL_LABELLED, SYNTHETIC, has_provenance

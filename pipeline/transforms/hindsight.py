@@ -8,7 +8,7 @@ import numpy as np
 from ..core.errors import ConfigError
 from ..core.spaces import Box, Columns, Dict, Space
 from ..engine.data.goals import DESIRED, GoalSpace
-from ..engine.data.scalers import Layout
+from ..engine.layout import Layout
 from ..lake.storage.blocks import ranges
 from .base import StoredBatch
 

@@ -14,9 +14,10 @@ from ..core.spaces import Box
 from ..core.transitions import Transitions
 from ..engine.data import Scalers, TrainingData, learnable_actions
 from ..engine.data.batches import Batch, TransitionSampler
-from ..engine.data.scalers import LARGEST_FEATURE, BoxActions, Layout
+from ..engine.data.scalers import LARGEST_FEATURE, BoxActions
 from ..engine.data.weighting import RowDistribution
 from ..engine.groups import Group, cosine_decay
+from ..engine.layout import Layout
 from ..engine.losses import gaussian_nll
 from ..engine.nets.dynamics import mean_and_log_std
 from ..engine.nets.networks import Ensemble

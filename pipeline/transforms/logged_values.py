@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..core.spaces import Box, Columns, Space
-from ..engine.data.scalers import Layout, ObservationScaler
+from ..engine.data.scalers import ObservationScaler
+from ..engine.layout import Layout
 
 REWARD = Box(shape=(), dtype="float64")
 

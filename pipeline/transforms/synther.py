@@ -13,8 +13,8 @@ from ..core.episodes import EpisodeBatch
 from ..core.errors import DataError
 from ..core.transitions import ISOLATED
 from ..engine.data import learnable_actions
-from ..engine.data.scalers import Layout
 from ..engine.groups import Group, Target, cosine_decay
+from ..engine.layout import Layout
 from ..engine.nets.diffusion import Denoiser
 from ..engine.objective import Noise, Objective, Phase
 from ..engine.pack import Pack

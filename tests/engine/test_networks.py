@@ -4,9 +4,9 @@ import torch
 from torch.nn import functional
 
 from replaylake.core.spaces import Box
-from replaylake.engine.data.scalers import Layout
 from replaylake.engine.data.training_data import shift_images
 from replaylake.engine.groups import Group, Target, cosine_decay
+from replaylake.engine.layout import Layout
 from replaylake.engine.nets.mlp import StackedMLP
 from replaylake.engine.nets.networks import Ensemble, Network, dormant_share
 from replaylake.engine.pack import Pack

@@ -13,7 +13,7 @@ from ...catalogue import SELECTORS
 from ...core.errors import ConfigError
 from ...core.resolve import resolve_subclass
 from ...core.schema import Schema
-from ...engine.data.scalers import Layout
+from ...engine.layout import Layout
 from ...engine.nets.networks import Network, one_seed
 from ..context import TaskContext
 from ..memory import ReplayMemory, episodes_that_fit, shrink_to_budget

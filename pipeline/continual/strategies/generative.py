@@ -13,8 +13,8 @@ from torch import Tensor
 from ...core.errors import ConfigError
 from ...core.schema import Schema
 from ...engine.data.batches import Batch
-from ...engine.data.scalers import Layout
 from ...engine.groups import Group, cosine_decay
+from ...engine.layout import Layout
 from ...engine.nets.diffusion import Denoiser
 from ...engine.objective import Noise, Objective, Phase
 from ..context import TaskContext

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ...engine.data import Scalers
 from ...engine.data.batches import Batch
-from ...engine.data.scalers import Layout
+from ...engine.layout import Layout
 from ...engine.losses import soft_actions
 from ...engine.nets.mlp import StackedMLP
 from ...engine.nets.networks import Network

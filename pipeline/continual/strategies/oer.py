@@ -17,7 +17,7 @@ from ...core.settings import Settings
 from ...core.spaces import Box
 from ...engine.data import Scalers
 from ...engine.data.batches import Batch
-from ...engine.data.scalers import Layout
+from ...engine.layout import Layout
 from ...engine.nets.networks import Network
 from ...policy.actors import NetworkPerTask
 from ...policy.folder import ActorSpec

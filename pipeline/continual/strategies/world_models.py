@@ -13,8 +13,8 @@ from ...core.errors import ConfigError, DataError, suggest
 from ...core.schema import Schema
 from ...engine.data import Scalers, TrainingData
 from ...engine.data.batches import Batch
-from ...engine.data.scalers import Layout
 from ...engine.groups import Group, cosine_decay
+from ...engine.layout import Layout
 from ...engine.nets.world_models import (
     WORLD_MODELS,
     HeadedModel,

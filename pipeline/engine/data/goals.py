@@ -14,8 +14,8 @@ from torch import Tensor
 from ...core.errors import ConfigError, suggest
 from ...core.spaces import Box
 from ...core.transitions import Transitions
+from ..layout import Layout
 from ..objective import Sampler
-from .scalers import Layout
 from .training_data import TrainingData
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"  # as Gymnasium-Robotics names them

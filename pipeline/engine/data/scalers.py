@@ -6,102 +6,24 @@ one-hot for a Discrete space.
 
 import math
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.errors import ConfigError, DataError
+from ...core.errors import DataError
 from ...core.schema import Schema
-from ...core.spaces import Box, Columns, Discrete, Leaf, MultiDiscrete, Space, describe, join, label, leaves
+from ...core.spaces import Box, Columns, Discrete, Leaf, MultiDiscrete, Space, describe
 from ...core.transitions import Transitions
-from .mapped import take
+from ..layout import Layout, leaf_width
+from ..mapped import take
 
-_MOST_CHANNELS = 16
 LARGEST_FEATURE = 10.0  # in standard deviations: a sensor that hardly varied must not swamp the others
-_VALUES_PER_CHUNK = 2**21
 # A glitch is among the rarest values at either end, and lies many times the range of the rest beyond them.
 _ROWS_PER_GLITCH, _FEWEST_ROWS, _GLITCH_DISTANCE = 400, 100, 10
 _SUSPECT = 8  # standard deviations; any glitch lies further out, even though it inflates them
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Which leaves of a space are images (uint8 boxes of rank 2 or 3), and which make up the vector."""
-
-    vectors: dict[str, Leaf]
-    images: dict[str, Box]
-
-    @classmethod
-    def of(cls, space: Space) -> Self:
-        members = leaves(space)
-        images = {
-            path: leaf
-            for path, leaf in members.items()
-            if isinstance(leaf, Box) and leaf.dtype == "uint8" and len(leaf.shape) in (2, 3)
-        }
-        for path, box in images.items():
-            if len(box.shape) == 3 and box.channels is None and box.shape[2] > _MOST_CHANNELS:
-                raise ConfigError(
-                    f"{label('observation', path)} is an image of shape {list(box.shape)}, and its last axis "
-                    "is too long for channels. Declare its Box with channels='first' or 'last'."
-                )
-        return cls({path: leaf for path, leaf in members.items() if path not in images}, images)
-
-    @cached_property
-    def vector_size(self) -> int:
-        return sum(map(_width, self.vectors.values()))
-
-    @property
-    def image_shapes(self) -> list[tuple[int, int, int]]:
-        empty = {path: np.empty((0, *box.shape), np.uint8) for path, box in self.images.items()}
-        return [(image.shape[1], image.shape[2], image.shape[3]) for image in self.pixels(empty)]
-
-    def boxes(self) -> Iterator[tuple[str, Box, range]]:
-        """Yield each Box of the vector with its path and its columns."""
-        first = 0
-        for path, leaf in self.vectors.items():
-            own = range(first, first := first + _width(leaf))
-            if isinstance(leaf, Box):
-                yield path, leaf, own
-
-    def columns_by_name(self) -> dict[str, list[int]]:
-        """Map members and sensors to their columns. A bare name will do, unless two members have it."""
-        names: dict[str, list[int]] = {}
-        bare: dict[str, list[int]] = {}
-        for path, box, own in self.boxes():
-            names |= {path: list(own)} if path else {}
-            for sensor, column in zip(box.names or (), own, strict=False):
-                names[join(path, sensor) if path else sensor] = [column]
-                bare.setdefault(sensor, []).append(column)
-        return {sensor: own for sensor, own in bare.items() if len(own) == 1} | names
-
-    def vector(self, columns: Columns, rows: int) -> np.ndarray:
-        """Return `[rows, vector_size]` in raw units, with choices one-hot."""
-        parts = [_flat(leaf, columns[path]) for path, leaf in self.vectors.items()]
-        return np.concatenate([np.empty((rows, 0)), *parts], axis=1)
-
-    def pixels(self, columns: Columns) -> list[np.ndarray]:
-        """Return each image as `[rows, H, W, C]`."""
-        return [_channels_last(box, columns[path]) for path, box in self.images.items()]
-
-    def with_pixels(self, vector: np.ndarray, columns: Columns) -> np.ndarray:
-        """Return a standardised vector followed by each image's pixels, from 0 to 1."""
-        if not self.images:
-            return vector
-        images = [image.reshape(len(vector), -1).astype(np.float32) / 255 for image in self.pixels(columns)]
-        return np.concatenate([vector, *images], axis=1)
-
-    def vector_chunks(self, columns: Columns, rows: int) -> Iterator[np.ndarray]:
-        """Yield the first `rows` vectors, a few megabytes at a time."""
-        size = max(1, _VALUES_PER_CHUNK // max(1, self.vector_size))
-        for start in range(0, rows, size):
-            chunk = np.arange(start, min(start + size, rows))
-            yield self.vector({path: take(columns[path], chunk) for path in self.vectors}, len(chunk))
 
 
 @dataclass(frozen=True)
@@ -148,7 +70,7 @@ class ObservationScaler:
     def columns(self, features: np.ndarray) -> Columns:
         """Undo `features`, but for rounding and clipping. Numbers past its own are ignored."""
         members = self.layout.vectors | self.layout.images
-        *parts, _ = np.split(features, np.cumsum([_width(leaf) for leaf in members.values()]), axis=1)
+        *parts, _ = np.split(features, np.cumsum([leaf_width(leaf) for leaf in members.values()]), axis=1)
         columns, first = {}, 0
         for (path, leaf), part in zip(members.items(), parts, strict=True):
             own = slice(first, first := first + part.shape[1])
@@ -169,22 +91,6 @@ def without_glitches(values: np.ndarray) -> np.ndarray:
     return values[(values >= low - reach) & (values <= high + reach)] if reach else values
 
 
-def _width(leaf: Leaf) -> int:
-    if isinstance(leaf, Discrete):
-        return leaf.n
-    return sum(leaf.nvec) if isinstance(leaf, MultiDiscrete) else math.prod(leaf.shape)
-
-
-def _flat(leaf: Leaf, values: np.ndarray) -> np.ndarray:
-    values = values.reshape(len(values), math.prod(leaf.shape))
-    if isinstance(leaf, Discrete):
-        return values == leaf.start + np.arange(leaf.n)
-    if isinstance(leaf, MultiDiscrete):
-        choices = [start + np.arange(n) for start, n in zip(leaf.start, leaf.nvec, strict=True)]
-        return np.repeat(values, leaf.nvec, axis=1) == np.concatenate(choices)
-    return values
-
-
 def _unflat(leaf: Leaf, values: np.ndarray) -> np.ndarray:
     if isinstance(leaf, Discrete):
         values = values.argmax(1) + leaf.start
@@ -200,12 +106,6 @@ def _from_channels_last(box: Box, pixels: np.ndarray) -> np.ndarray:
     if len(box.shape) == 3 and box.channels == "first":
         return np.moveaxis(pixels.reshape(-1, *box.shape[1:], box.shape[0]), -1, 1).astype(np.uint8, "C")
     return pixels.reshape(-1, *box.shape).astype(np.uint8)
-
-
-def _channels_last(box: Box, images: np.ndarray) -> np.ndarray:
-    if len(box.shape) == 2:
-        return images[..., None]
-    return np.moveaxis(images, 1, -1) if box.channels == "first" else images
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...core.transitions import Transitions
-from .mapped import mapping_of, take
+from ..mapped import mapping_of, take
 from .scalers import Scalers
 
 

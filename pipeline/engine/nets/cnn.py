@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..data.scalers import Layout
+from ..layout import Layout
 from .mlp import initial_weights
 
 ImageShape = tuple[int, int, int]  # height, width, channels

@@ -13,8 +13,8 @@ from torch.nn.functional import softplus
 
 from ..data import TrainingData
 from ..data.batches import Batch
-from ..data.scalers import Layout
 from ..groups import Group, cosine_decay
+from ..layout import Layout
 from ..losses import LOG_STD_RANGE, elementwise_nll, gaussian_nll
 from ..objective import Noise, Objective, Phase
 from ..pack import Pack

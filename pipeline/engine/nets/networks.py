@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.goals import GoalSpace
-from ..data.scalers import Layout
+from ..layout import Layout
 from .cnn import Encoder
 from .mlp import StackedMLP
 

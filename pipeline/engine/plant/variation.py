@@ -7,8 +7,8 @@ import numpy as np
 
 from ...core.spaces import Box
 from ...core.transitions import Transitions
-from ..data.mapped import take
-from ..data.scalers import Layout
+from ..layout import Layout
+from ..mapped import take
 
 _LAGS, _MOST_ROWS, _MOST_INPUTS, _ROWS_PER_WEIGHT = 2, 10_000, 128, 20
 _NARROW = 0.15  # of an action's standard deviation

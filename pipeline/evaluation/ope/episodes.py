@@ -9,7 +9,7 @@ import numpy as np
 from ...core.errors import DataError
 from ...core.spaces import Columns
 from ...core.transitions import Transitions
-from ...engine.data.mapped import take
+from ...engine.mapped import take
 from ...engine.plant.runs import unsuitable
 from ...engine.plant.variation import Variation
 from ..config import LONGEST_HORIZON, EstimateConfig

@@ -11,8 +11,9 @@ from ...core.schema import keeping
 from ...core.spaces import Box, label
 from ...core.transitions import Transitions
 from ...engine.data import Scalers
-from ...engine.data.mapped import take
-from ...engine.data.scalers import BoxActions, Layout, ObservationScaler
+from ...engine.data.scalers import BoxActions, ObservationScaler
+from ...engine.layout import Layout
+from ...engine.mapped import take
 from ...engine.plant.variation import Variation
 from .estimates import Drift
 

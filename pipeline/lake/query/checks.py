@@ -191,7 +191,7 @@ class DataChecks:
                     if value != extreme.value:
                         extreme.value, extreme.count = value, 0
                         extreme.first_row = self._rows + int(equal.argmax())
-                    extreme.count += np.count_nonzero(equal)
+                    extreme.count += int(np.count_nonzero(equal))
 
     def _track_runs(self, values: np.ndarray) -> None:
         """A run carries on into the next episode, as a frozen sensor does."""

@@ -18,10 +18,10 @@ from ...engine.config import EngineConfig
 from ...engine.data import TrainingData
 from ...engine.data.batches import TransitionSampler, scaled_rewards
 from ...engine.data.goals import GoalMix, GoalSampler, GoalSpace
-from ...engine.data.scalers import Layout
 from ...engine.data.weighting import RowDistribution
 from ...engine.data.windows import Paired, PairedSampler
 from ...engine.groups import Group, cosine_decay
+from ...engine.layout import Layout
 from ...engine.losses import LARGEST_WEIGHT, advantage_weights
 from ...engine.nets.dynamics import typical_change
 from ...engine.nets.networks import SubgoalNetwork

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ...core.settings import Settings
 from ...engine.data.goals import GoalSpace
-from ...engine.data.scalers import Layout
+from ...engine.layout import Layout
 from ...engine.nets.cnn import Encoder
 from ...engine.nets.transformer import CausalTransformer, in_fp32, init_gpt_weights, seeded
 

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from ...core.settings import Settings
 from ...engine.data import TrainingData
-from ...engine.data.scalers import Layout
 from ...engine.data.windows import Windows
+from ...engine.layout import Layout
 from ...engine.nets.cnn import Encoder
 from ...engine.nets.dynamics import LEAST_STD, typical_change
 from ...engine.nets.state_space import StateSpace

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from ...core.schema import Schema
 from ...core.spaces import Box
-from ...engine.data.scalers import LARGEST_FEATURE, BoxActions, Layout, ObservationScaler, Scalers
+from ...engine.data.scalers import LARGEST_FEATURE, BoxActions, ObservationScaler, Scalers
 from ...engine.groups import Group, cosine_decay
+from ...engine.layout import Layout
 from ...engine.nets.networks import Network
 from ...engine.pack import Pack
 from ...policy.chain import Chain, network_schema

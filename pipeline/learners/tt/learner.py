@@ -10,9 +10,9 @@ from ...core.schema import Schema
 from ...core.spaces import Box
 from ...core.transitions import Transitions
 from ...engine.data import TrainingData
-from ...engine.data.mapped import take
-from ...engine.data.scalers import Layout
 from ...engine.data.windows import Windows
+from ...engine.layout import Layout
+from ...engine.mapped import take
 from ...engine.nets.dynamics import sample_rows
 from ...engine.objective import Noise, Phase
 from ..base import LearnerNeeds, Problem

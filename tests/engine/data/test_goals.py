@@ -7,8 +7,9 @@ from replaylake.core.spaces import Box, Dict, Discrete
 from replaylake.engine.data import Scalers, TrainingData
 from replaylake.engine.data.batches import TransitionSampler
 from replaylake.engine.data.goals import GoalMix, GoalSampler, GoalSpace
-from replaylake.engine.data.scalers import Layout, ObservationScaler
+from replaylake.engine.data.scalers import ObservationScaler
 from replaylake.engine.data.weighting import RowDistribution
+from replaylake.engine.layout import Layout
 from tests.toys import transitions
 
 # Each observation is its episode and its step. The second episode's final one is unknown.
