@@ -19,7 +19,7 @@ from .model_based.learner import Improvement, ModelBasedConfig, explained, ident
 from .training import Trained, train_pack
 
 _SIMILAR_EPISODES = 0.15  # the spread of the episodes' mean rewards, as a share of that of the rewards
-_PREDICTABLE = 0.5  # the share of an action's standard deviation that the past may leave unexplained
+_PREDICTABLE = 0.7  # of an action's standard deviation left unexplained, which is half its variance
 _HISTORY = 4
 _PASSES, _FEWEST_UPDATES = 300, 2000  # over the data, at most; more would only memorise a small dataset
 

@@ -11,6 +11,7 @@ from ...engine.plant.model import HORIZON, PlantModel
 from .trials import Controller, Outcome, Trials
 
 _POPULATION, _MOST_INPUTS = 24, 6
+_SHARES_OF_THE_WAY = (1.0, 0.9, 0.8, 0.7, 0.55, 0.4, 0.2)
 _WORTH_TYPING = 0.01  # the share of the gain that an optional term must bring
 
 
@@ -51,8 +52,11 @@ def tune(
     stream: np.random.Generator,
     generations: int,
     on_generation: Callable[[int, float], None],
-) -> Controller:
-    """Return the best PID near `start`. `trials` draws windows, with the outcome to beat on them."""
+) -> list[Controller]:
+    """Return the best PID near `start`, then some on the way back to `start`.
+
+    `trials` draws windows, with the outcome to beat on them.
+    """
     trial, baseline = trials()
     model = trial.model
     knobs, centre = _knobs(model, start), model.runs.observations.mean(0)
@@ -76,7 +80,8 @@ def tune(
         mean, path = mean + weights @ best, 0.6 * path + 0.4 * weights @ best
         covariance += rate * ((best.T * weights) @ best + np.outer(path, path) - 1.1 * covariance)
         on_generation(generation + 1, float(found.max()))
-    return _turned(start, knobs, _without_idle_terms(mean, knobs, scores), centre)
+    point = _without_idle_terms(mean, knobs, scores)
+    return [_turned(start, knobs, share * point, centre) for share in _SHARES_OF_THE_WAY]
 
 
 def _without_idle_terms(
