@@ -32,7 +32,12 @@ def init(folder: Path = Path(), /) -> Output:
         "kept": [name for name, is_new in files.items() if not is_new],
     }
     lines = [f"{'Wrote' if is_new else 'Kept '} {folder / name}" for name, is_new in files.items()]
-    return Output(data, *lines, "Edit params.yaml, then run `replaylake run` or `dvc repro` in that folder.")
+    return Output(
+        data,
+        *lines,
+        "Edit params.yaml, then run `replaylake run` or `dvc repro` in that folder.",
+        "For your own logs, start with `learner: auto`, which picks a method from the data and says why.",
+    )
 
 
 def run(config: Path | None = None, /, *, workers: Workers = None, force: Force = False) -> Output:

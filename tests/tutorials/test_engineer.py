@@ -8,8 +8,8 @@ from tests.stages.support import migrated_store
 from tests.tutorials.following import TAKES_SHORTCUTS, Reader
 
 SMALLER = {
-    "steps: 3000": "steps: 400",
-    "gate: {steps: 1000}": "gate: {steps: 150, hidden: [32, 32]}\n  settle: 0",
+    "  settings:\n": "  settings:\n    dynamics: linear\n    generations: 30\n",
+    "holdout: {last: 14d}": "holdout: {last: 14d}\n  gate: {steps: 50}\n  settle: 0",
     "window: 90d": "window: 45d",
     "replaylake nightly\n": "replaylake nightly --no-prefect\n",
 }
@@ -27,7 +27,14 @@ def reader(tmp_path_factory):
 
 def test_the_dry_run_names_the_bad_rows(reader):
     (listing,) = reader.saw("replaylake import 'logs/*.csv' --spec")
-    assert re.search(r"week-0\.csv +102-103 .*Supply", listing)
+    assert re.search(r"week-0\.csv +502-503 .*Supply", listing)
+
+
+def test_auto_finds_the_pid_and_feeds_the_load_forward(reader):
+    said = " ".join(reader.saw("replaylake nightly")[0].split())
+    gains = re.search(r"The incumbent: Valve holds Supply at Setpoint with kp (\S+), ki (\S+),", said)
+    assert list(map(float, gains.groups())) == pytest.approx([-2, -0.2], rel=0.01)
+    assert "Outside inputs: Setpoint, Load" in said and re.search(r"\+[\d.]+ x Load", said)
 
 
 def test_the_gate_promotes_over_the_logs_and_not_over_an_equal(reader):
