@@ -41,7 +41,7 @@ def described(pid: declared.PID) -> str:
     """Return each loop's gains per step, in plant units."""
 
     def text(loop: declared.Loop) -> str:
-        gains = f"kp {loop.kp:.4g}, ki {loop.ki:.4g}, kd {loop.kd:.4g}"
+        gains = f"kp {loop.kp:.4g}, ki {loop.ki:.4g}, kd {loop.kd:z.4g}"
         gains += f" (filter {loop.filter:.2g})" if loop.kd and loop.filter else ""
         fed = "".join(f", {gain:+.4g} x {formula}" for formula, gain in loop.feedforward.items())
         target = loop.setpoint if isinstance(loop.setpoint, str) else f"{loop.setpoint:.6g}"
