@@ -111,6 +111,7 @@ CASES = {
     "run": Case("run --workers 1", 3),
     "compare": Case("compare --workers 1", 3),
 }
+_MLFLOW_PLACES = ("MLFLOW_TRACKING", "MLFLOW_REGISTRY")
 _WRITES = {"os.rename", "os.link", "os.remove", "os.mkdir", "os.rmdir"}
 
 
@@ -123,23 +124,28 @@ class Trials:
 
     def faults(self, name: str, number: int) -> tuple[bool, list[str]]:
         """Return whether the command died, and what was wrong afterwards."""
-        case, whole, draws = CASES[name], self._undisturbed(name), random.Random(f"{name} {number}")
-        self._restore(case.start)
+        case, whole, draws = CASES[name], self.undisturbed(name), random.Random(f"{name} {number}")
+        self.restore(case.start)
         moment, is_timed = draws.random(), number % 4 == 3
         if is_timed:
-            code = self._run(case.command, seconds=moment * whole["seconds"])["code"]
+            code = self.run(case.command, seconds=moment * whole["seconds"])["code"]
         else:
-            code = self._run(case.command, int(moment * whole["writes"]), after=draws.random() < 0.5)["code"]
+            code = self.run(case.command, int(moment * whole["writes"]), after=draws.random() < 0.5)["code"]
+        return code == -signal.SIGKILL, self.aftermath(name)
+
+    def aftermath(self, name: str) -> list[str]:
+        """Return what a disturbed command has harmed, and how its rerun differs from an undisturbed run."""
+        case, whole = CASES[name], self.undisturbed(name)
         # A first run's half-made stores are left for the rerun itself to find.
         before, after, left = whole["before"], whole["after"], self._state(with_models=case.start == "used")
         faults = [
-            f"after the kill, {key} is {left.get(key)}"
+            f"before the rerun, {key} is {left.get(key)}"
             for key in before.keys() & after.keys() | left.keys() & {"error"}
             if left.get(key) not in (before.get(key, ""), after.get(key, ""))
         ]
         was_done = _lasting(left) == _lasting(after)
         if case.repeats or not was_done:
-            rerun = self._run(case.command)["code"]
+            rerun = self.run(case.command)["code"]
             if rerun != whole["code"] and not (was_done and rerun == 2):  # as when its output now exists
                 faults.append(f"the rerun exits with {rerun}: {self.log.read_text()[-600:]}")
             elif rerun != 2:
@@ -149,14 +155,14 @@ class Trials:
                     for key in sorted(left.keys() | after.keys())
                     if left.get(key) != after.get(key)
                 ]
-        return code == -signal.SIGKILL, faults
+        return faults
 
-    def _undisturbed(self, name: str) -> dict[str, Any]:
+    def undisturbed(self, name: str) -> dict[str, Any]:
         path = self.folder / f"{name}.json"
         if not path.exists():
-            self._restore(CASES[name].start)
+            self.restore(CASES[name].start)
             before = self._state()
-            result = self._run(CASES[name].command)
+            result = self.run(CASES[name].command)
             assert result["code"] in (0, 1) and "writes" in result, f"{name}: {self.log.read_text()}"
             result |= {"before": before, "after": self._state()}
             assert "error" not in result["after"], result["after"]
@@ -165,14 +171,14 @@ class Trials:
         self._preload(result["modules"])
         return result
 
-    def _restore(self, start: str) -> None:
+    def restore(self, start: str) -> None:
         shutil.rmtree(self.root, ignore_errors=True)
         if (saved := self.folder / start).exists():
-            shutil.copytree(saved, self.root, symlinks=True)
+            shutil.copytree(saved, self.root, symlinks=True, dirs_exist_ok=True)
             return
         _write_inputs(self.root)
         for command in {"new": [], "lake": SETUP[:1], "used": SETUP}[start]:
-            result = self._run(command)
+            result = self.run(command)
             assert result["code"] == 0, f"{command}: {self.log.read_text()}"
             self._preload(result["modules"])
         if start == "lake":
@@ -191,7 +197,7 @@ class Trials:
         self._imported.update(modules)
         gc.freeze()
 
-    def _run(self, command: str, write: int = -1, after: bool = False, seconds: float = SECONDS) -> Any:
+    def run(self, command: str, write: int = -1, after: bool = False, seconds: float = SECONDS) -> Any:
         policy = next(self.root.glob("policies/e-*/seed-2"), "")
         words = [word.replace("POLICY", str(policy)) for word in command.split()]
         return self._in_fork(partial(_command, words, write, after), seconds)
@@ -311,21 +317,25 @@ def _write_inputs(root: Path) -> None:
     np.savez(root / "camera.npz", observations=draws.integers(256, size=(60, 8, 8, 3), dtype="u1"), **arrays)
 
 
+def keep_to(folder: Path) -> None:
+    """Make the folder, and see that no command reaches the user's own lake or servers."""
+    for name in list(os.environ):
+        if name.startswith(
+            ("REPLAYLAKE_", "PREFECT_API", "PREFECT_HOME", "PREFECT_PROFILE", *_MLFLOW_PLACES)
+        ):
+            del os.environ[name]
+    os.environ["PREFECT_PROFILES_PATH"] = str(folder.resolve() / "no-profiles.toml")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    folder.mkdir(parents=True, exist_ok=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--kills", type=int, default=300)
     parser.add_argument("--only", nargs="+", choices=list(CASES), default=list(CASES), metavar="NAME")
     parser.add_argument("--folder", type=Path, default=Path(".replaylake/benchmarks/kills"))
     options = parser.parse_args()
-    for name in [
-        name for name in os.environ if name.startswith(("REPLAYLAKE_", "PREFECT_API", "MLFLOW_TRACK"))
-    ]:
-        del os.environ[name]  # no kill may reach the user's own lake or servers
-    for name in ("MLFLOW_REGISTRY_URI", "PREFECT_HOME", "PREFECT_PROFILE"):
-        os.environ.pop(name, None)
-    os.environ["PREFECT_PROFILES_PATH"] = str(options.folder.resolve() / "no-profiles.toml")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    options.folder.mkdir(parents=True, exist_ok=True)
+    keep_to(options.folder)
     trials, path = Trials(options.folder.resolve()), options.folder / "results.jsonl"
     path.touch()
     results = [json.loads(line) for line in path.read_text().splitlines()]
