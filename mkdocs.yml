@@ -14,5 +14,5 @@ nav:
   - Tutorials: [tutorials/researcher.md, tutorials/engineer.md, tutorials/roboticist.md]
   - Data: [lake.md, formats.md, logs.md, collect.md, transforms.md]
   - Learning: [learners.md, sequence-models.md, goals.md, continual.md, compare.md, gate.md, gpu.md]
-  - Running: [pipeline.md, registry.md, operations.md]
+  - Running: [pipeline.md, python.md, registry.md, operations.md]
   - Reference: [reference/commands.md, reference/config.md, reference/python.md, benchmarks.md, architecture.md]

@@ -42,6 +42,16 @@ class D3rlpy:
             self._sample()
         return steps / (time.perf_counter() - started)
 
+    def draw(self, window: int | None, batch_size: int, batches: int) -> float:
+        """Batches per CPU second, of windows or else of transitions."""
+        started = time.process_time()
+        for _ in range(batches):
+            if window:
+                self.data.sample_trajectory_batch(batch_size, window)
+            else:
+                self.data.sample_transition_batch(batch_size)
+        return batches / (time.process_time() - started)
+
     def reset(self, episodes: int) -> None:
         if self.sequences:
             greedy = None if self.bounds is not None else algos.GreedyTransformerActionSampler()

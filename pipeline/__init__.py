@@ -7,7 +7,7 @@ from . import aliases  # noqa: F401  (importing it makes the old spellings work)
 from .core.errors import ReplaylakeError
 
 if TYPE_CHECKING:
-    from .api import continual_train, train, transform
+    from .api import compare, continual_train, evaluate, import_files, train, transform
     from .collect.recording import RecordEpisodes, RecordVectorEpisodes
     from .lake import Lake
     from .registry.loading import load_policy
@@ -17,7 +17,10 @@ __all__ = [
     "RecordEpisodes",
     "RecordVectorEpisodes",
     "ReplaylakeError",
+    "compare",
     "continual_train",
+    "evaluate",
+    "import_files",
     "load_policy",
     "train",
     "transform",
@@ -28,7 +31,10 @@ _HOMES = {
     "Lake": "lake",
     "RecordEpisodes": "collect.recording",
     "RecordVectorEpisodes": "collect.recording",
+    "compare": "api",
     "continual_train": "api",
+    "evaluate": "api",
+    "import_files": "api",
     "load_policy": "registry.loading",
     "train": "api",
     "transform": "api",

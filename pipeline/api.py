@@ -1,29 +1,48 @@
-"""Training outside the pipeline: what the commands, the flows and the Python API share."""
+"""The Python API: each function does what the command of its name does, in the current project."""
 
 import os
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .config import EvaluationSection, RegistrySection
+import gymnasium
+import polars as pl
+
+from .config import CONFIG_FILE, EvaluationSection, RegistrySection
 from .continual.config import ContinualConfig
+from .core.arguments import checked
+from .core.errors import ConfigError
+from .core.resolve import name_of
+from .envs.factory import schema_of
 from .evaluation.results import Training
+from .lake import Dataset
 from .learners.config import TrainConfig
+from .policy import Policy
 from .project import Project
 from .registry.loading import open_policy
-from .runner.run import run_stage, worker_count
+from .report.notebook import curves_table, training_html
+from .runner.run import record_run, run_stage, worker_count
 from .runner.tasks import pin_task
-from .stages.evaluate import EvaluateMethod
+from .stages import import_ as importing
+from .stages.evaluate import EvaluateConfig, EvaluateMethod, EvaluatePolicy, Scores
 from .stages.register import Register
 from .stages.report import MethodFolders
 from .stages.train import Train
 from .stages.transform import TransformStage, run_transform
 from .transforms.config import TransformConfig
+from .workflows.compare.grid import read_comparison
+from .workflows.compare.study import ComparisonResult, Study
+
+File = str | os.PathLike[str]
+Data = Dataset | File  # a dataset, its name or ref, or a snapshot's folder
 
 
 @dataclass(frozen=True)
 class TrainingResult:
+    """What a training left. Jupyter shows it as a table of its seeds and a chart of its losses."""
+
     folder: Path  # holds the policies, and what `replaylake report` reads
     policies: list[Path]  # a folder per seed that did not diverge
     diverged: dict[int, str]  # the cause, by seed
@@ -33,12 +52,27 @@ class TrainingResult:
     kept_bytes: int | None  # all that a continual policy carries to its next task
     scores: list[list[list[float | None]]] | None  # continual returns: seed x after task x on task
 
+    def table(self) -> pl.DataFrame:
+        """Return a row per seed, with its policy's folder or the cause of its divergence."""
+        seeds = Training.load(self.folder).seeds
+        folders = [None if seed.divergence else str(self.folder / seed.folder) for seed in seeds]
+        columns = {"seed": [seed.seed for seed in seeds], "policy": folders}
+        return pl.DataFrame(columns | {"divergence": [seed.divergence for seed in seeds]})
 
+    def curves(self) -> pl.DataFrame:
+        """Return a row per seed and logged step, with a column per loss and other diagnostic."""
+        return curves_table(Training.load(self.folder))
+
+    def _repr_html_(self) -> str:
+        return training_html(Training.load(self.folder), self.table())
+
+
+@checked
 def train(
-    dataset: str | os.PathLike[str],
+    dataset: Data,
     *,
     steps: int | None = None,
-    learner: str = "td3bc",
+    learner: str | type = "td3bc",
     seeds: Sequence[int] = (0,),
     settings: Mapping[str, Any] | None = None,
     warm_start: str | os.PathLike[str] | None = None,
@@ -48,29 +82,30 @@ def train(
 ) -> TrainingResult:
     """Train a policy per seed on a dataset, as `replaylake train` does. `auto` needs no `steps`."""
     project, registration = Project.current(), _registration(register)
-    given = {"learner": learner, "settings": dict(settings or {})}
+    given = {"learner": name_of(learner, "learner"), "settings": dict(settings or {})}
     config = TrainConfig.parse(given if steps is None else given | {"steps": steps}, "train")
-    task = pin_task(project, os.fspath(dataset))
+    task = pin_task(project, _ref(dataset))
     stage = Train(
         project=project,
         name=task.about.name,
         config=config,
         tasks=[task],
-        seeds=seeds,
+        seeds=list(map(int, seeds)),
         workers=worker_count(workers),
         start=open_policy(project, os.fspath(warm_start)) if warm_start else None,
     )
     return _run(stage, registration, force)
 
 
+@checked
 def continual_train(
-    datasets: Sequence[str | os.PathLike[str]],
+    datasets: Sequence[Data],
     *,
     steps: int,
-    strategy: str | None = None,
-    selector: str | None = None,
+    strategy: str | type | None = None,
+    selector: str | type | None = None,
     replay_rows: int | None = None,
-    learner: str | None = None,
+    learner: str | type | None = None,
     start: str | os.PathLike[str] | None = None,
     seeds: Sequence[int] = (0,),
     settings: Mapping[str, Any] | None = None,
@@ -85,8 +120,9 @@ def continual_train(
     makes the default oer, with mbes and 1,000 rows.
     """
     project, registration = Project.current(), _registration(register)
-    fields = {"strategy": strategy, "selector": selector, "replay_rows": replay_rows, "learner": learner}
-    given: dict[str, Any] = {key: value for key, value in fields.items() if value is not None}
+    fields = {"strategy": strategy, "selector": selector, "learner": learner}
+    given: dict[str, Any] = {key: name_of(value, key) for key, value in fields.items() if value is not None}
+    given |= {} if replay_rows is None else {"replay_rows": replay_rows}
     given |= {"steps": steps, "settings": dict(settings or {})}
     policy = open_policy(project, os.fspath(start)) if start else None
     config = (
@@ -96,13 +132,17 @@ def continual_train(
         project=project,
         name=config.strategy.rpartition(":")[2],
         config=config,
-        tasks=[pin_task(project, os.fspath(dataset)) for dataset in datasets],
-        seeds=seeds,
+        tasks=[pin_task(project, _ref(dataset)) for dataset in datasets],
+        seeds=list(map(int, seeds)),
         workers=worker_count(workers),
         score_episodes=score_episodes,
         start=policy,
     )
     return _run(stage, registration, force)
+
+
+def _ref(dataset: Data) -> str | Dataset:
+    return dataset if isinstance(dataset, Dataset) else os.fspath(dataset)
 
 
 def _registration(model: str | None) -> RegistrySection | None:
@@ -154,9 +194,10 @@ class TransformResult:
         return f"{self.name}@{self.version}"
 
 
+@checked
 def transform(
-    kind: str,
-    dataset: str | os.PathLike[str],
+    kind: str | type,
+    dataset: Data,
     *,
     into: str,
     settings: Mapping[str, Any] | None = None,
@@ -165,10 +206,125 @@ def transform(
 ) -> TransformResult:
     """Make the dataset `into` from another, as `replaylake transform` does."""
     given = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in (settings or {}).items()}
-    config = TransformConfig.parse({"kind": kind, "seed": seed, "settings": given}, "transform")
-    stage = TransformStage(project=Project.current(), name=into, config=config, source=os.fspath(dataset))
+    config = TransformConfig.parse(
+        {"kind": name_of(kind, "transform"), "seed": seed, "settings": given}, "transform"
+    )
+    stage = TransformStage(project=Project.current(), name=into, config=config, source=_ref(dataset))
     outcome = run_transform(stage, force)
     made = outcome.result
     return TransformResult(
         made.dataset, made.version, made.episodes, made.steps, made.parents, made.report, outcome.run_id
     )
+
+
+@checked
+def import_files(
+    *paths: File,
+    into: str,
+    format: str | None = None,
+    spec: File | None = None,
+    env: str | Callable[..., gymnasium.Env] | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    time_limit: int | None = None,
+    normalised_actions: bool = False,
+) -> Dataset:
+    """Add files to a dataset, as `replaylake import` does. What was assumed or corrected is a warning."""
+    if not paths:
+        raise ConfigError('Name what to import, as in import_files("demos.hdf5", into="demos").')
+    values = {
+        "paths": list(map(os.fspath, paths)),
+        "into": into,
+        "format": format,
+        "spec": spec and os.fspath(spec),
+        "env": env and name_of(env, "env"),
+        "env_args": dict(env_args or {}),
+        "time_limit": time_limit,
+        "normalised_actions": normalised_actions,
+    }
+    project, config = Project.current(), importing.ImportConfig.parse(values, "import_files")
+    imported = importing.import_files(project.lake, config, cache_dir=project.cache)
+    record_run(project, "import", config, imported.dataset, episodes_added=imported.added)
+    counts = (f"{number:,} {what}." for what, number in imported.notes.counts.items())
+    for line in (*counts, *imported.notes.remarks):
+        warnings.warn(f"{into}: {line}", stacklevel=3)
+    return imported.dataset
+
+
+@checked
+def evaluate(
+    policy: Policy | File,
+    env: gymnasium.Env | str | Callable[..., gymnasium.Env] | None = None,
+    *,
+    env_args: Mapping[str, Any] | None = None,
+    task: str | int | None = None,
+    target: float | None = None,
+    goal: Any = None,
+    episodes: int = 10,
+    seed: int = 1,
+    settings: Mapping[str, Any] | None = None,
+) -> Scores:
+    """Score a policy in a simulator, as `replaylake evaluate` does. By default that is its data's env.
+
+    An env that is already made stands for its id and arguments, since episodes are played in fresh copies.
+    """
+    made = None
+    if isinstance(env, gymnasium.Env):
+        if env_args or (made := schema_of(env).env) is None:
+            raise ConfigError(
+                "An env that is already made takes no env_args, and must come from gymnasium.make with no "
+                "further wrappers. Pass its class, or a function that builds it."
+            )
+        env, env_args = made.id, made.kwargs
+    values = {
+        "policy": policy.fingerprint if isinstance(policy, Policy) else os.fspath(policy),
+        "env": env and name_of(env, "env"),
+        "env_args": dict(env_args or {}),
+        "task": None if task is None else str(task),
+        "target": target,
+        "goal": _plain(goal),
+        "episodes": episodes,
+        "seed": seed,
+        "settings": dict(settings or {}),
+    }
+    project, config = Project.current(), EvaluateConfig.parse(values, "evaluate")
+    stage = EvaluatePolicy(project, config, policy if isinstance(policy, Policy) else None, made)
+    return run_stage(project, stage).result
+
+
+@checked
+def compare(
+    config: Mapping[str, Any] | File | None = None,
+    *,
+    out: File | None = None,
+    workers: int | None = None,
+    force: bool = False,
+) -> ComparisonResult:
+    """Train a grid of methods and rank them, as `replaylake compare` does.
+
+    `config` is a file, by default the project's params.yaml, or a dict with the same sections. A dict may
+    hold datasets and classes in place of their names.
+    """
+    project = Project.current()
+    if isinstance(config, Mapping):
+        name, settings = "comparison", read_comparison(_plain(config))
+    else:
+        path = Path(config or project.root / CONFIG_FILE)
+        name, settings = path.stem, read_comparison(path)
+    with settings.running(project):
+        study = Study(project, settings)
+        return study.report(name, study.run(workers, force), Path(out) if out else None)
+
+
+def _plain(value: Any) -> Any:
+    """Turn Python's objects into what a config file would hold for them."""
+    if isinstance(value, Mapping):
+        return {key: _plain(member) for key, member in value.items()}
+    if isinstance(value, list | tuple | range):
+        return list(map(_plain, value))
+    if isinstance(value, Dataset):
+        return value.ref
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if callable(value):
+        return name_of(value, "class")
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -257,15 +257,19 @@ def read_config(path: Path, *, skip: Collection[str] = ("compare", "flywheel")) 
     """Read and check a config file. A mistake in a section to `skip` holds up no other workflow."""
     if not path.exists():
         raise ConfigError(f"There is no {path}. `replaylake init .` writes a {CONFIG_FILE} to start from.")
-    values = read_yaml(path)
+    return parse_config(read_yaml(path), path.name, skip)
+
+
+def parse_config(values: Any, where: str, skip: Collection[str]) -> ProjectConfig:
+    """Check what a config file holds, without the sections to `skip`."""
     if holds_password(repr(values)):
         raise ConfigError(
-            f"{path.name} has a password in a URI. A config is recorded with every run, so give credentials "
+            f"{where} has a password in a URI. A config is recorded with every run, so give credentials "
             "in the environment."
         )
     if isinstance(values, dict):
         values = {key: value for key, value in values.items() if key not in skip}
-    return ProjectConfig.parse(values, path.name)
+    return ProjectConfig.parse(values, where)
 
 
 def all_but(*sections: str) -> set[str]:

@@ -71,12 +71,14 @@ def import_files(
 
 def _import(config: "ImportConfig") -> Output:
     from ..evaluation.results import normalised_score
+    from ..runner.run import record_run
     from ..stages import import_ as importing
 
     project = Project.current()
     with showing_events():
         imported = importing.import_files(project.lake, config, cache_dir=project.cache)
     dataset, summary = imported.dataset, imported.dataset.summary()
+    record_run(project, "import", config, dataset, episodes_added=imported.added)
     facts = {
         "dataset": dataset.name,
         "version": dataset.version,
@@ -126,9 +128,12 @@ def export(ref: str, /, *, format: str, out: Path) -> Output:
         out: The file to write; for minari and lerobot, the dataset's folder.
     """
     from ..formats.writers import ExportConfig, export_dataset
+    from ..runner.run import record_run
 
-    exported = export_dataset(Project.current().lake, ExportConfig(ref=ref, format=format, out=out))
+    project, config = Project.current(), ExportConfig(ref=ref, format=format, out=out)
+    exported = export_dataset(project.lake, config)
     dataset = exported.dataset
+    record_run(project, "export", config, dataset)
     facts = {
         "dataset": dataset.name,
         "version": dataset.version,

@@ -12,11 +12,12 @@ from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 
+from ..core.arguments import checked
 from ..core.episodes import Tag
-from ..core.errors import ConfigError
 from ..core.schema import EnvSpec
 from ..core.spaces import as_space, nest
 from ..envs.actions import ActionFitter
+from ..envs.factory import rebuildable
 from ..lake import Lake
 from ..lake.recorder import OpenEpisode
 
@@ -29,6 +30,7 @@ class RecordEpisodes(gymnasium.Wrapper):
     as truncated. `env_spec` says how to rebuild the env, where its registration does not.
     """
 
+    @checked
     def __init__(
         self,
         env: gymnasium.Env,
@@ -86,6 +88,7 @@ class RecordEpisodes(gymnasium.Wrapper):
 class RecordVectorEpisodes(VectorWrapper):
     """As `RecordEpisodes`, for a vector env in any autoreset mode. `clipped` counts vector steps."""
 
+    @checked
     def __init__(
         self,
         env: VectorEnv,
@@ -194,18 +197,14 @@ def _shared_registration(env: VectorEnv) -> Registration | None:
 
 
 _VECTOR_ARGUMENTS = ("num_envs", "vectorization_mode", "vector_kwargs")
-_OBSERVERS = ("RecordEpisodeStatistics", "RecordVideo")  # wrappers that change nothing a policy meets
 
 
 def _rebuildable(registration: Registration | None) -> EnvSpec | None:
-    if registration and all(wrapper.name in _OBSERVERS for wrapper in registration.additional_wrappers):
-        arguments = {key: value for key, value in registration.kwargs.items() if key != "render_mode"}
-        values = {"id": registration.id, "kwargs": arguments, "time_limit": registration.max_episode_steps}
-        with suppress(ConfigError):  # arguments that JSON cannot hold
-            return EnvSpec.parse(values, "The env")
+    if spec := rebuildable(registration):
+        return spec
     warnings.warn(
         "This env cannot be rebuilt from a registered id, so the dataset names none and evaluation will need "
         "--env. To store one, pass env_spec=EnvSpec(id='module:factory').",
-        stacklevel=3,
+        stacklevel=4,
     )
     return None

@@ -22,6 +22,8 @@ _WORDS: dict[Any, str] = {
     float: "a number",
     str: "text",
     Path: "a path",
+    os.PathLike: "a path",
+    type: "a class",
     timedelta: "a datetime.timedelta",
     Callable: "a function",
     Mapping: "a dict",
@@ -31,9 +33,10 @@ _LISTS = (Iterable, Sequence, list, tuple)
 
 
 def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Raise ConfigError, naming the argument, when a call does not fit the annotations. Nothing is converted.
+    """Raise ConfigError, naming the argument, when a call does not fit the annotations.
 
-    NumPy's scalars count as numbers. Any iterable counts as a list, except text and dicts.
+    NumPy's scalars count as numbers, and a float such as 1e4 is passed on as the whole number that it is.
+    Any iterable counts as a list, except text and dicts.
     """
     signature = inspect.signature(function)
 
@@ -46,11 +49,16 @@ def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
 
     @wraps(function)
     def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-        for name, value in signature.bind(*arguments, **keywords).arguments.items():
-            if not _fits(value, hint_of(name)):
+        bound = signature.bind(*arguments, **keywords)
+        for name, value in bound.arguments.items():
+            if _fits(value, hint_of(name)):
+                continue
+            if isinstance(value, float) and value.is_integer() and _fits(int(value), hint_of(name)):
+                bound.arguments[name] = int(value)
+            else:
                 where = function.__qualname__.removesuffix(".__init__")
                 raise ConfigError(f"{where}: {name} must be {_words(hint_of(name))}, got {value!r:.80}.")
-        return function(*arguments, **keywords)
+        return function(*bound.args, **bound.kwargs)
 
     return call
 

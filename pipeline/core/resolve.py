@@ -1,5 +1,6 @@
 """The one way from a name to a class or function."""
 
+import sys
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
@@ -20,6 +21,19 @@ def resolve(name: str, built_in: Mapping[str, str], kind: str) -> Any:
         return getattr(import_module(module), attribute)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise ConfigError(f"Cannot load the {kind} {name!r}: {error}.") from error
+
+
+def name_of(thing: Any, kind: str) -> str:
+    """Return the `module:Name` that `resolve` takes for a class or function. A name stays as it is."""
+    if isinstance(thing, str):
+        return thing
+    module, name = getattr(thing, "__module__", ""), getattr(thing, "__qualname__", "")
+    if not (name and getattr(sys.modules.get(module), name, None) is thing):
+        raise ConfigError(
+            f"The {kind} must be a name, or a class or function that is defined at the top level of a module "
+            f"or notebook; got {thing!r:.80}."
+        )
+    return f"{module}:{name}"
 
 
 def resolve_subclass(name: str, built_in: Mapping[str, str], base: type) -> Any:

@@ -1,7 +1,7 @@
 """From a name to an env. Only a name that the user gave may import anything."""
 
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -13,13 +13,14 @@ from gymnasium.wrappers import TimeLimit
 from pydantic import JsonValue
 
 from ..core.errors import ConfigError, suggest
-from ..core.resolve import resolve
+from ..core.resolve import name_of, resolve
 from ..core.schema import EnvSpec, Schema
 from ..core.spaces import as_space
 
 EnvMaker = Callable[[], gymnasium.Env]
 
 LONGEST_EPISODE = 100_000  # steps, for an env without a time limit
+_OBSERVERS = ("RecordEpisodeStatistics", "RecordVideo")  # wrappers that change nothing a policy meets
 
 
 def describe_env(
@@ -35,6 +36,27 @@ def describe_env(
             action_space=as_space(env.action_space),
             env=spec.model_copy(update={"time_limit": time_limit_of(env)}),
         )
+
+
+def schema_of(env: gymnasium.Env | Callable[..., gymnasium.Env] | str) -> Schema:
+    """Return the schema of an env, or of its id, class or factory. It names the env if it can be rebuilt."""
+    if not isinstance(env, gymnasium.Env):
+        return describe_env(name_of(env, "env"))
+    spaces = {
+        "observation_space": as_space(env.observation_space),
+        "action_space": as_space(env.action_space),
+    }
+    return Schema(**spaces, env=rebuildable(env.spec))
+
+
+def rebuildable(registration: Registration | None) -> EnvSpec | None:
+    """Return the spec of a made env, unless its wrappers or arguments are more than a spec can hold."""
+    if registration and all(wrapper.name in _OBSERVERS for wrapper in registration.additional_wrappers):
+        arguments = {key: value for key, value in registration.kwargs.items() if key != "render_mode"}
+        values = {"id": registration.id, "kwargs": arguments, "time_limit": registration.max_episode_steps}
+        with suppress(ConfigError):  # arguments that JSON cannot hold
+            return EnvSpec.parse(values, "The env")
+    return None
 
 
 def make_env(spec: EnvSpec, trusted: bool = False) -> gymnasium.Env:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import timedelta
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +99,35 @@ class Lake:
         with self._writing():
             head, *counts = append.run(batches)
         return Appended(Dataset(head), *counts)
+
+    @checked
+    def from_arrays(
+        self,
+        name: str,
+        *,
+        observations: Any,
+        actions: Any = None,
+        rewards: Any = None,
+        terminations: Any = None,
+        truncations: Any = None,
+        next_observations: Any = None,
+        infos: Mapping[str, Any] | None = None,
+        env: Any = None,
+        observation_space: Any = None,
+        action_space: Any = None,
+        replace: bool = False,
+    ) -> Dataset:
+        """Append the episodes in arrays that have a row per step. With `replace`, they are all there is.
+
+        `env` is a Gymnasium env, its id, its class or a factory, and gives the spaces and the time limit.
+        """
+        arrays = {"observations": observations, "actions": actions, "rewards": rewards, "infos": infos}
+        arrays |= {"terminations": terminations, "truncations": truncations}
+        arrays |= {"next_observations": next_observations}
+        spaces = {"observation_space": observation_space, "action_space": action_space}
+        # The one call upwards, made by name: cutting arrays is the readers' work, and they build on the lake.
+        importing = import_module("..stages.import_arrays", __package__)
+        return importing.import_arrays(self, check_name(name), arrays, env, spaces, replace)
 
     @checked
     def has_key(self, name: str, key: str) -> bool:

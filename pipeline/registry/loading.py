@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..core.arguments import checked
 from ..project import Project
 
 if TYPE_CHECKING:
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from ..tracking.store import TrackingStore
 
 
+@checked
 def load_policy(source: str | os.PathLike[str]) -> "Policy":
     """Load a policy from its folder, or from a `models:/NAME@ALIAS` or `models:/NAME/VERSION` URI.
 

@@ -4,12 +4,13 @@ import json
 import shutil
 import subprocess
 import time
+import warnings
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
@@ -19,8 +20,12 @@ from ..core.events import Metrics, Progress, emit, listening, note
 from ..core.files import folder_digest, publishing, remove
 from ..core.limits import check_size
 from ..core.parallel import parallel_map, slots
+from ..core.settings import Settings
 from ..project import Project
 from .stage import Job, Outcome, Result, Stage
+
+if TYPE_CHECKING:
+    from ..lake import Dataset
 
 _RECORD = "stage"  # the kind of a finished stage's entry in the cache
 
@@ -89,6 +94,21 @@ def run_that_wrote(project: Project, folder: Path) -> str | None:
     return min(writers)[1] if writers else None
 
 
+def record_run(project: Project, kind: str, config: Settings, dataset: "Dataset", **metrics: float) -> None:
+    """Log an import or export that is done. If MLflow cannot be told, that is only a warning."""
+    from ..tracking.runs import start_run
+
+    try:
+        with start_run(
+            project.tracking(), f"{kind} {dataset.name}", {"stage": kind} | _git_tags(project)
+        ) as run:
+            run.log_params(config.model_dump(mode="json"))
+            run.log_datasets([dataset.ref], context=kind)
+            run.log_metrics({"episodes": len(dataset), "steps": dataset.steps, **metrics})
+    except (ReplaylakeError, OSError) as error:
+        warnings.warn(f"The {kind} is done, but MLflow has no run for it. {error}", stacklevel=2)
+
+
 @dataclass(frozen=True)
 class _CallMetrics(Metrics):
     call: int = 0  # the stage whose run they belong to
@@ -135,7 +155,7 @@ class _Call:
             self.stage.forget()
         self.draft.mkdir(parents=True)
         tags = {"stage": self.stage.kind, "key": self.key} | _git_tags(self.project)
-        self.run = self.scope.enter_context(start_run(self.project.tracking(), str(self.stage), tags))
+        self.run = self.scope.enter_context(start_run(self.project.tracking(), self.stage.run_name(), tags))
         if earlier_run:
             self.run.close_abandoned(earlier_run)
         attempt.write_text(self.run.id)

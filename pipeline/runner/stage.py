@@ -30,6 +30,10 @@ class Stage(ABC, Generic[Result]):
     def __str__(self) -> str:
         return f"{self.kind} {self.name}".strip()
 
+    def run_name(self) -> str:
+        """Return what MLflow calls the stage's run."""
+        return str(self)
+
     def datasets(self) -> Sequence[str]:
         """Return the `name@version` of each dataset that the stage reads."""
         return ()

@@ -33,7 +33,7 @@ class PinnedTask:
         return self.dataset.transitions(data_budget, self.cache, keys)
 
 
-def pin_task(project: Project, ref: str, trusted: Collection[str] = ()) -> PinnedTask:
+def pin_task(project: Project, ref: str | Dataset, trusted: Collection[str] = ()) -> PinnedTask:
     """Open a dataset as a task. Its env is run only if it is registered, or among the `trusted` ids."""
     dataset = project.lake.open(ref)
     env = _runnable_env(dataset.name, dataset.schema, trusted)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+import polars as pl
 from pydantic import JsonValue, NonNegativeInt, PositiveInt, field_validator
 
 from ..config import EvaluationSection
@@ -78,6 +79,14 @@ class Scores(Settings):
     tasks: list[TaskScore]
     success_rate: float | None = None  # over the tasks that have one
 
+    def table(self) -> pl.DataFrame:
+        """Return a row per task."""
+        rows = [task.model_dump(exclude={"returns", "frequency_averaged"}) for task in self.tasks]
+        return pl.DataFrame(rows, infer_schema_length=None)
+
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
+
 
 def named_task(policy: Policy, wanted: str) -> int:
     """The task that a user's text means: a dataset name, or else an index."""
@@ -90,9 +99,16 @@ class EvaluatePolicy(Stage[Scores]):
     result_type = Scores
     config: EvaluateConfig
 
-    def __init__(self, project: Project, config: EvaluateConfig) -> None:
+    def __init__(
+        self,
+        project: Project,
+        config: EvaluateConfig,
+        policy: Policy | None = None,
+        env: EnvSpec | None = None,
+    ) -> None:
+        """`policy` and `env`, if given, are what the config names."""
         self.name, self.config = config.policy, config
-        policy = open_policy(project, config.policy)
+        policy = policy or open_policy(project, config.policy)
         for key in config.settings:
             if key in EstimateConfig.model_fields and key not in policy.actor.adjustable:
                 raise ConfigError(f"--set {key} changes an estimate from logs, so it needs --data.")
@@ -101,7 +117,7 @@ class EvaluatePolicy(Stage[Scores]):
         self.untold = config.task == AUTO and AUTO not in names and bool(self.policy.task_models)
         if self.untold and config.periods:
             raise ConfigError("Inferring the task reads every step, so it cannot be scored over periods.")
-        self.envs = {index: self._env(index) for index in self._task_indices()}
+        self.envs = {index: env or self._env(index) for index in self._task_indices()}
 
     def datasets(self) -> list[str]:
         return list(self.policy.spec.trained_on)

@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 import time
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -104,6 +105,11 @@ class Train(Stage[TrainResult]):
         """Return the place of a seed's policy and result in the cache."""
         return CacheSlot(self.entry / f"seed-{seed}", self.digest)
 
+    def run_name(self) -> str:
+        own_learner = isinstance(self.config, ContinualConfig) and self.config.strategy_class.learner_class
+        learner = self.config.learner.rpartition(":")[2]
+        return str(self) if own_learner or learner in self.name.split() else f"{self} ({learner})"
+
     def datasets(self) -> list[str]:
         return [task.about.ref for task in self.tasks]
 
@@ -156,6 +162,10 @@ class Train(Stage[TrainResult]):
         speed = min(self.most_workers(self.workers), len(speeds)) * fmean(speeds)  # further packs take turns
         run.log_params({"seeds": list(self.seeds), "network": training.network})
         run.log_params({"runtime": values[-1]["runtime"]})
+        resolved = self.config.recorded_settings()
+        run.log_params({"settings": {k: v for k, v in resolved.items() if k not in self.config.settings}})
+        for step, means in _mean_curves(training).items():
+            run.log_metrics(means, step)
         if self.start:
             run.log_params({"parent": self.start.fingerprint})
         run.log_metrics(Summary(training).metrics() | {"updates_per_second": speed})
@@ -290,6 +300,20 @@ class Train(Stage[TrainResult]):
 
 def _listed(seeds: Sequence[int]) -> str:
     return f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
+
+
+def _mean_curves(training: Training) -> dict[int, dict[str, float]]:
+    """Return by step the mean over healthy seeds of each `PHASE/NAME`. Steps count on from task to task."""
+    found: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for seed in training.healthy:
+        before = Counter[str]()
+        for curve in seed.curves:
+            for name, values in curve.values.items():
+                for step, value in zip(curve.steps, values, strict=True):
+                    if value is not None:
+                        found[before[curve.phase] + step][f"{curve.phase}/{name}"].append(value)
+            before[curve.phase] += curve.steps[-1]
+    return {step: {key: fmean(values) for key, values in found[step].items()} for step in sorted(found)}
 
 
 def _seeds(fitted: Trained, seeds: list[int]) -> list[SeedRecord]:

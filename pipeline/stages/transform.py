@@ -11,7 +11,7 @@ from pydantic import JsonValue
 from ..core.events import Metrics, Progress, emit, listening
 from ..engine.logs import Log
 from ..engine.runtime import explaining_device_memory
-from ..lake import Lake
+from ..lake import Dataset, Lake
 from ..project import Project
 from ..runner.run import run_stage
 from ..runner.stage import Job, Outcome, Stage
@@ -41,7 +41,7 @@ class TransformStage(Stage[TransformedDataset]):
     project: Project
     name: str
     config: TransformConfig
-    source: str
+    source: str | Dataset
     snapshot: Path | None = None
     refs: Mapping[str, str] = field(default_factory=dict)  # what stands for the datasets that it names
 

@@ -103,7 +103,7 @@ def test_ctrl_c_marks_the_run_killed_and_leaves_all_else_whole(finished):
 
     assert process.returncode == 130 and "Traceback" not in log
     assert "collect light: up to date" in log and "train oer: up to date" in log
-    assert [(run.info.run_name, run.info.status) for run in runs_of(project)[8:]] == [
+    assert [(run.info.run_name.partition(" (")[0], run.info.status) for run in runs_of(project)[8:]] == [
         ("train finetune", "KILLED")
     ]
     assert prefect_rows(project, "select state_type from flow_run order by start_time")[-1] == ("CRASHED",)

@@ -70,7 +70,7 @@ def test_no_wrong_argument_of_a_public_function_gives_a_raw_exception(lake, tmp_
         for name, member in inspect.getmembers(owner, inspect.ismethod)
         if name[0] != "_" and inspect.signature(member).parameters
     }
-    assert with_arguments - {function.__name__ for function, _ in calls} == {"lease"}
+    assert with_arguments - {function.__name__ for function, _ in calls} == {"lease", "from_arrays"}
 
 
 @pytest.mark.parametrize(

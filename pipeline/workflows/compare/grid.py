@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from ...config import ProjectConfig, TrainingSection, read_config
+from ...config import ProjectConfig, TrainingSection, parse_config, read_config
 from ...continual.config import ContinualConfig, training_config
 from ...core.errors import ConfigError, blaming, suggest
 from ...core.settings import Settings
@@ -47,9 +47,12 @@ class Cell:
         return f"{self.method} on {self.sequence}"
 
 
-def read_comparison(path: Path) -> ProjectConfig:
-    """Read the sections of a config file that a comparison uses."""
-    return read_config(path, skip=("evaluation", "registry", "flywheel", "nightly", "maintenance"))
+def read_comparison(config: Path | Mapping[str, Any]) -> ProjectConfig:
+    """Read the sections that a comparison uses, of a config file or of a dict like one."""
+    skip = ("evaluation", "registry", "flywheel", "nightly", "maintenance")
+    return (
+        read_config(config, skip=skip) if isinstance(config, Path) else parse_config(config, "compare", skip)
+    )
 
 
 def cells_of(config: ProjectConfig) -> list[Cell]:

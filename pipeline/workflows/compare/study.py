@@ -10,12 +10,15 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from ...config import ProjectConfig
 from ...core.errors import ConfigError, blaming, suggest
 from ...core.events import note
 from ...project import Project
+from ...report.notebook import page_html
 from ...report.ranking import Comparison, Entry
-from ...report.records import as_json
+from ...report.records import CSV_FILES, as_json
 from ...report.results_page import PAGE
 from ...runner.run import run_stage, worker_count
 from ...stages.compare import ReportComparison, TrainCell
@@ -49,6 +52,17 @@ class ComparisonResult:
         """Whether a cell failed, or no seed at all is healthy."""
         entries = self.comparison.entries
         return any(entry.failures for entry in entries) or not any(entry.healthy for entry in entries)
+
+    def table(self, name: str = "cells") -> pl.DataFrame:
+        """Return one of the report's tables: overall, cells, seeds or scores."""
+        if (read := CSV_FILES.get(f"{name}.csv")) is None:
+            raise ConfigError(
+                f"Unknown table {name!r}. {suggest(str(name), [Path(f).stem for f in CSV_FILES])}"
+            )
+        return pl.DataFrame(list(read(self.comparison)), infer_schema_length=None, strict=False)
+
+    def _repr_html_(self) -> str:
+        return page_html(self.report)
 
     def record(self) -> dict[str, Any]:
         """Return what `replaylake compare --json` prints."""

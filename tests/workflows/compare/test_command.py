@@ -78,7 +78,7 @@ def test_a_grid_is_trained_once_and_grows_by_what_is_new(project, compare, fits)
     assert "Stored states beside" in page and "Learning curves" in page
     with (Path(first["report"]).parent / "scores.csv").open() as file:
         assert len(list(csv.DictReader(file))) == 3 * 2 * 3
-    runs = {run.info.run_name: run.data for run in runs_of(project)}
+    runs = {run.info.run_name.partition(" (")[0]: run.data for run in runs_of(project)}
     final = cells["separate"]["metrics"]["final_score"]["mean"]
     assert runs["train separate on light, heavy"].metrics["final_score"] == pytest.approx(final)
 
