@@ -208,7 +208,8 @@ def test_a_stop_pauses_the_schedule_and_no_record_holds_the_password(site):
     with closing(sqlite3.connect(site.project.state / "prefect" / "prefect.db")) as database:
         assert database.execute("select paused from deployment where name = 'valve'").fetchall() == [(1,)] * 2
         # A limit is a lease, which Prefect would take from a running night during an outage.
-        assert database.execute("select * from concurrency_limit_v2").fetchall() == []
+        limits = database.execute("select concurrency_limit_id from deployment where name = 'valve'")
+        assert limits.fetchall() == [(None,)] * 2
     log = (site.project.root / "schedule.log").read_text()
     assert "replaylake-nightly/valve: Completed." in log and "| INFO" not in log
     files = [
