@@ -203,7 +203,10 @@ class Trials:
         return self._in_fork(partial(_command, words, write, after), seconds)
 
     def _state(self, with_models: bool = True) -> State:
-        found = self._in_fork(lambda: {"state": dict(_state(with_models))}, SECONDS)
+        found = self._in_fork(
+            lambda: {"state": dict(_state(with_models)), "modules": list(sys.modules)}, SECONDS
+        )
+        self._preload(found.get("modules", []))
         return found.get("state", {"error": self.log.read_text()[-600:]})
 
     def _in_fork(self, function: Callable[[], dict[str, Any]], seconds: float) -> dict[str, Any]:
@@ -292,12 +295,22 @@ def _state(with_models: bool) -> Iterator[tuple[str, str]]:
         if path.suffix in (".tmp", ".old") and path.parts[0] != ".replaylake":
             yield f"draft {path}", "left over"
     if with_models and (project.state / "mlflow.db").exists():
-        client = project.tracking().client
-        for version in client.search_model_versions():
-            uri = f"models:/{version.name}/{version.version}"
-            yield uri, load_policy(uri).fingerprint
-        for model in client.search_registered_models():
-            yield from ((f"models:/{model.name}@{alias}", str(to)) for alias, to in model.aliases.items())
+        stored = [*project.state.glob("mlflow.db*"), *project.state.glob("artifacts/**/*")]
+        digest = files_digest(filter(Path.is_file, stored), project.state)
+        if not (known := project.root.parent / f"models-{digest}").exists():  # the same bytes read the same
+            known.write_text(json.dumps(dict(_models(project))))
+        yield from json.loads(known.read_text()).items()
+
+
+def _models(project: Any) -> Iterator[tuple[str, str]]:
+    from replaylake import load_policy
+
+    client = project.tracking().client
+    for version in client.search_model_versions():
+        uri = f"models:/{version.name}/{version.version}"
+        yield uri, load_policy(uri).fingerprint
+    for model in client.search_registered_models():
+        yield from ((f"models:/{model.name}@{alias}", str(to)) for alias, to in model.aliases.items())
 
 
 def _lasting(state: State) -> State:
