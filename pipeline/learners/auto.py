@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.transitions import Transitions
+from ..engine.logs import Log
 from ..engine.plant.model import PlantModel
 from ..engine.plant.runs import unsuitable
 from ..engine.plant.variation import Variation
@@ -15,11 +16,12 @@ from ..policy import Policy
 from .base import LearnerNeeds, Procedure
 from .config import TrainConfig
 from .model_based.gains import as_pid, described
-from .model_based.learner import Improvement, ModelBasedConfig, explained, identify, run_on_cpu
+from .model_based.learner import Improvement, ModelBasedConfig, NoImprovement, explained, identify, run_on_cpu
 from .training import Trained, train_pack
 
 _SIMILAR_EPISODES = 0.15  # the spread of the episodes' mean rewards, as a share of that of the rewards
 _PREDICTABLE = 0.7  # of an action's standard deviation left unexplained, which is half its variance
+_CLONES = 0.9  # the share of each action's movement that a PID must explain, to count as a clone
 _HISTORY = 4
 _PASSES, _FEWEST_UPDATES = 300, 2000  # over the data, at most; more would only memorise a small dataset
 
@@ -47,9 +49,12 @@ class Auto(Procedure):
             whole = data.whole_episodes("auto")
             # One model decides for every seed, so that all get the same kind of policy.
             first = identify(whole, settings, 0)
-            if first.doubt is None or first.incumbent:
-                return run_on_cpu(lambda seed: _from_model(whole, config, first, seed), config, seeds)
-            refusal = first.doubt
+            refusal = first.doubt or ""
+            if not first.doubt or _pid_is_a_clone(first):
+                try:
+                    return run_on_cpu(lambda seed: _from_model(whole, config, first, seed), config, seeds)
+                except NoImprovement as error:
+                    refusal = str(error)
         choice = without_model(data)
         own = ModelBasedConfig.model_fields.keys() - {"hidden", "batch_size", "learning_rate"}
         given = {key: value for key, value in config.settings.items() if key not in own}
@@ -61,7 +66,14 @@ class Auto(Procedure):
         )
 
 
-def _from_model(data: Transitions, config: TrainConfig, first: PlantModel, seed: int) -> tuple[Policy, list]:
+def _pid_is_a_clone(model: PlantModel) -> bool:
+    loops = model.incumbent
+    return bool(loops and model.regulates and all(loop.explained >= _CLONES for loop in loops))
+
+
+def _from_model(
+    data: Transitions, config: TrainConfig, first: PlantModel, seed: int
+) -> tuple[Policy, list[Log]]:
     settings = config.part(ModelBasedConfig)
     model = first if first.doubt or seed == 0 else identify(data, settings, seed)
     improvement = Improvement(data, config, settings, first if model.doubt else model, seed)

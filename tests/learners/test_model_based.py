@@ -19,6 +19,7 @@ from replaylake.learners.model_based.learner import Improvement, ModelBasedConfi
 from replaylake.learners.training import train_pack
 from replaylake.policy import Policy
 from tests.evaluation.support import arms
+from tests.toys import transitions
 
 HEATER = PLANTS["heater"]
 QUICK = {"generations": 12, "horizon": 80, "batch_size": 12, "dynamics": "linear", "members": 3}
@@ -150,6 +151,17 @@ def test_without_a_model_auto_clones_or_learns_values():
     policy = train_pack(arms(), config, [0]).policies[0]
     assert policy.spec.learner == "iql" and policy.act([0.0]) == "good"
     assert "auto chose iql" in policy.spec.why[1]
+
+
+def test_a_model_that_predicts_a_gait_is_not_trusted_to_improve_it():
+    phase = 0.3 * np.arange(1201) + np.random.default_rng(0).normal(0, 0.01, 1201).cumsum()
+    seen = np.column_stack([np.sin(phase), np.cos(phase)])
+    gait = transitions(
+        [1200], seen, np.tanh(3 * seen[:-1, :1] * seen[:-1, 1:]), seen[1:, 0] - 0.5 * seen[:-1, 1]
+    )
+    config = TrainConfig(learner="auto", steps=2, settings={"hidden": [4], "dynamics": "linear"})
+    policy = train_pack(gait, config, [0]).policies[0]
+    assert policy.spec.learner != "model-based" and "not the logs of a regulated plant" in policy.spec.why[0]
 
 
 def test_another_learner_on_narrow_logs_points_to_auto():

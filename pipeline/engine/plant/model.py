@@ -54,12 +54,28 @@ class PlantModel:
             responses.append((rollout.departure.mean(2) @ scenarios.spread).numpy())
         return np.stack(responses).transpose(2, 0, 1, 3) / sizes[:, None, None, None]
 
+    @property
+    def regulates(self) -> bool:
+        """Whether the actions hold sensors at targets, the kind of task that the model is made for."""
+        moving = self.runs.varies[len(self.runs.sensors) :]
+        if self.incumbent and all(
+            loop.ki or not moves for loop, moves in zip(self.incumbent, moving, strict=True)
+        ):
+            return True
+        return len(self.reward.targets(len(self.runs.sensors), self.dynamics.moved)) >= moving.sum()
+
     @cached_property
     def doubt(self) -> str | None:
         """Why the model must not be acted on, or None if it has passed its checks."""
         if self.reward.explained < _LEAST_REWARD_EXPLAINED:
             share = max(self.reward.explained, 0)
             return f"No short formula of the logged signals gives the reward: the best explains {share:.0%}."
+        if not self.regulates:
+            return (
+                "These are not the logs of a regulated plant: no integrating PID wrote them, and the reward "
+                "does not give each action a sensor to hold at a target. A model of a gait or a manoeuvre "
+                "can predict the logs well, and still be wrong about any other controller."
+            )
         if self.incumbent and self.unidentified:
             return self.unidentified
         if not self.held_out_error <= (_LARGEST_ERROR_UNDER_PID if self.incumbent else _LARGEST_ERROR):

@@ -34,10 +34,14 @@ from .trials import Caution, Controller, Outcome, Trials
 from .tuning import first_guess, tune
 
 _NEARLY_EXACT = 0.05  # the largest error of a model in which a network is trained unasked
-_CORRECTION_MUST_GAIN = 0.05  # of the logs' shortfall, over the tuned PID
+_MUST_GAIN = 0.05  # of the logs' shortfall, to prefer another kind of controller
 _SAFE_MARGIN = 0.05  # of a sensor's logged range
 _BREAKING_COSTS = 100.0  # times the logs' shortfall, for a constraint with no penalty of its own
 _CORRECTION_HORIZON, _TEST_WINDOWS = 25, 200
+
+
+class NoImprovement(DataError):
+    """The search found nothing better than the logs, and no PID wrote them that could be kept."""
 
 
 class ModelBasedConfig(LearnerConfig):
@@ -139,6 +143,10 @@ class Improvement:
         # The search ends near the edge of what is stable, which runs that it has not seen may put elsewhere.
         gains = test.scores(test.run(tuned), baseline).nan_to_num(-np.inf)
         loops, self.gain = tuned[int(gains.argmax())], float(gains.max())
+        if not (model.incumbent or self.gain > _MUST_GAIN * runs.shortfall):
+            raise NoImprovement(
+                f"No PID does better in the model of {self._data.name!r} than its logged actions."
+            )
         if model.incumbent and not self.gain > 0:
             loops, self.gain = model.incumbent, 0.0
             self._why.append("No other gains did better on the held-out runs, so the incumbent's are kept.")
@@ -189,7 +197,7 @@ class Improvement:
         updates = min(settings.correction_steps, self._config.steps)
         correction.train(draw, updates, settings.learning_rate, self._logger("correction", updates))
         gain = float(test.scores(correction.run(test), baseline))
-        if settings.controller == "auto" and not gain > self.gain + _CORRECTION_MUST_GAIN * runs.shortfall:
+        if settings.controller == "auto" and not gain > self.gain + _MUST_GAIN * runs.shortfall:
             self._why.append("A neural correction added too little to be kept.")
             return pid
         self.gain, bounds = gain, ", ".join(f"{size:.3g}" for size in largest)
