@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 from urllib.parse import unquote
@@ -89,6 +90,9 @@ def tensors(value: Any, what: str, rows: int | None = None) -> LazyColumns:
     if not columns:
         raise MalformedError(f"{what} is empty.")
     for path, column in columns.items():
+        if column.dtype.kind == "U" and isinstance(column, np.ndarray):
+            with suppress(ValueError):  # some programs write JSON's numbers in quotes
+                columns[path] = column = column.astype(float)
         if column.dtype.kind in "SU":
             raise MalformedError(
                 f"{label(what, path)} must be an array of numbers, but holds text. If that is the paths of "

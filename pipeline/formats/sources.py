@@ -144,4 +144,6 @@ def _what_it_holds(source: Source) -> str:
 
 
 def _any_of(formats: Sequence[str]) -> str:
+    if len(formats) > 10:
+        return "any of the formats that can be read"
     return f"the format {formats[0]}" if len(formats) == 1 else f"any of the formats {', '.join(formats)}"

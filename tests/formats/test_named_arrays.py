@@ -56,6 +56,12 @@ def test_a_reset_in_place_of_the_final_observation_is_not_taken_for_it(npz, load
     assert observations(dataset) == [[0, 1, 2], [100, 101, 102], [200, 201, 202]]
 
 
+def test_json_may_stand_in_a_code_fence_and_quote_its_numbers(tmp_path, load):
+    episode = '{"obs": [["1"], ["2"], ["3.5"]], "actions": [0.5, 0.5]}'
+    (tmp_path / "a.json").write_text(f"```json\n// one run\n[{episode}]\n```\n")
+    assert observations(load(tmp_path / "a.json").dataset) == [[1, 2, 3.5]]
+
+
 def test_an_array_that_was_not_used_is_named(npz, load):
     assert "were not used: goals" in " ".join(load(npz(**d4rl_arrays(goals=np.zeros(4)))).notes.remarks)
 

@@ -45,7 +45,7 @@ def open_nested(source: Source) -> Iterator[Any]:
     elif arrow.is_parquet(source):
         yield _parquet_rows(source)
     else:
-        records = list(_json_values(text.read_text(source.path)))
+        records = list(_json_values(text.without_comments(text.read_text(source.path))))
         yield records[0] if len(records) == 1 else records
 
 
@@ -54,7 +54,7 @@ def first_records(source: Source, count: int = 20) -> list[Any] | None:
     if arrow.is_parquet(source):
         has_lists = any(pa.types.is_nested(kind) for kind in arrow.parquet_schema(source).types)
         return list(islice(_parquet_rows(source), count)) if has_lists else []
-    start, records = text.start_of(source.path, 1 << 20).lstrip(), []
+    start, records = text.without_comments(text.start_of(source.path, 1 << 20)).lstrip(), []
     if not re.match(r'[\[\s]*\{\s*"', start):
         return []
     with suppress(ValueError, RecursionError):

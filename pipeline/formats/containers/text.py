@@ -1,5 +1,6 @@
 """Turning a file's bytes into text, in the encodings that spreadsheets and loggers write."""
 
+import re
 from itertools import islice
 from pathlib import Path
 
@@ -16,6 +17,11 @@ def encoding_of(path: Path, blocks: int | None = None) -> str:
         sample = b"".join([next(lines, b""), *islice((block for block in lines if not block.isascii()), 30)])
     found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=ENCODINGS, compat_names=False)
     return found["encoding"] or "utf-8"
+
+
+def without_comments(json_text: str) -> str:
+    """Blank the comment lines and code fences that people leave around JSON."""
+    return re.sub(r"(?m)^[ \t]*(//|#|```).*", "", json_text)
 
 
 def read_text(path: Path) -> str:

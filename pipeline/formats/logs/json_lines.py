@@ -9,6 +9,7 @@ import polars as pl
 
 from ...core.errors import DataError
 from ..base import Source
+from ..containers.text import without_comments
 from .table import BLOCK_CHARACTERS, FAULT, LINE, LogTable, TextFile, column_names, numbered
 
 MAX_NESTING = 32
@@ -17,11 +18,11 @@ NOT_FINITE = r"([:,\[]\s*)(NaN|-?Infinity)\b"  # as Python writes them, which is
 
 def is_json(start: str) -> bool:
     """Say whether text starts with a JSON object. Comment lines and code fences may come first."""
-    return bool(re.match(r"\s*+((//|#|```).*+\s*+)*+(\[\s*)?\{\s*\"", start.replace("\r", "\n")))
+    return bool(re.match(r'\s*+(\[\s*)?\{\s*"', without_comments(start.replace("\r", "\n"))))
 
 
 def open_json(text: TextFile, start: str) -> LogTable:
-    if start.lstrip().startswith("["):
+    if without_comments(start).lstrip().startswith("["):
         return LogTable(text.source, iter([_array(text)]))
     table = LogTable(text.source, _chunks(text))
     if text.source.path.stat().st_size > BLOCK_CHARACTERS:
@@ -31,7 +32,7 @@ def open_json(text: TextFile, start: str) -> LogTable:
 
 def _array(text: TextFile) -> pl.DataFrame:
     """Its records are numbered in place of lines."""
-    content = re.sub(NOT_FINITE, r'\1"\2"', "".join(text.blocks()))
+    content = re.sub(NOT_FINITE, r'\1"\2"', without_comments("".join(text.blocks())))
     _check_nesting(text.source, pl.Series([content]))
     try:
         records = _renamed(pl.read_json(io.BytesIO(content.encode()), infer_schema_length=None))

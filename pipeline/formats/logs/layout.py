@@ -124,26 +124,7 @@ def _observations(table: LogTable, spec: LogSpec, known: Space | None) -> tuple[
             f"and next_observation {len(following)}."
         )
     if categories := _categories(table, spec, columns, known):
-        space: Space = Dict(
-            members={
-                name: Discrete(n=len(labels), labels=labels)
-                if (labels := categories.get(name))
-                else Box.of([], "float64")
-                for name in columns
-            }
-        )
-        return space, [
-            LogField(
-                role,
-                join("", name),
-                (column,),
-                "int64" if name in categories else "float64",
-                (),
-                categories.get(name),
-            )
-            for role, own in (("observation", columns), ("next_observation", following))
-            for name, column in zip(columns, own, strict=False)
-        ]
+        return _with_categories(columns, following, categories, known)
     ordered = _fitted(columns, known)
     space = known if known and ordered else Box.of([len(columns)], "float64", names=columns)
     fields = fields_of("observation", space, ordered or columns)
@@ -157,14 +138,29 @@ def _categories(
     table: LogTable, spec: LogSpec, columns: tuple[str, ...], known: Space | None
 ) -> dict[str, tuple[str, ...]]:
     """The labels of each sensor that has them: the spec's, or else those of the dataset being added to."""
-    members = known.members.items() if isinstance(known, Dict) else ()
-    found = {name: each.labels for name, each in members if isinstance(each, Discrete) and each.labels}
-    found |= {
-        column: labels
-        for name, labels in spec.categories.items()
-        for column in table.find([name], "categories")
-    }
-    return {name: found[name] for name in columns if name in found}
+    members = known.members if isinstance(known, Dict) else {}
+    found = {normal_name(name): getattr(each, "labels", None) for name, each in members.items()}
+    for name, given in spec.categories.items():
+        found |= dict.fromkeys(map(normal_name, table.find([name], "categories")), given)
+    return {name: labels for name in columns if (labels := found.get(normal_name(name)))}
+
+
+def _with_categories(
+    columns: tuple[str, ...],
+    following: tuple[str, ...],
+    categories: dict[str, tuple[str, ...]],
+    known: Space | None,
+) -> tuple[Space, list[LogField]]:
+    """Each sensor is a member of a Dict, under the spelling that the dataset has for it."""
+    spellings = {normal_name(name): name for name in known.members} if isinstance(known, Dict) else {}
+    members: dict[str, Space] = {}
+    fields = []
+    for at, column in enumerate(columns):
+        name, labels = spellings.get(normal_name(column), column), categories.get(column)
+        members[name] = leaf = Discrete(n=len(labels), labels=labels) if labels else Box.of([], "float64")
+        for role, own in (("observation", (column,)), ("next_observation", following[at : at + 1])):
+            fields += [LogField(role, join("", name), own, leaf.dtype, (), labels)] if own else []
+    return Dict(members=members), fields
 
 
 def text_sensors(table: LogTable, layout: LogLayout) -> list[str]:

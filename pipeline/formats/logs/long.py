@@ -8,12 +8,14 @@ import polars as pl
 from ...core.errors import DataError
 from ..base import Notes, Source
 from ..roles import match, normal_name
-from .cells import MICROSECONDS, TimeParser, as_names, as_text, time_cells
+from .cells import MICROSECONDS, TimeParser, as_names, as_numbers, as_text, time_cells
+from .rows import not_finite
 from .spec import FileSpec, LogSpec, LongSpec, TimeSpec
 from .table import FAULT, LINE, LogTable, column_names, numbered
 
 MAX_CELLS = 200_000_000
 SILENCE = 10  # times the usual pause between readings: unless a spec says, a longer one is an outage
+SERIAL_DAYS = 30_000, 60_000  # the years 1982 to 2064
 TIME = "time"
 
 
@@ -27,6 +29,14 @@ def resampled(tables: Iterable[LogTable], spec: LogSpec, notes: Notes) -> tuple[
     for table in tables:
         cells = time_cells(table.first.filter(pl.col(FAULT).is_null()), table.find(spec.time.column, "time"))
         clock = TimeParser(spec.time, cells, table.source.name, notes)
+        if (
+            not (clock.has_dates or spec.time.format)
+            and as_numbers(cells, ".").is_between(*SERIAL_DAYS).all()
+        ):
+            raise DataError(
+                f"{table.source.name}: times such as {cells[0]} may be seconds or a spreadsheet's days. "
+                "Set time.format to seconds or spreadsheet."
+            )
         parts += _readings(table, spec, spec.long, spec.time, clock, notes)
         has_dates = clock.has_dates
         sources.append(table.source)
@@ -79,8 +89,14 @@ def _readings(
         tags = rows["tag"].unique().to_list()
         used = {each for name in names for each in match(name, tags)}
         used |= {each for each in tags if normal_name(each) in formulas or not spec.observation}
+        rows = rows.filter(pl.col("tag").is_in(used))
+        if spec.non_finite == "refuse" and not spec.fill_gaps:
+            for line, name in rows.filter(~as_numbers(rows["value"], ".").is_finite())[
+                :1, [LINE, "tag"]
+            ].rows():
+                raise not_finite(f"{table.source.name}, line {line}", name)
         step = -(-pl.col("time") // period) * period  # a step sees no reading from after its own time
-        yield _latest(rows.filter(pl.col("tag").is_in(used)).drop(LINE).with_columns(step=step))
+        yield _latest(rows.drop(LINE).with_columns(step=step))
 
 
 def _latest(readings: pl.DataFrame) -> pl.DataFrame:

@@ -54,11 +54,11 @@ class SkippedRows:
         file, line = rows.select("file", "line").sort("file", "line").row(0)
         return f"{self.files[file]}, line {line}"
 
-    def nothing_left(self) -> DataError:
+    def nothing_left(self, cause: str = "") -> DataError:
         files = self.files[0] if len(self.files) == 1 else f"{self.files[0]} and the other files"
         worst = max(self.notes.rejections, key=lambda run: run.last_line - run.first_line, default=None)
         example = f" For example, {worst.file}, line {worst.first_line}: {worst.reason}." if worst else ""
-        return DataError(f"No row of {files} makes a step.{example}")
+        return DataError(f"No row of {files} makes a step.{example or f' {cause}'}".rstrip())
 
 
 class RowReader:
@@ -194,14 +194,18 @@ def _findings(
             if field.role in FINITE and values.dtype.is_float() and not values.is_finite().all():
                 wrong = ~values.is_finite() & ~(closing if field.role in ("action", "reward") else excused)
                 if wrong.any() and layout.spec.non_finite == "refuse":
-                    raise DataError(
-                        f"{skips.place_of_first(rows.filter(wrong))}: {column} is NaN or infinite. "
-                        "Correct it, or have such rows skipped with non_finite: skip in a spec."
-                    )
+                    raise not_finite(skips.place_of_first(rows.filter(wrong)), column)
                 yield wrong, f"{column} is not finite"
             yield from _out_of_range(field, values, column, layout.spec.action)
     if layout.spec.time:
         yield rows["order"].is_null(), f"{layout.columns('time')[0]} is not a valid time"
+
+
+def not_finite(place: str, column: str) -> DataError:
+    return DataError(
+        f"{place}: {column} is NaN or infinite. "
+        "Correct it, or have such rows skipped with non_finite: skip in a spec."
+    )
 
 
 def _unreadable(field: LogField, values: pl.Series, cells: pl.Series) -> Iterator[Finding]:

@@ -97,7 +97,7 @@ def _action_space(log: LoadedLog) -> Space | None:
         return space
     (field,) = log.layout.of("action")
     if not len(distinct := log.spool.distinct(field.keys[0], MAX_CHOICES)):
-        raise log.skips.nothing_left()
+        raise log.skips.nothing_left(f"No whole row has a value for the action {field.columns[0]}.")
     if space is None:
         space = guess_action_space(field, distinct)
         notes.say(

@@ -225,11 +225,11 @@ class DataChecks:
         for name, labels in self._labels.items():
             alike = defaultdict(list)
             for text in sorted(labels):
-                alike[" ".join(text.casefold().split())].append(repr(text))
+                alike[" ".join(text.casefold().split()).rstrip(".")].append(repr(text))
             for texts in alike.values():
                 if len(texts) > 1:
                     yield (
-                        f"The values {listed(texts)} of {name} differ only in case or spaces, "
+                        f"The values {listed(texts)} of {name} differ only in case, spaces or a full stop, "
                         "and count as different."
                     )
 

@@ -31,8 +31,8 @@ def test_a_text_sensor_has_categories_which_a_later_file_keeps(logs):
     dataset = logs.read(ALARMS, spec).dataset
     assert dataset.schema.observation_space.members["alarm"].labels == ("Active", "Inactive")
     assert next(dataset.episodes()).observations["alarm"].tolist() == [0, 1, 0]
-    later = logs.read("temp,alarm,valve\n1,INACTIVE,0.5\n2,Tripped,0.5\n", spec, "later.csv")
-    assert skipped(later) == [(3, 3, "alarm is not one of its labels")]
+    later = logs.read("Temp,Alarm,Valve\n1,INACTIVE,0.5\n2,Tripped,0.5\n", spec, "later.csv")
+    assert skipped(later) == [(3, 3, "Alarm is not one of its labels")]
     assert sorted(each.observations["alarm"].tolist() for each in later.dataset.episodes())[1] == [1]
 
 
@@ -58,6 +58,13 @@ def test_a_step_of_the_long_layout_sees_no_later_reading(logs):
         ([20, 21, 22, 23], [0.1, 0.1, 0.5, 0.5], None, "truncated")
     ]
     assert sensors(logs.read(LONG, LONG_SPEC % ", max_age: 45s", into="fresh")) == [[20, 21]]
+
+
+def test_a_long_log_names_the_line_of_a_nan_and_times_that_may_be_days(logs):
+    with pytest.raises(DataError, match="line 5: temp is NaN"):
+        logs.read(LONG.replace("temp,22", "temp,NaN"), LONG_SPEC % "")
+    with pytest.raises(DataError, match="seconds or a spreadsheet's days"):
+        logs.read("time,tag,value\n46095.5,temp,1\n46095.6,valve,1\n", LONG_SPEC % "")
 
 
 def test_an_outage_of_the_historian_is_not_filled(logs):
