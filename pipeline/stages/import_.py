@@ -116,7 +116,7 @@ def rehearse_import(config: FilesConfig, head: Dataset | None, *, cache_dir: Pat
 
 def suggest_spec(config: FilesConfig, *, cache_dir: Path) -> str:
     """Draft a spec for a log or a file of arrays, as YAML."""
-    from ..formats.logs import draft
+    from ..formats.readers import arrays, log
 
     with (
         _opened(config, None, cache_dir, Path()) as (format_name, request),
@@ -124,7 +124,7 @@ def suggest_spec(config: FilesConfig, *, cache_dir: Path) -> str:
     ):
         if format_name not in (readers.LOG, *readers.ANY_LAYOUT):
             raise ConfigError(f"{request.sources[0].name} is in the format {format_name} and needs no spec.")
-        return draft.suggest(request) if format_name == readers.LOG else draft.suggest_for_arrays(request)
+        return (log if format_name == readers.LOG else arrays).draft_spec(request)
 
 
 @contextmanager

@@ -12,13 +12,9 @@ from ...core.errors import DataError
 from ...core.spaces import Box, Discrete
 from ..arrays import as_array, members
 from ..base import Request
-from ..containers.nested import open_nested
-from ..errors import ExpansionLimit
-from ..layouts import groups, named
 from ..roles import array_roles, normal_name
 from .cells import MICROSECONDS, TimeParser, as_names, as_numbers, as_text, find_decimal, holds_numbers
 from .fields import TEXT, LogField
-from .loading import open_table
 from .spec import MAX_GUESSED_CHOICES, SECONDS, LogSpec, TimeSpec, usual_fields
 from .table import LogTable
 
@@ -38,9 +34,8 @@ NO_ACTUATOR = r"temp|pressure|flow|measured|feedback|(^|_)pv($|_)|(^|_)(next|pre
 LATER = r"(^|_)(next|new)_|_(next|prime|tp1)($|_)"
 
 
-def suggest(request: Request) -> str:
-    """Draft a spec for the request's first file, as YAML with a comment on each guess."""
-    table = open_table(request.sources[0], request.spec, request.notes)
+def suggest(table: LogTable, request: Request) -> str:
+    """Draft a spec for a log, as YAML with a comment on each guess."""
     fields = _guessed_fields(table)
     lines = [f"# A draft from {_quoted(table.source.name)}. Check every line, then pass it as --spec."]
     lines += [f"{key}: {_quoted(fields[key])}" for key in ("unit", "episode", "step") if key in fields]
@@ -153,12 +148,10 @@ def array_spec(arrays: Mapping[Any, Any]) -> str:
     return _quoted(_one_or_many(_array_fields(arrays)[0]))
 
 
-def suggest_for_arrays(request: Request) -> str:
-    """Draft a spec for the arrays in the request's first file, as YAML."""
-    with open_nested(source := request.sources[0]) as content:
-        found = next(groups(content, request.spec, ExpansionLimit(source.size)), None)
-        fields, shapes = _array_fields(found[0] if found else named(content))
-    lines = [f"# A draft from {_quoted(source.name)}. Check every line, then pass it as --spec. Its arrays:"]
+def suggest_for_arrays(arrays: Mapping[Any, Any], file: str) -> str:
+    """Draft a spec for a file's arrays, as YAML."""
+    fields, shapes = _array_fields(arrays)
+    lines = [f"# A draft from {_quoted(file)}. Check every line, then pass it as --spec. Its arrays:"]
     lines += [f"#   {_quoted(name)}: {shape}" for name, shape in shapes.items()]
     lines += [f"{key}: {_quoted(names)}" for key, names in _one_or_many(fields).items()]
     lines += [

@@ -12,6 +12,7 @@ from ...core.spaces import Box, Dict, Discrete, Space, Tuple, join
 from ...lake.query import sql
 from ..roles import match, normal_name
 from .cells import as_numbers, as_text, holds_numbers
+from .draft import log_spec
 from .fields import EPISODE_TEXTS, TEXT, CsvDescription, LogField, fields_of
 from .spec import LogSpec
 from .table import LogTable
@@ -60,8 +61,6 @@ def layout_of(table: LogTable, spec: LogSpec, known: Schema | None) -> LogLayout
     if not spec.model_fields_set and (description := CsvDescription.find(table)):
         return _exported_layout(table, description)
     if not (spec := spec.completed(table.columns, table.source.name)).observation:
-        from .draft import log_spec
-
         raise DataError(
             f"{table.source.name} has no columns named like obs_0 or state, so it needs a spec. Its columns "
             f"are {', '.join(table.columns[:20]):.400}. Start from {log_spec(table)}, which --suggest prints "

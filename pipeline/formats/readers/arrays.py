@@ -9,7 +9,7 @@ from ..base import Request, Source
 from ..containers import npy
 from ..containers.nested import first_records, holds_arrays, open_nested
 from ..errors import ExpansionLimit, MalformedError
-from ..layouts import are_steps, find_runs, groups
+from ..layouts import are_steps, find_runs, groups, named
 from ..logs.spec import LogSpec
 from ..named_arrays import to_batches
 from ..roles import array_roles
@@ -37,6 +37,14 @@ def detect(source: Source) -> bool:
 
 def _has_steps(arrays: Mapping[str, object]) -> bool:
     return {"observation", "action"} <= array_roles(tuple(map(str, arrays))).keys()
+
+
+def draft_spec(request: Request) -> str:
+    from ..logs.draft import suggest_for_arrays  # it imports Polars
+
+    with open_nested(source := request.sources[0]) as content:
+        found = next(groups(content, request.spec, ExpansionLimit(source.size)), None)
+        return suggest_for_arrays(found[0] if found else named(content), source.name)
 
 
 def read_file(source: Source, request: Request) -> Iterator[EpisodeBatch]:

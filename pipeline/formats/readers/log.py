@@ -17,14 +17,14 @@ from ...lake.storage.blocks import ranges
 from ..base import Reading, Request, Source
 from ..containers.arrow import is_parquet
 from ..containers.text import start_of
+from ..logs import draft
 from ..logs.cells import MICROSECONDS, iso_time
 from ..logs.delimited import find_header
-from ..logs.draft import guess_action_space
 from ..logs.fields import TEXT
 from ..logs.history import merged, supersede
 from ..logs.json_lines import is_json
 from ..logs.layout import FLAGS
-from ..logs.loading import LoadedLog, load
+from ..logs.loading import LoadedLog, load, open_table
 from ..logs.spec import MAX_CHOICES
 from ..logs.steps import PROBABILITY, STEP, TIME, CutRows, aligned, cut, in_order
 from ..logs.table import column_names
@@ -53,6 +53,10 @@ def is_table(source: Source, role: str | None = None) -> bool:
     else:
         return False
     return role is None or role in by_role(tuple(names))
+
+
+def draft_spec(request: Request) -> str:
+    return draft.suggest(open_table(request.sources[0], request.spec, request.notes), request)
 
 
 def read(request: Request) -> Reading:
@@ -99,7 +103,7 @@ def _action_space(log: LoadedLog) -> Space | None:
     if not len(distinct := log.spool.distinct(field.keys[0], MAX_CHOICES)):
         raise log.skips.nothing_left(f"No whole row has a value for the action {field.columns[0]}.")
     if space is None:
-        space = guess_action_space(field, distinct)
+        space = draft.guess_action_space(field, distinct)
         notes.say(
             f"From its values, the action was taken to be {describe(space)}. "
             "A spec can declare its low and high, labels or choices."
