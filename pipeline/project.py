@@ -75,9 +75,14 @@ class Project:
         return ResultCache(self.state / "results")
 
     def tracking(self) -> "TrackingStore":
+        from .tracking.finished import take_saved
+        from .tracking.runs import log_finished
         from .tracking.store import TrackingStore
 
-        return TrackingStore(self.state)
+        store = TrackingStore(self.state)
+        for finished in take_saved(self.state):
+            log_finished(store, finished)
+        return store
 
 
 def _original_of_experiment() -> Path | None:

@@ -22,6 +22,7 @@ from ..core.limits import check_size
 from ..core.parallel import parallel_map, slots
 from ..core.settings import Settings
 from ..project import Project
+from ..tracking.finished import FinishedRun, uses_own_store
 from .stage import Job, Outcome, Result, Stage
 
 if TYPE_CHECKING:
@@ -96,15 +97,20 @@ def run_that_wrote(project: Project, folder: Path) -> str | None:
 
 def record_run(project: Project, kind: str, config: Settings, dataset: "Dataset", **metrics: float) -> None:
     """Log an import or export that is done. If MLflow cannot be told, that is only a warning."""
-    from ..tracking.runs import start_run
-
+    finished = FinishedRun(
+        name=f"{kind} {dataset.name}",
+        tags={"stage": kind} | _git_tags(project),
+        params=config.model_dump(mode="json"),
+        dataset=dataset.ref,
+        metrics={"episodes": len(dataset), "steps": dataset.steps, **metrics},
+    )
     try:
-        with start_run(
-            project.tracking(), f"{kind} {dataset.name}", {"stage": kind} | _git_tags(project)
-        ) as run:
-            run.log_params(config.model_dump(mode="json"))
-            run.log_datasets([dataset.ref], context=kind)
-            run.log_metrics({"episodes": len(dataset), "steps": dataset.steps, **metrics})
+        if uses_own_store():
+            finished.save(project.state)
+        else:
+            from ..tracking.runs import log_finished
+
+            log_finished(project.tracking(), finished)
     except (ReplaylakeError, OSError) as error:
         warnings.warn(f"The {kind} is done, but MLflow has no run for it. {error}", stacklevel=2)
 

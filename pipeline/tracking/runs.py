@@ -14,6 +14,7 @@ from mlflow.exceptions import MlflowException
 from ..core.files import remove
 from ..core.secrets import redact
 from .databases import fault_behind
+from .finished import FinishedRun
 from .outbox import ArtifactError, UnsentLog, is_outage
 from .store import TrackingStore, explaining_outages
 
@@ -94,11 +95,13 @@ class Run:
 
 
 @contextmanager
-def start_run(store: TrackingStore, name: str, tags: Mapping[str, str]) -> Iterator[Run]:
+def start_run(
+    store: TrackingStore, name: str, tags: Mapping[str, str], milliseconds: int | None = None
+) -> Iterator[Run]:
     """Yield a new run, which ends as FINISHED, as FAILED on an error, or as KILLED on Ctrl-C."""
     with explaining_outages():
         store.check_artifacts()
-        created = store.client.create_run(store.experiment_id, tags=dict(tags), run_name=name)
+        created = store.client.create_run(store.experiment_id, milliseconds, dict(tags), name)
         run, status = Run(store, created.info.run_id), "KILLED"
         try:
             yield run
@@ -108,6 +111,16 @@ def start_run(store: TrackingStore, name: str, tags: Mapping[str, str]) -> Itera
             raise
         finally:
             run.end(status)
+
+
+def log_finished(store: TrackingStore, finished: FinishedRun) -> None:
+    """Log an import or export under the time at which it was done."""
+    with start_run(store, finished.name, finished.tags, finished.milliseconds) as run:
+        run.log_params(finished.params)
+        run.log_datasets([finished.dataset], context=finished.tags["stage"])
+        run.log_metrics(finished.metrics)
+    with explaining_outages():
+        store.client.set_terminated(run.id, "FINISHED", finished.milliseconds)
 
 
 def _milliseconds() -> int:
