@@ -59,6 +59,7 @@ stages:
         - methods.${key}
       deps:
         - outputs/data
+        - outputs/policies/_learner
       outs:
         - outputs/policies/${key}
   evaluate:

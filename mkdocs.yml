@@ -13,6 +13,6 @@ nav:
   - index.md
   - Tutorials: [tutorials/researcher.md, tutorials/engineer.md, tutorials/roboticist.md]
   - Data: [lake.md, formats.md, logs.md, collect.md, transforms.md]
-  - Learning: [learners.md, plants.md, sequence-models.md, goals.md, continual.md, compare.md, gate.md, gpu.md]
-  - Running: [pipeline.md, python.md, registry.md, operations.md]
+  - Learning: [learners.md, limits.md, plants.md, sequence-models.md, goals.md, continual.md, compare.md, gate.md, gpu.md]
+  - Running: [pipeline.md, python.md, registry.md, operations.md, deploying.md]
   - Reference: [reference/commands.md, reference/config.md, reference/python.md, benchmarks.md, architecture.md]

@@ -35,7 +35,7 @@ collect:
 training:
   tasks: [slow, brisk, fast]  # in the order of learning
   seeds: [0, 1, 2]
-  learner: td3bc
+  learner: td3bc  # on one task, such as a plant's logs, start with `auto`, and no steps, settings or methods
   steps: 6000  # updates per task
   score_episodes: 10  # per cell of the score matrix
   settings:

@@ -6,7 +6,7 @@ from prefect import flow, get_run_logger
 from prefect.artifacts import create_link_artifact
 
 from ..config import CONFIG_FILE, all_but, read_config
-from ..core.errors import DataError
+from ..core.errors import Alert, DataError
 from ..core.secrets import redact
 from ..workflows.maintenance import maintain
 from ..workflows.nightly import Night
@@ -25,9 +25,11 @@ def nightly_flow(
             result = night.run()
     # For Prefect's log alone, since the command prints its own result.
     get_run_logger().info("%s: %s", result["outcome"], redact(" ".join(result["reasons"])))
-    publish_table("night", [{key: result[key] for key in ("model", "run", "outcome", "version", "reasons")}])
+    publish_table(
+        "night", [{key: result[key] for key in ("model", "run", "outcome", "version", "reasons", "alerts")}]
+    )
     create_link_artifact(night.report.as_uri(), "Report", key="nightly-report")
-    return result
+    return Alert.unless_clear(result)
 
 
 @flow(name="replaylake-maintenance")

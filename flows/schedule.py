@@ -33,11 +33,12 @@ _SCHEDULER_REACH = timedelta(days=90)  # it plans no run that is much further of
 
 @dataclass(frozen=True, kw_only=True)
 class Timetable:
-    """When the nightly and maintenance flows run."""
+    """When the nightly, maintenance and monitor flows run."""
 
     cron: str
     timezone: str
     maintenance_cron: str | None = None
+    monitor_cron: str | None = None
 
     def __post_init__(self) -> None:
         if self.timezone not in (zones := available_timezones()):
@@ -69,11 +70,14 @@ def serve(
     with prefect_server(project, lasting=True, port=port) as wait_for_server:
         from prefect.runner import Runner
 
+        from .monitor import monitor_flow
         from .nightly import maintenance_flow, nightly_flow
 
         jobs: list[tuple[Any, str, dict[str, Any]]] = [(nightly_flow, timetable.cron, {"workers": workers})]
         if timetable.maintenance_cron:
             jobs.append((maintenance_flow, timetable.maintenance_cron, {}))
+        if timetable.monitor_cron:
+            jobs.append((monitor_flow, timetable.monitor_cron, {}))
         first_runs = [timetable.next_run(cron) for _, cron, _ in jobs]
         wait_for_server()
         check_connection()

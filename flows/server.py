@@ -27,7 +27,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from ..core.errors import ConfigError, ReplaylakeError
+from ..core.errors import Alert, ConfigError, ReplaylakeError
 from ..core.events import note
 from ..core.secrets import redact, take_login
 from ..project import Project
@@ -52,6 +52,8 @@ def run_flow(
         check_connection()
         try:
             return dict(flow(*arguments))
+        except Alert as alert:  # the flow's run has failed, and the command still shows what it found
+            return alert.result
         finally:
             flush_queues()
 

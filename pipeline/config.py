@@ -25,9 +25,11 @@ from .core.errors import ConfigError, suggest
 from .core.secrets import holds_password
 from .core.settings import Settings, read_yaml
 from .evaluation.config import EstimateConfig, GateConfig
+from .evaluation.monitor.config import KPI, MonitorConfig
 from .formats.config import FilesConfig
 from .formats.logs.spec import Duration
 from .learners.config import TrainConfig
+from .policy.config import PID, ChainConfig, Limits
 from .runner.ray import Placement
 from .transforms.config import TransformConfig
 
@@ -36,6 +38,7 @@ CONFIG_FILE = "params.yaml"
 # Safe as a folder, a shell word and a part of a DVC params key, which a dot would split.
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 ModelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
+Unit = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 Fields = dict[str, JsonValue]
 Refs = Annotated[list[str], Field(min_length=1)]
 _ZERO = re.compile(r"0+(\.0+)? ?(ms|s|m|min|h|d)?")
@@ -114,6 +117,12 @@ class NightlySection(Settings):
     approval_wait: Wait = 0
     min_new_steps: NonNegativeInt = 0
     settle: Wait = 5.0  # a file that changed within this time may be half copied
+    worse_champion: Literal["alert", "step-down"] = Field(
+        "alert", description="Whether one that is worse than the incumbent fails the run, or gives way to it."
+    )
+    rollout: list[Unit] = Field(
+        [], description="Units that alone get a winning challenger, until it is promoted."
+    )
     fresh_episodes: bool = False  # collect with a new seed every night
 
     @model_validator(mode="after")
@@ -157,6 +166,12 @@ class ProjectConfig(Placement):
     transforms: dict[Name, TransformEntry] = {}  # datasets made from those above, or from each other
     training: TrainingSection = TrainingSection()
     methods: dict[Name, Fields] = {}  # each adds to `training`, or overrides it; with none, the plain learner
+    incumbent: PID | Literal["clone"] | None = Field(
+        None, description="The controller that wrote the logs: its PID, or `clone` to learn it from them."
+    )
+    limits: Limits | None = Field(None, description="The limits of every policy that is trained.")
+    kpis: dict[str, KPI] = Field({}, description="The figures that `monitor` follows, by name.")
+    monitor: MonitorConfig | None = Field(None, description="With this or `kpis`, each night monitors too.")
     evaluation: EvaluationSection = EvaluationSection()
     registry: RegistrySection | None = None
     compare: CompareSection = CompareSection()
@@ -172,6 +187,27 @@ class ProjectConfig(Placement):
         return {
             key: value for key, value in values.items() if value is not None or key not in cls.model_fields
         }
+
+    @field_validator("incumbent", mode="before")
+    @classmethod
+    def _read_incumbent(cls, given: Any) -> Any:
+        """Left to the union, a mistake in the PID would also be reported as not being `clone`."""
+        if isinstance(given, str) and given != "clone":
+            raise ValueError(f"give the PID's gains, or clone, not {given!r}")
+        return given if given in (None, "clone") else PID.model_validate(given)
+
+    @model_validator(mode="after")
+    def _share_with_training(self) -> Self:
+        """`limits` and a declared `incumbent` are settings of training, for every workflow."""
+        settings = dict(self.training.settings)
+        for key, section in (("limits", self.limits), ("incumbent", self.incumbent)):
+            if isinstance(section, Settings):
+                values = section.model_dump(mode="json", exclude_defaults=True)
+                if settings.setdefault(key, values) != values:
+                    raise ValueError(f"{key} is given twice. Remove it from training.settings")
+        if settings != self.training.settings:
+            self.__dict__["training"] = self.training.model_copy(update={"settings": settings})
+        return self
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -205,6 +241,14 @@ class ProjectConfig(Placement):
         if self.registry is None:
             raise ConfigError("registry.model is missing. Name the model, as in `registry: {model: plant}`.")
         return self.registry.model
+
+    @property
+    def chain(self) -> ChainConfig:
+        """The limits and the declared incumbent that all methods share, wherever the file gives them."""
+        shared = {
+            key: value for key, value in self.training.settings.items() if key in ("limits", "incumbent")
+        }
+        return ChainConfig.parse(shared, "training.settings")
 
     def upstream(self, names: Iterable[str]) -> list[str]:
         """Return `names` and all the datasets that they are made from, each after its inputs."""

@@ -69,6 +69,8 @@ _COMMANDS: dict[str, dict[str, Any]] = {
     "Results": {"report": project.report, "model": model.app, "ui": ui.ui},
     "Operations": {
         "nightly": operate.nightly,
+        "serve": operate.serve,
+        "monitor": operate.monitor,
         "flywheel": operate.flywheel,
         "schedule": operate.schedule,
         "maintain": operate.maintain,

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 from rich.filesize import decimal
@@ -92,20 +92,78 @@ def promote(model: str, number: int | None = None, *, reason: Reason = "") -> Ou
 
 
 @app.command
-def rollback(model: str, *, reason: Reason = "") -> Output:
-    """Restore the previous champion. The gate never promotes the present one again.
+def rollout(
+    model: str,
+    number: int | None = None,
+    *,
+    units: Annotated[list[str], Parameter(negative=(), consume_multiple=True)],
+    reason: Reason = "",
+) -> Output:
+    """Try a version on some units first. `promote` then gives it to all, and `rollback` ends the trial.
 
     Args:
         model: The model's name.
+        number: The version. By default the one on trial, or else the challenger.
+        units: Their names, as in the logs and in a request's param `unit`.
+    """
+    from ..registry import promote as releasing
+
+    names = [name.strip() for given in units for name in given.split(",")]
+    version = releasing.roll_out(Project.current(), model, number, names, reason or "rolled out by hand")
+    text = f"Version {version} of {model} is on trial on {', '.join(names)}."
+    return Output({"model": model, "version": version, "units": names}, text, then=["monitor", model])
+
+
+@app.command
+def rollback(model: str, *, to: Literal["previous", "incumbent"] = "previous", reason: Reason = "") -> Output:
+    """End a roll-out, or else restore the previous champion. The gate never promotes what gave way again.
+
+    Args:
+        model: The model's name.
+        to: The previous champion, which after the first is the incumbent; or the incumbent at once.
     """
     from ..registry import promote as releasing
 
     name = model.removeprefix("models:/").removesuffix("@champion")
-    move = releasing.rollback(Project.current(), name, reason or "rolled back by hand")
-    return Output(
-        asdict(move),
-        f"Version {move.version} is the champion of {name} again; {move.previous} is rolled back.",
+    move = releasing.rollback(
+        Project.current(), name, reason or "rolled back by hand", to_incumbent=to == "incumbent"
     )
+    now = (
+        f"Version {move.version} is the champion of {name} again"
+        if move.version
+        else f"{name} has no champion"
+    )
+    return Output(asdict(move), f"{now}; {move.previous} is rolled back.")
+
+
+@app.command
+def incumbent(
+    model: str, *, data: str | None = None, pid: Path | None = None, policy: Path | None = None
+) -> Output:
+    """Register the controller that wrote the logs. Challengers must beat it, and `rollback` can return to it.
+
+    Args:
+        model: The model's name.
+        data: Its logs. Without --pid, the controller is cloned from them, as a PID if one explains them.
+        pid: A YAML file with its gains, as the section `incumbent` of params.yaml has them.
+        policy: The folder of a policy that is the incumbent already, in place of --data.
+    """
+    from ..core.settings import read_yaml
+    from ..policy.config import PID, Limits
+    from ..registry import promote as releasing
+    from ..workflows.incumbent import register_incumbent
+
+    project = Project.current()
+    with showing_events():
+        if policy and not (data or pid):
+            version = releasing.register_incumbent(project, model, policy)
+        elif data and not policy:
+            declared = PID.parse(read_yaml(pid), str(pid)) if pid else None
+            version = register_incumbent(project, model, declared or "clone", data, Limits())
+        else:
+            raise ConfigError("Give the incumbent's logs with --data, or else its folder with --policy.")
+    uri = f"models:/{model}/{version}"
+    return Output({"model": model, "version": version, "uri": uri}, f"The incumbent of {model} is {uri}.")
 
 
 @app.command

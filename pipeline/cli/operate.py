@@ -22,6 +22,8 @@ def nightly(
 ) -> Output:
     """Run the nightly job once: take in what is new, update the policy, and promote it if it is better.
 
+    An alert, such as a champion that is worse than the incumbent, exits with 1.
+
     Args:
         config: By default, the project's params.yaml.
         force: Make a model even if no data is new.
@@ -44,7 +46,67 @@ def nightly(
     version = f" (version {result['version']})" if result["version"] else ""
     headline = f"{result['model']}: {result['outcome'].replace('-', ' ')}{version}"
     figures = verdict_figures((result["decision"] or {}).get("tasks", ()))
-    return Output(result, headline, *result["reasons"], *figures, f"Report: {short(result['report'])}")
+    alerts, report = [f"Alert: {alert}" for alert in result["alerts"]], f"Report: {short(result['report'])}"
+    return Output(
+        result, headline, *result["reasons"], *figures, *alerts, report, exit_code=int(bool(alerts))
+    )
+
+
+def monitor(
+    model: str,
+    /,
+    *,
+    data: Annotated[list[str] | None, Parameter(negative=())] = None,
+    config: Path | None = None,
+    sets: Sets = None,
+) -> Output:
+    """Check a model on new logs, and write a page for a manager. A failing check exits with 1.
+
+    Args:
+        model: A model's name, for its champion and any roll-out; NAME@ALIAS; NAME/VERSION; or a URI.
+        data: The logs. By default those that the model came from, after importing the config's new files.
+        config: Its `kpis` and `monitor` are read. By default, the project's params.yaml, if there is one.
+        sets: KEY=VALUE for the section `monitor`, such as period=hour. Repeat it for more.
+    """
+    from ..config import ProjectConfig, read_config
+    from ..evaluation.monitor.config import MonitorConfig
+    from ..workflows import monitor as monitoring
+    from .tables import monitor_lines
+
+    project = Project.current()
+    path = _config(project, config)
+    stored = read_config(path) if config or path.exists() else ProjectConfig()
+    settings = MonitorConfig.parse(dict(stored.monitor or ()) | parse_pairs(sets, "--set"), "monitor")
+    source = f"models:/{model.removeprefix('models:/')}" if {"/", "@"} & set(model) else model
+    with showing_events():
+        if not data:
+            monitoring.import_new_logs(project, stored)
+        monitored = monitoring.monitor(
+            project, source, stored.model_copy(update={"monitor": settings}), data or ()
+        )
+    result = monitoring.summary(monitored)
+    return Output(
+        result, *(line for each in monitored for line in monitor_lines(each)), exit_code=int(not result["ok"])
+    )
+
+
+def serve(model: str, /, *, port: int = 5001, host: str = "127.0.0.1", poll: float = 5.0) -> Iterator[Output]:
+    """Serve a model's champion until Ctrl-C, and follow its promotions, roll-outs and rollbacks.
+
+    Args:
+        model: The model's name, or NAME@ALIAS to follow another alias.
+        port: 0 takes any that is free.
+        host: The address to listen on. The server has no login, so put a proxy before any other.
+        poll: Seconds between two looks at the registry.
+    """
+    from ..tracking.server import FollowedModel, listen, run_server
+
+    name, _, alias = model.removeprefix("models:/").partition("@")
+    with showing_events(), listen(host, port) as listener:
+        followed = FollowedModel(Project.current().tracking(), name, alias or "champion", poll)
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        yield Output({"model": name, "url": url}, f"Serving {name} at {url}/invocations")
+        run_server(followed, listener)
 
 
 def schedule(
@@ -54,6 +116,7 @@ def schedule(
     cron: str,
     timezone: str = "UTC",
     maintenance_cron: str | None = None,
+    monitor_cron: str | None = None,
     port: int | None = None,
     workers: Workers = None,
 ) -> Iterator[Output]:
@@ -66,12 +129,15 @@ def schedule(
         cron: Minute, hour, day, month and weekday, such as '0 2 * * *'.
         timezone: The IANA zone of those times, such as Europe/Berlin.
         maintenance_cron: When to run `maintain` as well.
+        monitor_cron: When to run `monitor` on its own as well, such as every hour.
         port: For the server that it starts. By default 4200, or any if that is taken.
     """
     from ..flows.schedule import Timetable, serve
 
     project = Project.current()
-    timetable = Timetable(cron=cron, timezone=timezone, maintenance_cron=maintenance_cron)
+    timetable = Timetable(
+        cron=cron, timezone=timezone, maintenance_cron=maintenance_cron, monitor_cron=monitor_cron
+    )
     with showing_events():
         for served in serve(project, _config(project, config), timetable, workers, port):
             lines = (f"{each['name']} next runs at {each['next_run']}" for each in served["deployments"])

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 from rich.filesize import decimal
 from rich.table import Table
 
-from .output import fields, table
+from .output import fields, short, table
 
 if TYPE_CHECKING:
     from ..evaluation.summary import SeedValues, Summary
     from ..report.ranking import Comparison
+    from ..workflows.monitor import Monitored
 
 _MOST_ROWS, _MOST_ROWS_OF_SEVERAL = 30, 5
 
@@ -52,6 +53,19 @@ def verdict_figures(tasks: Iterable[Mapping[str, Any]]) -> Iterator[Table | str]
             "largest drift": drift and f"{drift.input}: {drift.shift:+.2f} standard deviations",
         }
         yield from ("", fields({name: value for name, value in figures.items() if value is not None}))
+
+
+def monitor_lines(monitored: "Monitored") -> Iterator[Table | str]:
+    """A version's checks, and its figures before and after."""
+    version, found = monitored.version, monitored.findings
+    mode = f"in control of {found.steps_in_control:,}" if found.steps_in_control else "in shadow mode"
+    yield f"{version.model}, version {version.version}: {found.new_steps:,} new steps, {mode}"
+    for check in found.checks:
+        yield f"{ {True: 'ok', False: 'FAILS', None: 'open'}[check.ok]:<6}{check.finding}"
+    if trends := [*filter(None, [found.reward]), *found.kpis, *found.constraints]:
+        rows = ((t.name, t.unit, t.before, t.after, t.change and str(t.change)) for t in trends)
+        yield table(["figure", "unit", "without it", "with it", "change"], rows)
+    yield f"Report: {short(monitored.page)}"
 
 
 def comparison_tables(comparison: "Comparison") -> Iterator[Table | str]:

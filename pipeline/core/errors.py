@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Self
+from typing import Any, Self
 
 
 class ReplaylakeError(Exception):
@@ -17,6 +17,21 @@ class ConfigError(ReplaylakeError):
 
 class DataError(ReplaylakeError):
     """A file, episode or observation that is not what it has to be."""
+
+
+class Alert(ReplaylakeError):
+    """A job ran to its end, and found something that a person must look at. It fails a flow's run."""
+
+    result: dict[str, Any]
+
+    @classmethod
+    def unless_clear(cls, result: dict[str, Any]) -> dict[str, Any]:
+        """Return a job's result, or raise it if it has `alerts`."""
+        if not result["alerts"]:
+            return result
+        alert = cls(" ".join(result["alerts"]))
+        alert.result = result
+        raise alert
 
 
 class StorageError(ReplaylakeError, OSError):

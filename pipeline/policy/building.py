@@ -1,7 +1,7 @@
 """Giving a policy its chain: measuring the logs, and rewriting them as its network will see them."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -121,19 +121,25 @@ def violations(config: ChainConfig | Limits, data: Transitions) -> dict[str, np.
     if not conditions:
         return {}
     columns = np.hstack([_readings(data, names, config.limits)[data.next_rows()], _action_rows(data)])
-    broken = {when: np.zeros(data.steps, bool) for when in conditions}
+    return {when: rows == 1 for when, rows in along_logs(program, conditions, columns, data).items()}
+
+
+def along_logs(
+    program: Program, formulas: Mapping[str, Compiled], columns: np.ndarray, data: Transitions
+) -> dict[str, np.ndarray]:
+    """Work out each formula at every step of `columns` `[N, V]`. Its memory lasts for an episode."""
+    values = {name: np.zeros(data.steps) for name in formulas}
+    all_at_once: list[Any] = [(slice(None), None, [])]
     with np.errstate(all="ignore"):
-        all_at_once: list[Any] = [(slice(None), None, [])]
         for rows, _, state in _in_step(program, data, finals=False) if program.widths else all_at_once:
-            for when, condition in conditions.items():
-                broken[when][rows] = condition(columns[rows], state)[:, 0]
-    return broken
+            for name, formula in formulas.items():
+                values[name][rows] = formula(columns[rows], state)[:, 0]
+    return values
 
 
 def compile_constraints(config: ChainConfig, names: Names, program: Program) -> dict[str, Compiled]:
     """Compile each constraint's condition, to read the sensors followed by the actions."""
-    actions = {name: names.layout.vector_size + index for name, index in names.actions.items()}
-    formulas = Formulas(program, actions | names.sensors, config.derived)
+    formulas = Formulas(program, names.sensors_and_actions, config.derived)
     return {
         each.when: formulas.condition(each.when, "limits.constraints") for each in config.limits.constraints
     }
@@ -235,7 +241,7 @@ def _columns(data: Transitions, names: Names, schema: Schema, inputs: np.ndarray
 def _shaped(data: Transitions, config: ChainConfig, broken: dict[str, np.ndarray]) -> Transitions:
     """Take the penalties from the rewards, and end an episode wherever a constraint says so.
 
-    As in CaT (Chane-Sane et al. 2024), rewards are then made positive, or ending would be worth seeking.
+    As in CaT (constraints as terminations), rewards are then made positive, or ending would be worth seeking.
     """
     constraints = [each for each in config.limits.constraints if each.penalty or each.terminate]
     if not constraints:

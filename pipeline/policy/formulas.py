@@ -117,6 +117,16 @@ class Formulas:
         """Compile a formula that is true or false. A comparison with an unknown value is false."""
         return self._compiled(formula, where, self._condition)
 
+    def either(self, formula: str, where: str) -> Compiled:
+        """Compile a formula for a number or a condition, whichever it is."""
+
+        def build(node: ast.expr) -> Compiled:
+            is_negation = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not)
+            is_condition = is_negation or isinstance(node, ast.Compare | ast.BoolOp)
+            return self._condition(node) if is_condition else self._number(node)
+
+        return self._compiled(formula, where, build)
+
     def _compiled(self, formula: str, where: str, build: Callable[[ast.expr], Compiled]) -> Compiled:
         try:
             tree = self._parsed(formula)

@@ -31,6 +31,11 @@ class Names:
         self.actions |= {"action": 0} if self.action_size == 1 else {}
         self.actions |= {f"action[{index}]": index for index in range(self.action_size)}
 
+    @property
+    def sensors_and_actions(self) -> dict[str, int]:
+        """The columns of a row that holds the sensors and then the actions."""
+        return {name: self.layout.vector_size + index for name, index in self.actions.items()} | self.sensors
+
     def sensor_name(self, column: int) -> str:
         return next(name for name, own in self.sensors.items() if own == column)
 

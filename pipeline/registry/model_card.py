@@ -24,7 +24,7 @@ def model_card(
         "Evidence": _evidence(version, decision),
         "Inputs and outputs": _interface(policy),
         "Data": _data(lineage.datasets),
-        "Settings": _items(policy.spec.settings),
+        "Settings": _items({key: value for key, value in policy.spec.settings.items() if key != "why"}),
     }
     lines = [f"# {code(version.model)}, version {version.version}"]
     for title, items in sections.items():
@@ -56,6 +56,7 @@ def _policy(policy: "Policy", lineage: Lineage) -> Iterator[str]:
             "training run": lineage.training_run,
         }
     )
+    yield from (f"- {code(sentence)}" for sentence in spec.why)
 
 
 def _evidence(version: "RegisteredVersion", decision: Mapping[str, Any] | None) -> Iterator[str]:

@@ -26,6 +26,7 @@ class Decision(Settings):
     reasons: list[str]
     chosen: str  # the challenger's folder
     tasks: list[TaskComparison] = []
+    against_incumbent: list[TaskComparison] = []  # the same challenger, where the model has an incumbent
 
 
 @dataclass(kw_only=True)

@@ -24,12 +24,15 @@ CODE_PATH = "code/replaylake.zip"  # one file, since an artifact store takes a r
 
 _REQUIRED = ("mlflow-skinny", "numpy", "pandas", "pydantic", "safetensors", "torch")
 _UV_PROJECT_FILES = ("uv.lock", "pyproject.toml", ".python-version")
-_PARAMS = [
+PARAMS = [
     ParamSpec("task", "long", None),
     ParamSpec("task_name", "string", None),
     ParamSpec("target", "double", None),
     ParamSpec("rewards", "double", [], (-1,)),
     ParamSpec("goal", "double", [], (-1,)),
+    ParamSpec("applied", "double", [], (-1,)),
+    ParamSpec("state", "double", [], (-1,)),
+    ParamSpec("details", "boolean", False),
 ]
 
 
@@ -47,7 +50,7 @@ def saved_model(policy: Policy) -> Iterator[Path]:
             loader_module=pyfunc.__name__,
             data_path=str(weights),
             mlflow_model=model,
-            signature=ModelSignature(inputs, outputs, ParamSchema(_PARAMS)),
+            signature=ModelSignature(inputs, outputs, ParamSchema(PARAMS)),
             input_example=(_example(spaces[0]), {"task": 0} | _example_goal(policy)),
             conda_env=_environment(),
         )

@@ -20,6 +20,9 @@ from ..core.spaces import Box, Columns, Discrete, Leaf, Space, join, label, leav
 from ..engine.data.goals import GoalSpace
 from ..policy import Policy
 from ..policy.inputs import PerEpisode
+from ..policy.policy import PolicyState
+
+_AUTHOR_DIGITS = 12  # of a fingerprint, which a float64 holds exactly
 
 
 class _BadData(MlflowException, DataError):
@@ -33,14 +36,15 @@ class _BadParams(MlflowException, ConfigError):
 class ServedPolicy:
     """The object that MLflow calls to serve a policy."""
 
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
+    def __init__(self, policy: Policy, version: int | None = None) -> None:
+        self.policy, self.version, self._fingerprint = policy, version, policy.fingerprint
+        self._author = float(int(self._fingerprint[:_AUTHOR_DIGITS], 16))
 
-    def predict(self, observations: Any, params: dict[str, Any] | None = None) -> np.ndarray:
-        """Return one action per row.
+    def predict(self, observations: Any, params: dict[str, Any] | None = None) -> np.ndarray | dict[str, Any]:
+        """Return one action per row, or with the param `details` also its status, the version and a state.
 
-        Rows are separate observations, unless the param `rewards` is given. Then they are one episode so far,
-        and `rewards[i]` is the reward that came with row i (0 for the first).
+        Rows are separate episodes, each at its start or at the param `state`. With the param `rewards` they
+        are one episode so far, and `rewards[i]` is the reward that came with row i (0 for the first).
         """
         try:
             return self._answer(observations, params or {})
@@ -49,26 +53,62 @@ class ServedPolicy:
         except ConfigError as error:
             raise _BadParams(str(error), BAD_REQUEST) from None
 
-    def _answer(self, observations: Any, params: dict[str, Any]) -> np.ndarray:
+    def _answer(self, observations: Any, params: dict[str, Any]) -> np.ndarray | dict[str, Any]:
         task = params.get("task_name") or params.get("task")
         observation_space, action_space = self.policy.spaces(task)
         columns = _read_request(observation_space, observations)
-        rows = len(next(iter(columns.values())))
-        rewards = np.asarray(params.get("rewards", []), np.float64)
-        batch = 1 if rewards.size else rows
-        state = self.policy.initial_state(batch, task, params.get("target"), self._goal(params, batch))
-        if not rewards.size:
-            if state.belief and len(self.policy.spec.tasks) > 1:  # it would take every row for the first task
-                raise ConfigError("Send the param task or task_name, or the episode so far with its rewards.")
-            return _labelled(self.policy.step(columns, np.zeros(rows), state)[0], action_space)
-        if len(rewards) != rows:
+        rows, size = len(next(iter(columns.values()))), math.prod(action_space.shape)
+        rewards, carried = (np.asarray(params.get(key, []), np.float64) for key in ("rewards", "state"))
+        if rewards.size and len(rewards) != rows:
             raise DataError(f"A history needs one reward per observation, got {len(rewards)} for {rows}.")
-        actions = []
-        for row in range(rows):
-            observation = {path: values[row : row + 1] for path, values in columns.items()}
-            action, state = self.policy.step(observation, rewards[row : row + 1], state)
+        batch = 1 if rewards.size else rows
+        applied = _read_applied(params, rows, size, is_history=bool(rewards.size))
+        packed = self._resume(carried, applied[:batch]) if carried.size else None
+        goal = self._goal(params, batch)
+        state = self.policy.initial_state(batch, task, params.get("target"), goal, packed=packed)
+        if state.belief and not rewards.size and len(self.policy.spec.tasks) > 1:
+            # It would take every row for the first task.
+            raise ConfigError("Send the param task or task_name, or the episode so far with its rewards.")
+        actions, states = [], []
+        for step in (slice(first, first + batch) for first in range(0, rows, batch)):
+            observation = {path: values[step] for path, values in columns.items()}
+            action, state = self.policy.step(
+                observation, rewards[step] if rewards.size else 0, state, applied[step]
+            )
             actions.append(action)
-        return _labelled(np.concatenate(actions), action_space)
+            states.append(state._replace(memory=None))
+        answer = _labelled(np.concatenate(actions), action_space)
+        if not (params.get("details") or carried.size):
+            return answer
+        return {
+            "action": answer,
+            "status": [str(status) for each in states for status in each.status],
+            "version": self.version,
+            "fingerprint": self._fingerprint,
+            "state": self._carry(state, actions[-1]),
+        }
+
+    def _carry(self, state: PolicyState, actions: np.ndarray) -> list[float]:
+        """For each episode: a number that names this policy, its action, and what it remembers."""
+        parts = [np.full((state.batch, 1), self._author), actions.reshape(state.batch, -1)]
+        if self.policy.spec.chain and not self.policy.actor.reads_history:
+            parts.append(self.policy.pack_state(state))
+        return np.hstack(parts).ravel().tolist()
+
+    def _resume(self, carried: np.ndarray, applied: np.ndarray) -> np.ndarray | None:
+        """Return the packed state, unless another version wrote it.
+
+        That version's last action then fills in `applied`, so that this one takes over without a bump.
+        """
+        batch, size = applied.shape
+        width, rest = divmod(carried.size, batch)
+        if rest or width <= size or not np.isfinite(carried).all() or (carried == carried[0]).sum() != batch:
+            raise DataError(f"The param state must be that of the last answer, for the same {batch} rows.")
+        _, actions, packed = np.split(carried.reshape(batch, width), [1, 1 + size], axis=1)
+        if carried[0] == self._author:
+            return packed
+        np.copyto(applied, actions, where=np.isnan(applied))
+        return None
 
     def _goal(self, params: dict[str, Any], batch: int) -> Any:
         numbers, goals = np.asarray(params.get("goal", []), np.float64), self.policy.actor.goals
@@ -88,7 +128,18 @@ def _labelled(actions: np.ndarray, space: Box | Discrete) -> np.ndarray:
 
 
 def _load_pyfunc(folder: str) -> ServedPolicy:
-    return ServedPolicy(Policy.load(Path(folder)))
+    """MLflow does not tell a model its version, so registering leaves the number beside the policy."""
+    numbered = Path(folder).with_name("version")
+    return ServedPolicy(Policy.load(Path(folder)), int(numbered.read_bytes()) if numbered.exists() else None)
+
+
+def _read_applied(params: Mapping[str, Any], rows: int, size: int, is_history: bool) -> np.ndarray:
+    """Return the action in force before each row, or NaN. A history may leave out the first."""
+    given, applied = np.asarray(params.get("applied", []), np.float64), np.full(rows * size, np.nan)
+    if given.size not in (0, applied.size, applied.size - size * is_history):
+        raise DataError(f"The param applied needs {size} numbers for each of {rows} rows, got {given.size}.")
+    applied[applied.size - given.size :] = given.ravel()
+    return applied.reshape(rows, size)
 
 
 def _read_request(space: Space, request: Any) -> Columns:

@@ -1,4 +1,4 @@
-"""MLflow's model registry: versions, the files that go with one, and the aliases `champion` and `challenger`.
+"""MLflow's model registry: versions, the files that go with one, and their aliases.
 
 MLflow keeps no history of an alias and has no transactions. So the tag `reign` numbers the champions in their
 order, and the writes of each move are ordered so that repeating an interrupted one completes it.
@@ -26,6 +26,7 @@ from .runs import Run
 from .store import TrackingStore
 
 CHAMPION, CHALLENGER = "champion", "challenger"
+INCUMBENT, ROLLOUT = "incumbent", "rollout"  # the controller that wrote the logs; a version on trial
 POLICY_PATH = "data/policy"  # inside a logged model
 FORMAT = "1"  # of a version's tags; the first release wrote none
 
@@ -64,6 +65,11 @@ class RegisteredVersion:
     @property
     def rolled_back(self) -> bool:
         return "rolled_back_at" in self.tags
+
+    @property
+    def units(self) -> list[str]:
+        """The units that it was last rolled out to."""
+        return json.loads(self.tags.get("units", "[]"))
 
 
 def list_versions(store: TrackingStore, model: str | None = None) -> list[RegisteredVersion]:
@@ -138,6 +144,8 @@ def add_version(run: Run, model: str, saved_model: Path, tags: Mapping[str, str]
     assert first is not None
     if first.version != int(added.version):  # another machine added the same policy meanwhile
         client.delete_model_version(model, added.version)
+    else:  # for a server's answers
+        attach(run.store, run.id, "model/data/version", str(first.version))
     return first
 
 
@@ -211,8 +219,25 @@ def set_challenger(store: TrackingStore, version: RegisteredVersion) -> None:
         _set_alias(store, CHALLENGER, version)
 
 
+def set_incumbent(store: TrackingStore, version: RegisteredVersion) -> None:
+    """Make `version` the incumbent."""
+    _set_alias(store, INCUMBENT, version)
+
+
+def set_rollout(store: TrackingStore, version: RegisteredVersion, units: Sequence[str], reason: str) -> None:
+    """Give `version` these units, in place of any other roll-out."""
+    set_tags(store, version, {"units": json.dumps(list(units))} | _event_tags("rolled_out", reason))
+    _set_alias(store, ROLLOUT, version)
+
+
+def end_rollout(store: TrackingStore, version: RegisteredVersion, reason: str) -> None:
+    """Mark the version on trial as rolled back, and return its units to the champion."""
+    set_tags(store, version, _event_tags("rolled_back", reason))
+    _drop_aliases(store, version, CHALLENGER, ROLLOUT)
+
+
 def set_champion(store: TrackingStore, version: RegisteredVersion, reason: str) -> None:
-    """Make `version` the champion. It is then neither the challenger nor marked as rolled back."""
+    """Make `version` the champion. It is then no challenger, not on trial, and not marked as rolled back."""
     versions = list_versions(store, version.model)
     if (outgoing := with_alias(versions, CHAMPION)) is None or outgoing.version != version.version:
         if outgoing:  # it may have been made champion by hand, in MLflow
@@ -223,8 +248,7 @@ def set_champion(store: TrackingStore, version: RegisteredVersion, reason: str) 
     for key in ("rolled_back_because", "rolled_back_at"):
         if key in version.tags:
             store.client.delete_model_version_tag(version.model, str(version.version), key)
-    if CHALLENGER in version.aliases:
-        store.client.delete_registered_model_alias(version.model, CHALLENGER)
+    _drop_aliases(store, version, CHALLENGER, ROLLOUT)
 
 
 def previous_champion(versions: Sequence[RegisteredVersion]) -> RegisteredVersion | None:
@@ -245,8 +269,7 @@ def roll_back(
     The alias moves last. Until then a rerun finds the same champion, and cannot go back twice.
     """
     set_tags(store, champion, _event_tags("rolled_back", reason))
-    if CHALLENGER in champion.aliases:
-        store.client.delete_registered_model_alias(champion.model, CHALLENGER)
+    _drop_aliases(store, champion, CHALLENGER)
     _number_last(store, restored)
     _set_alias(store, CHAMPION, restored)
 
@@ -270,6 +293,12 @@ def _number_last(store: TrackingStore, version: RegisteredVersion) -> bool:
 
 def _set_alias(store: TrackingStore, alias: str, version: RegisteredVersion) -> None:
     store.client.set_registered_model_alias(version.model, alias, str(version.version))
+
+
+def _drop_aliases(store: TrackingStore, version: RegisteredVersion, *aliases: str) -> None:
+    for alias in aliases:
+        if alias in version.aliases:
+            store.client.delete_registered_model_alias(version.model, alias)
 
 
 def _event_tags(name: str, reason: str) -> dict[str, str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -25,9 +25,9 @@ from ..registry import promote as releasing
 from ..registry.loading import open_policy
 from ..runner.journal import Journal
 from ..runner.run import worker_count
-from . import Result, StepRunner, holdout, run_directly, run_each
+from . import Result, StepRunner, holdout, incumbent, monitor, run_directly, run_each
 from .datasets import Datasets
-from .promotion import Attempt, Outcome, Promotion
+from .promotion import Attempt, Outcome, Promotion, Review, candidates
 
 if TYPE_CHECKING:
     from ..policy import Policy
@@ -48,6 +48,10 @@ class NightRecord(Attempt):
     side_inputs: dict[str, str] = {}  # what the transforms read besides
     basis: str | None = None  # a hash of the data and the config that it trains from
     trained: list[str] = []  # folders, from the project's
+    review: Review | None = None  # the latest of the champion that reigned when the run began
+    alerts: list[str] = []  # what a person must look at; the run counts as failed
+    reward_per_hour: float | None = None  # of one unit, in the held-out logs, where they have times
+    gain_per_hour: float | None = None  # the challenger's, in the same terms
 
     @property
     def is_judged(self) -> bool:
@@ -81,6 +85,8 @@ class Night:
         """Refuse every mistake that shows without data, while somebody is still watching."""
         _ = self.config.model, worker_count(self.workers)
         holdout.check_names(self.config)
+        if self.config.incumbent and len(self.config.training.tasks) > 1:
+            raise ConfigError("An incumbent controls one task, and training.tasks lists several.")
         Datasets(self.project, self.config).check(self.config.datasets)
         for name, method in self._trainings().items():
             with blaming(f"methods.{name}" if name in self.config.methods else "training"):
@@ -92,6 +98,7 @@ class Night:
             record = self._begin()
             try:
                 record = self._judge_new_data(record)
+                record = self._raise_alerts(record)
                 self._step("report", self._write_report)
                 if record.outcome == "awaiting-approval" and self.config.nightly.approval_wait:
                     record = self._step("await-approval", self._await_approval, record)
@@ -119,19 +126,89 @@ class Night:
             return save(record, outcome="no-new-data", reasons=[reason])
         split = self._split(datasets, logged)
 
+        promotion = Promotion(
+            project, config.model, config.nightly.gate, split.test, config.envs, config.nightly.rollout
+        )
+        baseline = self._incumbent(split)
+        if baseline:
+            record = self._step("review", self._review, record, promotion)
+
         record, champion = self._step("resume", self._carry_on, record, split)
         if record.trained:
             note("update: done by an earlier run")
         elif self.force or _unlearned(split.train, champion):
-            record = save(record, trained=self._update(split.train, champion))
+            record = save(record, trained=self._update(split.train, champion, baseline))
         else:
             reason = "The champion has learned from all the data that is not held out."
             return save(record, outcome="no-new-data", reasons=[reason])
 
-        promotion = Promotion(project, config.model, config.nightly.gate, split.test, config.envs)
+        if not (baseline or record.champion):
+            self._adopt_found_incumbent(record, split)
+        kept = project.state / "nightly" / config.model
+        prepare = partial(incumbent.held_to, baseline, config.chain.limits, kept) if baseline else list
         reason = f"nightly run {record.run}"
-        record, outcome, reasons = promotion.run(record.trained, record, save, reason, self._step)
-        return save(record, outcome=outcome, reasons=reasons)
+        record, outcome, reasons = promotion.run(record.trained, record, save, reason, self._step, prepare)
+        return save(record, outcome=outcome, reasons=reasons, **self._hourly(record, split))
+
+    def _incumbent(self, split: holdout.Split) -> "Policy | None":
+        """Register the incumbent that the config asks for, and return the model's, if it has one."""
+        project, config = self.project, self.config
+        if len(config.training.tasks) > 1:
+            return None
+        declared = config.incumbent or config.chain.incumbent
+        arguments = project, config.model, declared, split.train[0], config.chain.limits
+        version = self._step("incumbent", incumbent.ensure_incumbent, *arguments)
+        return open_policy(project, f"models:/{config.model}/{version}") if version else None
+
+    def _adopt_found_incumbent(self, record: NightRecord, split: holdout.Split) -> None:
+        """A learner such as auto finds the PID in the logs, which no champion has written yet."""
+        chain = open_policy(self.project, str(candidates(self.project, record.trained)[0])).spec.chain
+        if chain and chain.incumbent and len(split.train) == 1:
+            arguments = self.config.model, chain.incumbent, split.train[0], self.config.chain.limits
+            self._step("incumbent", incumbent.register_incumbent, self.project, *arguments)
+
+    def _review(self, record: NightRecord, promotion: Promotion) -> NightRecord:
+        """This comes before training, so that no failure there can keep a bad champion in place."""
+        record = self.journal.save(record, review=(review := promotion.review()))
+        if review and review.is_worse and self.config.nightly.worse_champion == "step-down":
+            reason = f"nightly run {record.run}: {' '.join(review.reasons)}"
+            releasing.rollback(
+                self.project, self.config.model, reason, to_incumbent=True, only=review.champion
+            )
+            note(f"Version {review.champion} is worse than the incumbent, and stepped down.")
+        return record
+
+    def _raise_alerts(self, record: NightRecord) -> NightRecord:
+        """A champion that was shown to be worse raises its alert every night, until it goes or recovers."""
+        project, config, alerts, reasons = self.project, self.config, [], record.reasons
+        review = next((each.review for each in self.journal.records() if each.review), None)
+        if review and review.is_worse:
+            finding = f"Version {review.champion} is worse than the incumbent. {' '.join(review.reasons)}"
+            reigning = self._step("find-champion", releasing.champion_version, project, config.model)
+            if reigning == review.champion:
+                alerts.append(
+                    f"{finding} To go back: replaylake model rollback {config.model} --to incumbent"
+                )
+            elif record.review:
+                reasons = [f"{finding} It is no longer the champion.", *reasons]
+        if (config.monitor or config.kpis) and record.data:
+            monitored = self._step("monitor", monitor.monitor_in_service, project, config)
+            alerts += [alert for each in monitored for alert in each.alerts]
+        return self.journal.save(record, alerts=alerts, reasons=reasons)
+
+    def _hourly(self, record: NightRecord, split: holdout.Split) -> dict[str, float]:
+        """Gaps cut continuous logs into episodes of any length, so only rates compare from night to night."""
+        from ..evaluation.monitor.timeline import steps_per_hour
+
+        if len(split.test) != 1 or record.decision is None:
+            return {}
+        held_out = self.project.lake.open(split.test[0].partition("=")[2])
+        if (rate := steps_per_hour(held_out)) is None:
+            return {}
+        figures = {"reward_per_hour": rate * float(held_out.table()["episode_return"].sum()) / held_out.steps}
+        if record.decision.tasks and (gain := monitor.gain_per_step(record.decision.tasks[0])):
+            figures["gain_per_hour"] = rate * gain.estimate
+        return figures
 
     def _with_fresh_seeds(self, night: int) -> ProjectConfig:
         """A dataset keeps the episodes that it has, so an entry with its old seed adds none."""
@@ -159,7 +236,8 @@ class Night:
     def _carry_on(self, record: NightRecord, split: holdout.Split) -> tuple[NightRecord, "Policy | None"]:
         """Take over what a stopped run finished, if data, config and champion are still the same.
 
-        Also returns the champion as it stood when the training began.
+        Also returns the champion as it stood when the training began, unless that is the incumbent, which
+        no learner carries on from.
         """
         project, model = self.project, self.config.model
         config = self.config.model_dump(mode="json", include={"training", "methods", "nightly"})
@@ -176,9 +254,11 @@ class Night:
         ):
             kept = {key: getattr(earlier, key) for key in ("trained", *Attempt.model_fields)}
         record = self.journal.save(record, basis=basis, **kept)
-        return record, open_policy(project, f"models:/{model}/{record.champion}") if record.champion else None
+        if record.champion in (None, releasing.incumbent_version(project, model)):
+            return record, None
+        return record, open_policy(project, f"models:/{model}/{record.champion}")
 
-    def _update(self, refs: Sequence[str], champion: "Policy | None") -> list[str]:
+    def _update(self, refs: Sequence[str], champion: "Policy | None", baseline: "Policy | None") -> list[str]:
         """Train from scratch, from the champion's weights, or as its next tasks, into a folder per method."""
         from ..runner.tasks import pin_task
         from ..stages.train import Train
@@ -192,7 +272,7 @@ class Night:
             Train(
                 project,
                 name if name in config.methods else config.model,
-                method,
+                incumbent.with_incumbent(method, baseline, config.chain.limits) if baseline else method,
                 tasks,
                 seeds,
                 workers,

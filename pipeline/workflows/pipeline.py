@@ -3,6 +3,7 @@
 DVC starts a process for each stage, so those that need torch are imported only when their turn comes.
 """
 
+import json
 from collections.abc import Sequence
 from contextlib import chdir
 from dataclasses import dataclass
@@ -99,6 +100,8 @@ class Pipeline:
             (path.parent if path.suffix else path).mkdir(parents=True, exist_ok=True)
             if path.suffix:
                 path.write_text("{}\n" if path.suffix == ".json" else "", "utf-8")
+        if limits := self.config.chain.declared:
+            (self.project.root / POLICIES / PLAIN / "limits.json").write_text(json.dumps(limits), "utf-8")
         return []
 
     def catch_up(self, names: Sequence[str]) -> None:
@@ -107,6 +110,12 @@ class Pipeline:
         if config.transforms and dvc_file.exists() and "stage transform" not in dvc_file.read_text("utf-8"):
             raise ConfigError(
                 "dvc.yaml is from an earlier release, and has no stage for the section transforms. "
+                "Delete it, and `replaylake init .` writes a new one."
+            )
+        has_limits = config.methods and (config.limits or config.incumbent)
+        if has_limits and dvc_file.exists() and f"- {POLICIES}/{PLAIN}\n" not in dvc_file.read_text("utf-8"):
+            raise ConfigError(
+                "dvc.yaml is from an earlier release, and would not train again when the limits change. "
                 "Delete it, and `replaylake init .` writes a new one."
             )
         for name in names:

@@ -51,8 +51,13 @@ KINDS = (
         metrics=(f"{SCORES}/{PLAIN}/metrics.json",),
         kept=True,
     ),
+    # Sections that may be absent cannot be keys, so the stage above hands the limits on in its folder.
     StageKind(
-        "train", "methods", ("training", "methods.{name}"), inputs=(DATA,), outputs=(f"{POLICIES}/{{name}}",)
+        "train",
+        "methods",
+        ("training", "methods.{name}"),
+        inputs=(DATA, f"{POLICIES}/{PLAIN}"),
+        outputs=(f"{POLICIES}/{{name}}",),
     ),
     StageKind(
         "evaluate",

@@ -1,5 +1,6 @@
 """The one path from candidate policies to the champion: gate, register, promote."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Literal, TypeVar
 from ..core.errors import ConfigError, ReplaylakeError
 from ..core.settings import Settings
 from ..evaluation.config import GateConfig
+from ..evaluation.gate.verdict import TaskComparison
 from ..evaluation.results import Training
 from ..project import Project
 from ..registry import promote as releasing
@@ -27,6 +29,23 @@ class Attempt(Settings):
     version: int | None = None  # the challenger's
 
 
+class Review(Settings):
+    """The champion against the incumbent, on the latest held-out data."""
+
+    champion: int
+    incumbent: int
+    tasks: list[TaskComparison]
+    reasons: list[str]
+
+    @property
+    def is_worse(self) -> bool:
+        """Whether the champion is shown to be worse. An estimate in doubt shows nothing."""
+        return any(
+            not task.doubts and task.gain and task.gain.interval and task.gain.interval[1] < 0
+            for task in self.tasks
+        )
+
+
 Record = TypeVar("Record", bound=Attempt)
 
 
@@ -39,6 +58,7 @@ class Promotion:
     config: GateConfig
     data: Sequence[str] = ()  # held-out datasets; with none, each task's simulator
     trusted: Collection[str] = ()
+    rollout: Sequence[str] = ()  # the units that alone get a winner, until a person promotes it
 
     def run(
         self,
@@ -47,10 +67,14 @@ class Promotion:
         save: Callable[[Record], Record],
         reason: str,
         step: StepRunner,
+        prepare: Callable[[Sequence[Path]], list[Path]] = list,
     ) -> tuple[Record, Outcome, list[str]]:
-        """Take the best policy of the `trained` folders through the steps that `record` has not had yet."""
+        """Take the best policy of the `trained` folders through the steps that `record` has not had yet.
+
+        `prepare` may put other folders in the place of the candidates'.
+        """
         if record.decision is None:
-            decision = step("gate", self.gate, candidates(self.project, trained), record.champion)
+            decision = step("gate", self.judge, prepare(candidates(self.project, trained)), record.champion)
             chosen = Path(decision.chosen).relative_to(self.project.root).as_posix()
             record = save(
                 record.model_copy(update={"decision": decision.model_copy(update={"chosen": chosen})})
@@ -73,19 +97,51 @@ class Promotion:
                 )
             champion = releasing.champion_version(self.project, self.model)
             with registry.downloaded_policy(store, challenger.uri) as folder:
-                decision = self.gate([folder], champion).model_copy(update={"chosen": challenger.uri})
+                decision = self.judge([folder], champion).model_copy(update={"chosen": challenger.uri})
         releasing.record_decision(
             self.project, self.model, challenger.version, decision.model_dump(mode="json")
         )
         attempt = Attempt(champion=champion, decision=decision, version=challenger.version)
         return attempt, self.promote(attempt, "passed the gate")[0]
 
-    def gate(self, folders: Sequence[Path], champion: int | None) -> Decision:
+    def judge(self, folders: Sequence[Path], champion: int | None) -> Decision:
+        """Judge candidates against the champion, and the best of them against the incumbent as well."""
+        decision = self.gate(folders, champion)
+        incumbent = releasing.incumbent_version(self.project, self.model)
+        if incumbent in (None, champion) or not decision.tasks:
+            return decision
+        second = self.gate([Path(decision.chosen)], incumbent, shares_risk=False)
+        return decision.model_copy(
+            update={
+                "verdict": second.verdict if decision.verdict == "promote" else decision.verdict,
+                "reasons": list(dict.fromkeys([*decision.reasons, *_recast(second.reasons, "challenger")])),
+                "against_incumbent": second.tasks,
+            }
+        )
+
+    def review(self) -> Review | None:
+        """Judge the champion against the incumbent, if the model has both and they differ."""
+        from ..tracking.registry import downloaded_policy
+
+        champion = releasing.champion_version(self.project, self.model)
+        incumbent = releasing.incumbent_version(self.project, self.model)
+        if champion is None or incumbent is None or champion == incumbent:
+            return None
+        with (
+            reading(self.project) as store,
+            downloaded_policy(store, f"models:/{self.model}/{champion}") as at,
+        ):
+            decision = self.gate([at], incumbent, shares_risk=False)
+        reasons = _recast(decision.reasons, "champion")
+        return Review(champion=champion, incumbent=incumbent, tasks=decision.tasks, reasons=reasons)
+
+    def gate(self, folders: Sequence[Path], champion: int | None, shares_risk: bool = True) -> Decision:
         """Judge candidates against a version.
 
         The seed moves on with each policy that was judged before, so that no lucky episodes or refits can
         favour challenger after challenger, and those that failed against this champion share the risk.
-        Judging the same policy again gives the same verdict.
+        A comparison with the incumbent promotes nothing by itself, so it shares none. Judging the same policy
+        again gives the same verdict.
         """
         from ..policy import Policy
         from ..tracking.registry import list_versions
@@ -99,7 +155,7 @@ class Promotion:
             project=self.project,
             name=self.model,
             config=self.config.model_copy(
-                update={"seed": self.config.seed + len(earlier), "earlier_challengers": failed}
+                update={"seed": self.config.seed + len(earlier), "earlier_challengers": failed * shares_risk}
             ),
             candidates=folders,
             champion=open_policy(self.project, f"models:/{self.model}/{champion}") if champion else None,
@@ -133,10 +189,30 @@ class Promotion:
             project, model
         ):
             return "rejected", ["This policy was rolled back, so only a person may promote it."]
+        if self.rollout and not project.is_experiment:
+            return "awaiting-approval", [*reasons, *self._roll_out(version, reason)]
         if self.config.approval or project.is_experiment:
             return "awaiting-approval", [*reasons, f"To approve: replaylake model promote {model} {version}"]
         releasing.promote(project, model, version, reason, unattended=True)
         return "promoted", reasons
+
+    def _roll_out(self, version: int | None, reason: str) -> list[str]:
+        """A trial that is running is left to gather its evidence."""
+        how = f"To approve: replaylake model promote {self.model} {version}"
+        if (on_trial := releasing.rollout_version(self.project, self.model)) not in (None, version):
+            return [f"Version {on_trial} is still on trial, so this one was not rolled out.", how]
+        if self.config.approval:
+            return [f"To try it first: replaylake model rollout {self.model} {version} --units ...", how]
+        releasing.roll_out(self.project, self.model, version, self.rollout, reason)
+        return [f"It is rolled out to {', '.join(self.rollout)}.", how]
+
+
+def _recast(reasons: Sequence[str], judged: str) -> list[str]:
+    """The gate calls its two sides challenger and champion, whoever they are."""
+    roles = {"challenger": judged, "champion": "incumbent"}
+    return [
+        re.sub(r"(?<=[Tt]he )(challenger|champion)\b", lambda word: roles[word[0]], each) for each in reasons
+    ]
 
 
 def candidates(project: Project, trained: Sequence[str]) -> list[Path]:

@@ -10,6 +10,7 @@ from replaylake.config import ProjectConfig
 from replaylake.core.errors import ConfigError
 from replaylake.flows.compare import compare_flow
 from replaylake.flows.flywheel import flywheel_flow
+from replaylake.flows.monitor import monitor_flow
 from replaylake.flows.server import flush_queues, prefect_server
 from replaylake.flows.stages import collect_flow, continual_flow, train_flow, transform_flow
 from replaylake.flows.tasks import run_as_task, stage_task
@@ -19,6 +20,7 @@ from replaylake.stages.compare import TrainCell
 from replaylake.workflows.datasets import Datasets
 from tests.stages.support import migrated_prefect, tiny_params, write_params
 from tests.workflows.plant import make_plant
+from tests.workflows.test_monitor import PARAMS, make_site
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -108,3 +110,11 @@ def test_a_schedule_that_would_never_fire_is_refused(project, cli, monkeypatch, 
     monkeypatch.setenv("PREFECT_HOME", str(project.state / "prefect"))
     monkeypatch.setattr("replaylake.flows.schedule._SCHEDULER_SECONDS", 2)
     assert message in cli("schedule", "--cron", cron, fails=True)
+
+
+def test_a_failing_check_fails_the_monitors_run(project, cli):
+    make_site(project, cli)
+    assert monitor_flow()["ok"]
+    write_params(project.root, PARAMS | {"kpis": {"valve": {"formula": "valve", "max": 1}}})
+    state = monitor_flow(return_state=True)
+    assert state.is_failed() and "should be at most 1" in state.message

@@ -1,5 +1,7 @@
 """A tank with dead time and an unmeasured leak, and the logs of the PID that holds its level."""
 
+from datetime import datetime, timedelta
+
 import numpy as np
 
 from replaylake.core.schema import Schema
@@ -72,3 +74,32 @@ def logs(choose=None, episodes=20, length=30, seed=0):
 
 def trained(learner="bc", steps=3, data=None, **settings):
     return train_pack(data or logs(), small(learner, steps, **settings), [0]).policies[0]
+
+
+SPEC = """
+unit: unit
+time: {column: time, max_gap: 15min}
+observation: [level, setpoint]
+action: {columns: valve, low: 0, high: 100}
+reward: {sql: -abs(level - setpoint)}
+infos: [power]
+"""
+ROWS_PER_DAY = 144
+
+
+def write_days(path, first_day, days, controllers, leak=0.0):
+    """Log a unit for each controller, every ten minutes. The set point changes a few times a day."""
+    lines = ["time,unit,level,setpoint,valve,power"]
+    for number, (unit, controller) in enumerate(controllers.items()):
+        stream, level, valve = np.random.default_rng([first_day, number]), 50.0, 50.0
+        controller.reset()
+        for row in range(days * ROWS_PER_DAY):
+            if row % 48 == 0:
+                setpoint = round(stream.uniform(45, 55), 1)
+            reading = round(level + stream.normal(0, 0.05), 3)
+            earlier, valve = valve, controller.act([reading, setpoint]).item()
+            time = datetime(2026, 1, 1) + timedelta(days=first_day, minutes=10 * row)
+            lines.append(f"{time},{unit},{reading},{setpoint},{valve:.4f},{valve / 10:.3f}")
+            level += 0.08 * (earlier - level) - leak + stream.normal(0, 0.05)
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("\n".join(lines) + "\n")

@@ -114,11 +114,11 @@ def project(tmp_path, tmp_path_factory, monkeypatch):
 def cli(capsys):
     """Runs a command in this process. Returns its JSON, or with `fails` its one-paragraph error."""
 
-    def run(*arguments, fails=False):
+    def run(*arguments, fails=False, alerts=False):
         capsys.readouterr()
         code = main([*map(str, arguments), "--json"])
         out, err = capsys.readouterr()
-        assert code == (2 if fails else 0), err
+        assert code == (2 if fails else int(alerts)), err
         if not fails:
             return json.loads(out)
         assert out == "" and "Traceback" not in err

@@ -9,6 +9,7 @@ from replaylake.policy import pid_policy
 from replaylake.policy.chain import STATUSES
 from replaylake.policy.onnx import onnx_bytes
 from tests.policy.tank import EVERYTHING, LIMITS, PID, SCHEMA, logs, trained
+from tests.tracking.support import ask, served
 from tests.tracking.test_export import session_of
 
 NAN = np.nan
@@ -60,3 +61,41 @@ def test_onnx_refuses_an_impossible_reading_where_there_is_no_fallback():
     for level in (120, NAN):
         with pytest.raises(Exception, match="input_is_not_finite"):
             session.run(None, {"observation": np.array([[level, 50.0]])} | rest)
+
+
+def record(row):
+    return {"level": None if np.isnan(row[0]) else row[0], "setpoint": row[1]}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_server_acts_as_the_policy_does_from_a_history_or_from_its_state(kind):
+    policy, actions, statuses = acted(kind)
+    model, rows = served(policy), list(map(record, EPISODE))
+    history = {"rewards": [0.0] * len(rows), "applied": [float(each) for each in APPLIED]}
+    plain = ask(model, dataframe_records=rows, params=history)
+    answers = [ask(model, dataframe_records=rows, params=history | {"details": True})]
+    assert plain == answers[0]["action"] and answers[0]["fingerprint"] == policy.fingerprint
+    if kind != "transformer":
+        params, steps = {"details": True}, []
+        for row, applied in zip(rows, APPLIED, strict=True):
+            given = {} if np.isnan(applied) else {"applied": [applied]}
+            steps.append(ask(model, dataframe_records=[row], params=params | given))
+            params = {"state": steps[-1]["state"]}
+        answers.append({key: [step[key][0] for step in steps] for key in ("action", "status")})
+    for answer in answers:
+        assert (np.ravel(answer["action"]).tolist(), answer["status"]) == (pytest.approx(actions), statuses)
+
+
+@pytest.mark.parametrize(
+    ("rows", "params", "message"),
+    [
+        ([{"level": 120, "setpoint": 50}], {}, "reads 120, above its highest"),
+        ([{"level": None, "setpoint": 50}], {}, "'level' is NaN"),
+        ([{"setpoint": 50}], {}, "lacks 'level'"),
+        ([{"level": 50, "setpoint": 50}], {"applied": [1.0, 2.0]}, "needs 1 numbers"),
+        ([{"level": 50, "setpoint": 50}] * 2, {"state": [1.0, 2.0, 3.0, 4.0]}, "the same 2 rows"),
+    ],
+)
+def test_the_server_refuses_what_it_would_have_to_guess(rows, params, message):
+    with pytest.raises(Exception, match=message):
+        ask(served(trained(limits={"inputs": LIMITS["inputs"]})), dataframe_records=rows, params=params)

@@ -8,13 +8,13 @@ from tests.stages.support import migrated_store
 from tests.tutorials.following import TAKES_SHORTCUTS, Reader
 
 SMALLER = {
-    "  settings:\n": "  settings:\n    dynamics: linear\n    generations: 30\n",
+    "  learner: auto\n": "  learner: auto\n  settings: {dynamics: linear, generations: 30}\n",
     "holdout: {last: 14d}": "holdout: {last: 14d}\n  gate: {steps: 50}\n  settle: 0",
     "window: 90d": "window: 45d",
     "replaylake nightly\n": "replaylake nightly --no-prefect\n",
 }
-# tests/flows/test_schedule.py and tests/tracking/test_servers.py start these servers.
-SERVERS = ["replaylake schedule", "MLFLOW_TRACKING_URI=", "curl"]
+# tests/flows/test_schedule.py and tests/tracking/test_following.py start these servers.
+SERVERS = ["replaylake schedule", "replaylake serve", "curl"]
 
 
 @pytest.fixture(scope="module")
@@ -39,10 +39,21 @@ def test_auto_finds_the_pid_and_feeds_the_load_forward(reader):
 
 def test_the_gate_promotes_over_the_logs_and_not_over_an_equal(reader):
     first, second = reader.saw("replaylake nightly")
-    assert "chiller: promoted (version 1)" in first and "The gain over the logged policy" in first
-    assert re.search(r"chiller: (rejected|not enough evidence) \(version 2\)", second)
-    for shown in ("The gain over the champion", "action support", "largest drift"):
+    assert "chiller: promoted (version 2)" in first and "The gain over the logged policy" in first
+    assert re.search(r"chiller: (rejected|not enough evidence) \(version 3\)", second)
+    for shown in (
+        "The gain over the champion",
+        "The gain over the incumbent",
+        "action support",
+        "largest drift",
+    ):
         assert shown in second
+
+
+def test_the_champion_is_monitored_in_shadow_mode_with_the_gain_that_was_promised(reader):
+    assert "in shadow mode" in reader.saw("replaylake monitor")[0]
+    page = (reader.folder / "outputs/monitor/chiller/index.html").read_text()
+    assert re.search(r"<b>[\d.]+</b>promised gain, reward per day", page) and "valve travel" in page
 
 
 def test_the_holdout_is_the_last_fortnight_of_the_window(reader):
@@ -58,5 +69,5 @@ def test_the_holdout_is_the_last_fortnight_of_the_window(reader):
 
 def test_the_lineage_reaches_the_files_and_the_rollback_the_first_champion(reader):
     (lineage,) = reader.saw("replaylake model lineage")
-    assert "models:/chiller/2" in lineage and "site trial" in lineage and "week-3.csv" in lineage
-    assert "Version 1 is the champion of chiller again" in reader.saw("replaylake model rollback")[0]
+    assert "models:/chiller/3" in lineage and "site trial" in lineage and "week-3.csv" in lineage
+    assert "Version 2 is the champion of chiller again" in reader.saw("replaylake model rollback")[0]

@@ -42,7 +42,7 @@ def make_plant(root, **nightly):
     write_params(root, plant_params(**nightly))
 
 
-def write_day(root, day, episodes, habits, folder="logs"):
+def write_day(root, day, episodes, habits, folder="logs", best=(0, 1, 2)):
     """At each level the operator picks the setting in `habits` 60% of the time, and else another."""
     stream, lines = np.random.default_rng(day), ["time,level,valve,reward,end"]
     for episode in range(episodes):
@@ -50,7 +50,12 @@ def write_day(root, day, episodes, habits, folder="logs"):
         for step in range(STEPS):
             right = stream.integers(3)
             setting = (habits[right] + stream.choice(3, p=[0.6, 0.2, 0.2])) % 3
-            cells = (start + timedelta(minutes=step), LEVELS[right], SETTINGS[setting], int(setting == right))
+            cells = (
+                start + timedelta(minutes=step),
+                LEVELS[right],
+                SETTINGS[setting],
+                int(setting == best[right]),
+            )
             lines.append(",".join(map(str, (*cells, int(step == STEPS - 1)))))
     (root / folder / f"day-{day}.csv").write_text("\n".join(lines) + "\n")
 

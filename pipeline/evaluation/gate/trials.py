@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.special import stdtrit
 
 from ...core.errors import ConfigError, DataError, ReplaylakeError
 from ...core.schema import Schema
@@ -158,7 +157,7 @@ class InSimulator(Trial):
             bar=ValueEstimate.of_episodes(theirs, config.confidence),
             gain=ValueEstimate.of_episodes(ours - theirs, confidence)
             if self.champion
-            else _unpaired(ours, theirs, confidence),
+            else ValueEstimate.of_difference(ours, theirs, confidence),
             **thresholds(config, return_scale(np.concatenate([ours, theirs]), self.references)),
         )
 
@@ -193,10 +192,3 @@ class InSimulator(Trial):
 def task_index(policy: Policy, task: str) -> int:
     """A policy of one task plays it under any name, since retraining may change the dataset."""
     return 0 if len(policy.spec.tasks) == 1 else policy.task_index(task)
-
-
-def _unpaired(ours: np.ndarray, theirs: np.ndarray, confidence: float) -> ValueEstimate:
-    """Welch's interval, with the smaller sample's degrees of freedom."""
-    gain, error = ours.mean() - theirs.mean(), np.sqrt(sum(x.var(ddof=1) / len(x) for x in (ours, theirs)))
-    half = stdtrit(min(len(ours), len(theirs)) - 1, (1 + confidence) / 2) * error
-    return ValueEstimate(estimate=gain, interval=(gain - half, gain + half))

@@ -30,6 +30,21 @@ class ValueEstimate(Settings):
     def of_episodes(cls, returns: np.ndarray, confidence: float) -> Self:
         return cls(estimate=returns.mean(), interval=mean_interval(returns, confidence))
 
+    @classmethod
+    def of_difference(cls, ours: np.ndarray, theirs: np.ndarray, confidence: float) -> Self:
+        """Welch's interval for two separate samples, with the smaller one's degrees of freedom."""
+        gain, error = (
+            ours.mean() - theirs.mean(),
+            np.sqrt(sum(x.var(ddof=1) / len(x) for x in (ours, theirs))),
+        )
+        half = stdtrit(min(len(ours), len(theirs)) - 1, (1 + confidence) / 2) * error
+        return cls(estimate=gain, interval=(gain - half, gain + half))
+
+    def times(self, factor: float) -> Self:
+        """Return it in another unit. `factor` is positive."""
+        interval = self.interval and (factor * self.interval[0], factor * self.interval[1])
+        return type(self)(estimate=factor * self.estimate, interval=interval)
+
     def __str__(self) -> str:
         return number(self.estimate) + (
             " ({} to {})".format(*map(number, self.interval)) if self.interval else ""

@@ -1,0 +1,1 @@
+"""Watching a policy on logs that came after its training."""
