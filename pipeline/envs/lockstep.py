@@ -81,6 +81,13 @@ class Lockstep(ExitStack):
             returns += rewards
         return Outcomes(returns, lengths, successes)
 
+    def follows_seed(self, seed: int) -> bool:
+        """Tell whether two resets with this seed give the same observation."""
+        first, second = (self._stack([self.envs[0].reset(seed=seed)[0]]) for _ in range(2))
+        return all(
+            np.allclose(first[path], second[path], rtol=0, atol=1e-7, equal_nan=True) for path in first
+        )
+
     def _stack(self, observations: list) -> Columns:
         if not self._nested:
             return {"": np.array(observations)}

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import PendulumEnv
 
 from replaylake.core.errors import ConfigError
 from replaylake.core.schema import EnvSpec, ReferenceScores
@@ -82,3 +83,15 @@ def test_references_hold_for_one_time_limit():
     assert references_for(measured, CARTPOLE.env).normalise(380) == 0.75
     assert references_for(measured, EnvSpec(id="CartPole-v1", time_limit=1000)) is None
     assert references_for(CARTPOLE, CARTPOLE.env) is None
+
+
+class Unseeded(PendulumEnv):
+    def reset(self, *, seed=None, options=None):
+        return super().reset()
+
+
+def test_an_env_that_ignores_its_seed_is_noticed(recwarn):
+    policy = untrained_policy(describe_env("Pendulum-v1"))
+    for env, count in (("Pendulum-v1", 0), (f"{__name__}:Unseeded", 1)):
+        rollout_returns(policy, EnvSpec(id=env, time_limit=2), episodes=2, seed=0, trusted=True)
+        assert sum("starts differently" in str(warning.message) for warning in recwarn) == count
