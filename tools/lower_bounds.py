@@ -15,16 +15,16 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-EXTRAS = ("dev", "onnx", "ray", "s3")
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+EXTRAS = PROJECT["optional-dependencies"]
 # These mostly repeat what the others check, through a browser, a cluster or many processes.
 SLOW = ("tutorials", "docs", "flows/test_ray.py", "cli/test_installation.py", "report/test_browser.py")
 
 
 def lowest_versions() -> list[str]:
     """Return each lower bound as a pin. A bound must therefore be a version that exists."""
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = [each for name in EXTRAS for each in project["optional-dependencies"][name]]
-    bounds = (re.match(r"([\w.-]+)(?:\[.*\])?>=([\d.]+)", each) for each in project["dependencies"] + extras)
+    extras = [each for extra in EXTRAS.values() for each in extra]
+    bounds = (re.match(r"([\w.-]+)(?:\[.*\])?>=([\d.]+)", each) for each in PROJECT["dependencies"] + extras)
     return [f"{bound[1]}=={bound[2]}" for bound in bounds if bound]
 
 
