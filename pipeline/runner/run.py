@@ -60,6 +60,8 @@ def stage_outcomes(
     calls = [_Call(project, stage) for stage in stages]
     outcomes = {} if force else {call: outcome for call in calls if (outcome := call.earlier_outcome())}
     due = [call for call in calls if call not in outcomes]
+    for call in outcomes:
+        note(f"{call.stage}: up to date")
     training = any(call.stage.kind == "train" for call in due)
     workers = max((call.stage.most_workers(workers) for call in due), default=workers)
     if any(only_in_memory(call.stage.config.model_dump(mode="json"), call.stage.code()) for call in due):
@@ -74,7 +76,6 @@ def stage_outcomes(
         results = unfinished.enter_context(closing(parallel_map(_work, jobs, workers, training=training)))
         for call in calls:
             if call in outcomes:
-                note(f"{call.stage}: up to date")
                 yield outcomes[call]
                 continue
             with listening(lambda sent: due[sent.call].run.log_metrics(sent.values, sent.step), _CallMetrics):

@@ -99,9 +99,10 @@ class Pipeline:
             remove(path)
             (path.parent if path.suffix else path).mkdir(parents=True, exist_ok=True)
             if path.suffix:
-                path.write_text("{}\n" if path.suffix == ".json" else "", "utf-8")
-        if limits := self.config.chain.declared:
-            (self.project.root / POLICIES / PLAIN / "limits.json").write_text(json.dumps(limits), "utf-8")
+                path.write_text("{}\n" if path.suffix == ".json" else "\n", "utf-8")
+        # DVC warns of a file or folder that is wholly empty, so this is written even with no limits.
+        limits = json.dumps(self.config.chain.declared)
+        (self.project.root / POLICIES / PLAIN / "limits.json").write_text(limits, "utf-8")
         return []
 
     def catch_up(self, names: Sequence[str]) -> None:

@@ -167,8 +167,8 @@ def test_dvc_takes_a_plain_learner_to_the_registry_and_then_methods(project, cli
     assert "held_out_score" in shell(project.root, "dvc", "metrics", "show").stdout
 
     write_params(project.root, one_task("bc", methods={"mine": {}}))
-    shell(project.root, "dvc", "repro", "learner")
-    assert list((project.root / "outputs/policies/_learner").iterdir()) == []
+    assert "WARNING" not in shell(project.root, "dvc", "repro", "learner").stderr
+    assert [path.name for path in (project.root / "outputs/policies/_learner").iterdir()] == ["limits.json"]
 
 
 def test_a_dataset_made_by_hand_is_never_replaced(project, cli):
