@@ -42,5 +42,5 @@ gpu-check:
 	touch $@
 
 .venv/installed-dev: .venv/created pyproject.toml $(SOURCE_FOLDERS)
-	$(INSTALL) $(EDITABLE) '.[dev,onnx,ray,rlds,s3,video,zarr]'
+	$(INSTALL) $(EDITABLE) '.[dev,onnx,ray,rlds,s3,tune,video,zarr]'
 	touch $@ .venv/installed

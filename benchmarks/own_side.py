@@ -81,7 +81,7 @@ class Replaylake:
         started, step = time.perf_counter(), 0
         with self.trainer.runtime.active(compiled=True):
             while step < steps:
-                step = self.trainer._run_block(self.updater, step, steps, "learner", [], None)
+                step = self.trainer._run_block(self.updater, step, steps, "learner", [])
         return steps * len(self.trainer.pack) / (time.perf_counter() - started)
 
     def sample(self, steps: int) -> float:

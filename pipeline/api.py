@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import polars as pl
@@ -14,7 +14,11 @@ from .config import CONFIG_FILE, EvaluationSection, RegistrySection
 from .continual.config import ContinualConfig
 from .core.arguments import checked
 from .core.errors import ConfigError
+from .core.events import listening
 from .core.resolve import name_of
+from .core.schema import EnvSpec, Schema
+from .engine.selection import SCORE
+from .envs import describe_env
 from .envs.factory import schema_of
 from .evaluation.results import Training
 from .lake import Dataset
@@ -29,7 +33,7 @@ from .stages import import_ as importing
 from .stages.evaluate import EvaluateConfig, EvaluateMethod, EvaluatePolicy, Scores
 from .stages.register import Register
 from .stages.report import MethodFolders
-from .stages.train import Train
+from .stages.train import Evaluated, Train
 from .stages.transform import TransformStage, run_transform
 from .transforms.config import TransformConfig
 from .workflows.compare.grid import read_comparison
@@ -37,6 +41,7 @@ from .workflows.compare.study import ComparisonResult, Study
 
 File = str | os.PathLike[str]
 Data = Dataset | File  # a dataset, its name or ref, or a snapshot's folder
+Env = gymnasium.Env | str | Callable[..., gymnasium.Env]
 
 
 @dataclass(frozen=True)
@@ -76,15 +81,27 @@ def train(
     seeds: Sequence[int] = (0,),
     settings: Mapping[str, Any] | None = None,
     warm_start: str | os.PathLike[str] | None = None,
+    env: Env | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    trust: Sequence[str] = (),
+    eval_every: int | None = None,
+    validation: Data | None = None,
+    keep: str | None = None,
+    callback: Callable[[dict[str, Any]], object] | None = None,
     register: str | None = None,
     workers: int | None = None,
     force: bool = False,
 ) -> TrainingResult:
-    """Train a policy per seed on a dataset, as `replaylake train` does. `auto` needs no `steps`."""
+    """Train a policy per seed on a dataset, as `replaylake train` does. `auto` needs no `steps`.
+
+    With `eval_every`, each score's figures go to `callback` as a dict.
+    """
     project, registration = Project.current(), _registration(register)
-    given = {"learner": name_of(learner, "learner"), "settings": dict(settings or {})}
+    given = {"learner": name_of(learner, "learner"), "settings": _settings(settings, eval_every, keep)}
     config = TrainConfig.parse(given if steps is None else given | {"steps": steps}, "train")
-    task = pin_task(project, _ref(dataset))
+    simulator, trusted = _simulator(env, env_args, trust)
+    task = pin_task(project, _ref(dataset), trusted, simulator=simulator)
+    is_played = env is not None or (config.validation.eval_every and validation is None)
     stage = Train(
         project=project,
         name=task.about.name,
@@ -93,8 +110,12 @@ def train(
         seeds=list(map(int, seeds)),
         workers=worker_count(workers),
         start=open_policy(project, os.fspath(warm_start)) if warm_start else None,
+        score_episodes=EvaluationSection().episodes if is_played else None,
+        trusted=trusted,
+        validation=[] if validation is None else [pin_task(project, _ref(validation), trusted)],
+        validate_in_simulator=env is not None or validation is None,
     )
-    return _run(stage, registration, force)
+    return _run(stage, registration, force, callback)
 
 
 @checked
@@ -110,6 +131,13 @@ def continual_train(
     seeds: Sequence[int] = (0,),
     settings: Mapping[str, Any] | None = None,
     score_episodes: int = 10,
+    env: Env | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    trust: Sequence[str] = (),
+    eval_every: int | None = None,
+    validation: Sequence[Data] = (),
+    keep: str | None = None,
+    callback: Callable[[dict[str, Any]], object] | None = None,
     register: str | None = None,
     workers: int | None = None,
     force: bool = False,
@@ -123,38 +151,87 @@ def continual_train(
     fields = {"strategy": strategy, "selector": selector, "learner": learner}
     given: dict[str, Any] = {key: name_of(value, key) for key, value in fields.items() if value is not None}
     given |= {} if replay_rows is None else {"replay_rows": replay_rows}
-    given |= {"steps": steps, "settings": dict(settings or {})}
+    given |= {"steps": steps, "settings": _settings(settings, eval_every, keep)}
     policy = open_policy(project, os.fspath(start)) if start else None
     config = (
         ContinualConfig.following(policy.spec, given) if policy else ContinualConfig.parse(given, "continual")
     )
+    simulator, trusted = _simulator(env, env_args, trust)
     stage = Train(
         project=project,
         name=config.strategy.rpartition(":")[2],
         config=config,
-        tasks=[pin_task(project, _ref(dataset)) for dataset in datasets],
+        tasks=[pin_task(project, _ref(dataset), trusted, simulator=simulator) for dataset in datasets],
         seeds=list(map(int, seeds)),
         workers=worker_count(workers),
         score_episodes=score_episodes,
         start=policy,
+        trusted=trusted,
+        validation=[pin_task(project, _ref(dataset), trusted) for dataset in validation],
+        validate_in_simulator=env is not None or not validation,
     )
-    return _run(stage, registration, force)
+    return _run(stage, registration, force, callback)
 
 
 def _ref(dataset: Data) -> str | Dataset:
     return dataset if isinstance(dataset, Dataset) else os.fspath(dataset)
 
 
+def _settings(given: Mapping[str, Any] | None, eval_every: int | None, keep: str | None) -> dict[str, Any]:
+    named = {"eval_every": eval_every, "keep": keep}
+    return dict(given or {}) | {key: value for key, value in named.items() if value is not None}
+
+
+def _simulator(
+    env: Env | None, env_args: Mapping[str, Any] | None, trust: Sequence[str]
+) -> tuple[Schema | None, list[str]]:
+    """Describe the env that the user named, which is thereby trusted."""
+    if isinstance(trust, str):
+        raise ConfigError(f"trust takes a list of names, such as [{trust!r}].")
+    if env is None:
+        if env_args:
+            raise ConfigError("env_args are for the env that you name. Give env too.")
+        return None, list(trust)
+    if isinstance(env, gymnasium.Env):
+        schema = schema_of(env)
+    else:
+        schema = describe_env(name_of(env, "env"), dict(env_args or {}))
+    if schema.env is None or (env_args and isinstance(env, gymnasium.Env)):
+        raise ConfigError(
+            "An env that is already made takes no env_args, and must come from gymnasium.make with no "
+            "further wrappers. Pass its class, or a function that builds it."
+        )
+    return schema, [*trust, schema.env.id]
+
+
 def _registration(model: str | None) -> RegistrySection | None:
     return None if model is None else RegistrySection.parse({"model": model}, "register")
 
 
-def _run(stage: Train, registration: RegistrySection | None, force: bool) -> TrainingResult:
-    with stage.project.lake.lease(*stage.datasets()):  # until registering has pinned them
+def _run(
+    stage: Train, registration: RegistrySection | None, force: bool, callback: Callable[..., object] | None
+) -> TrainingResult:
+    if callback and not stage.config.validation.eval_every:
+        raise ConfigError("callback is called with each score during training, so it needs eval_every.")
+    told = set()
+
+    def tell(event: Evaluated) -> None:
+        if callback and (at := (event.seed, event.task, event.step)) not in told:
+            told.add(at)
+            callback({"seed": event.seed, "task": event.task, "step": event.step, **event.figures})
+
+    # The lease lasts until registering has pinned the datasets.
+    with stage.project.lake.lease(*stage.datasets()), listening(tell, Evaluated):
         outcome = run_stage(stage.project, stage, stage.workers, force)
         folder = stage.output(outcome.key)
         model = _register(stage, folder, registration) if registration else None
     training = Training.load(folder)
+    for seed in training.seeds:  # those that were reused have told nothing yet
+        for curve in seed.curves:
+            for at, score in enumerate(curve.values.get(SCORE, ())):
+                if score is not None:
+                    figures = {name: values[at] for name, values in curve.values.items()}
+                    tell(Evaluated(seed.seed, curve.task, curve.steps[at], figures))
     is_scored = any(task.env for task in training.tasks) and stage.score_episodes
     return TrainingResult(
         folder=folder,
@@ -173,7 +250,13 @@ def _register(stage: Train, folder: Path, registration: RegistrySection) -> str:
     method = MethodFolders.of(project, folder)
     run_stage(
         project,
-        EvaluateMethod(name=stage.name, config=EvaluationSection(), trained=folder, folder=method.evaluated),
+        EvaluateMethod(
+            name=stage.name,
+            config=EvaluationSection(),
+            trained=folder,
+            folder=method.evaluated,
+            trusted=stage.trusted,
+        ),
     )
     return run_stage(project, Register(project=project, config=registration, methods=[method])).result.model
 
@@ -253,7 +336,7 @@ def import_files(
 @checked
 def evaluate(
     policy: Policy | File,
-    env: gymnasium.Env | str | Callable[..., gymnasium.Env] | None = None,
+    env: Env | None = None,
     *,
     env_args: Mapping[str, Any] | None = None,
     task: str | int | None = None,
@@ -269,11 +352,7 @@ def evaluate(
     """
     made = None
     if isinstance(env, gymnasium.Env):
-        if env_args or (made := schema_of(env).env) is None:
-            raise ConfigError(
-                "An env that is already made takes no env_args, and must come from gymnasium.make with no "
-                "further wrappers. Pass its class, or a function that builds it."
-            )
+        made = cast(EnvSpec, cast(Schema, _simulator(env, env_args, ())[0]).env)
         env, env_args = made.id, made.kwargs
     values = {
         "policy": policy.fingerprint if isinstance(policy, Policy) else os.fspath(policy),

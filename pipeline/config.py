@@ -22,9 +22,10 @@ from pydantic import (
 from .collect.config import CollectConfig
 from .continual.config import ContinualConfig, training_config
 from .core.errors import ConfigError, suggest
+from .core.schema import ReferenceScores
 from .core.secrets import holds_password
 from .core.settings import Settings, read_yaml
-from .evaluation.config import EstimateConfig, GateConfig
+from .evaluation.config import EstimateConfig, GateConfig, Metric
 from .evaluation.monitor.config import KPI, MonitorConfig
 from .formats.config import FilesConfig
 from .formats.logs.spec import Duration
@@ -77,16 +78,54 @@ class TrainingSection(Settings):
 class EvaluationSection(Settings):
     episodes: PositiveInt = 10
     seed: PositiveInt = 1  # 0 gives the episodes of the score matrix
+    metric: Metric = Field(
+        "return",
+        description="What every score measures: the return, `success` at any step, or `final-success` at "
+        "an episode's last step.",
+    )
+    references: dict[str, ReferenceScores] = Field(
+        {},
+        description="By task, the `random` and `expert` returns that score 0 and 1, in place of the data's.",
+    )
+
+    @property
+    def measure(self) -> dict[str, Any]:
+        """The arguments of `pin_task` that say how a task is scored."""
+        return {"metric": self.metric, "references": self.references}
 
 
 class RegistrySection(Settings):
     model: ModelName
 
 
+class Range(Settings):
+    low: int | float = Field(description="The lowest value. With two whole numbers, whole numbers are tried.")
+    high: int | float = Field(description="The highest value.")
+    log: bool = Field(False, description="Whether to draw evenly in the logarithm, as suits a learning rate.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.low >= self.high or (self.log and self.low <= 0):
+            raise ValueError("low must be below high, and with log it must be above 0")
+        return self
+
+
+class SearchSection(Settings):
+    settings: dict[str, Range | Annotated[list[JsonValue], Field(min_length=1)]] = Field(
+        min_length=1, description="For each setting to tune, a range or a list of choices."
+    )
+    trials: int = Field(20, ge=1, le=10_000, description="How many trials each cell gets.")
+    seeds: list[NonNegativeInt] = Field(
+        [1000], min_length=1, description="The training seeds of each trial. None may be a reported seed."
+    )
+    seed: int = Field(0, ge=0, lt=2**32, description="The seed of Optuna's sampler.")
+
+
 class CompareSection(Settings):
     sequences: dict[Annotated[str, Field(min_length=1)], Refs] = {}
     grid: list[Fields] = Field([{}], min_length=1)
     exclude: list[Fields] = []
+    search: SearchSection | None = Field(None, description="Settings to tune for each cell, with Optuna.")
     scored: Literal["matrix", "final"] = "matrix"
     curve_points: NonNegativeInt = 0
     baseline: str | None = None  # by default the first method
@@ -217,6 +256,9 @@ class ProjectConfig(Placement):
                 hint = "List it first." if entry.source in self.transforms else suggest(entry.source, known)
                 raise ValueError(f"transforms.{name}.source: no earlier dataset is {entry.source!r}. {hint}")
             known.append(name)
+        for name, scores in self.evaluation.references.items():
+            if scores.expert == scores.random:
+                raise ValueError(f"evaluation.references.{name}: expert and random must differ")
         for names in (known, list(self.methods)):
             if len({name.lower() for name in names}) < len(names):
                 raise ValueError(f"each name is a folder, so these must differ in more than case: {names}")
@@ -234,6 +276,11 @@ class ProjectConfig(Placement):
         """The env ids that the user named, which may therefore be imported."""
         configs: list[CollectConfig | FilesConfig] = [*self.collect.values(), *self.imports.values()]
         return {config.env for config in configs if config.env}
+
+    def gate_in_simulator(self, gate: GateConfig) -> GateConfig:
+        """Return a gate's settings, with the study's metric unless it names its own."""
+        inherited = {} if "metric" in gate.model_fields_set else {"metric": self.evaluation.metric}
+        return gate.model_copy(update=inherited)
 
     @property
     def model(self) -> str:

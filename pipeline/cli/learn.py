@@ -1,7 +1,7 @@
 """The commands for single stages: collect, train and continual."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 from cyclopts import Parameter
 
@@ -14,6 +14,15 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from ..api import TrainingResult
+
+Env = Annotated[str | None, Parameter(help="The simulator to score in, in place of the data's own.")]
+Trust = Annotated[
+    list[str] | None, Parameter(negative=(), help="A module:Class that the data names, and that may be run.")
+]
+EvalEvery = Annotated[int | None, Parameter(help="Score the policy every so many updates.")]
+Keep = Annotated[
+    Literal["last", "best"] | None, Parameter(help="The scored checkpoint to keep; by default last.")
+]
 
 
 def collect(
@@ -94,6 +103,12 @@ def train(
     seeds: Seeds = "0",
     sets: Sets = None,
     warm_start: Annotated[str | None, Parameter(name="--from")] = None,
+    env: Env = None,
+    env_args: EnvArguments = None,
+    trust: Trust = None,
+    eval_every: EvalEvery = None,
+    validation: str | None = None,
+    keep: Keep = None,
     register: Register = None,
     workers: Workers = None,
     force: Force = False,
@@ -105,6 +120,7 @@ def train(
         steps: Updates. All learners but auto and model-based need it.
         learner: A built-in learner's name, or module:Class. auto picks one from the data, and says why.
         warm_start: A policy to start from: its folder or a models:/ URI.
+        validation: Held-out episodes to score on, by the error against their actions.
     """
     seed_list, settings = parse_seeds(seeds), parse_pairs(sets, "--set")
     from .. import api
@@ -118,6 +134,12 @@ def train(
             seeds=seed_list,
             settings=settings,
             warm_start=warm_start,
+            env=env,
+            env_args=parse_pairs(env_args, "--env-arg"),
+            trust=trust or (),
+            eval_every=eval_every,
+            validation=validation,
+            keep=keep,
             register=register,
             workers=workers,
             force=force,
@@ -125,7 +147,10 @@ def train(
     network = Training.load(result.folder).network
     wording = {"target_return": "Target return: {:.5g}", "return_scale": "with returns scaled by {:.5g}"}
     conditioning = ", ".join(text.format(network[key]) for key, text in wording.items() if key in network)
-    return _training_output(result, *([conditioning] if "target_return" in network else []))
+    lines = [conditioning] if "target_return" in network else []
+    returns = [f"{row[0][0]:.5g}" for row in result.scores or () if row and row[0][0] is not None]
+    lines += [f"Mean return by seed: {', '.join(returns)}"] if returns else []
+    return _training_output(result, *lines)
 
 
 def continual(
@@ -139,6 +164,12 @@ def continual(
     seeds: Seeds = "0",
     sets: Sets = None,
     score_episodes: int = 10,
+    env: Env = None,
+    env_args: EnvArguments = None,
+    trust: Trust = None,
+    eval_every: EvalEvery = None,
+    validation: Annotated[list[str] | None, Parameter(negative=())] = None,
+    keep: Keep = None,
     register: Register = None,
     workers: Workers = None,
     force: Force = False,
@@ -156,6 +187,7 @@ def continual(
         start: A continual policy to add these tasks to. Its settings become the defaults, and a dataset
             with a known task's name updates that task.
         score_episodes: Episodes per cell of the score matrix, where the tasks have a simulator.
+        validation: Held-out episodes to score on. Repeat it for each task, in their order.
     """
     seed_list, settings = parse_seeds(seeds), parse_pairs(sets, "--set")
     from .. import api
@@ -173,6 +205,12 @@ def continual(
             seeds=seed_list,
             settings=settings,
             score_episodes=score_episodes,
+            env=env,
+            env_args=parse_pairs(env_args, "--env-arg"),
+            trust=trust or (),
+            eval_every=eval_every,
+            validation=validation or (),
+            keep=keep,
             register=register,
             workers=workers,
             force=force,

@@ -32,6 +32,7 @@ def methods_table(summaries: Sequence["Summary"], baseline: "Summary | None" = N
         for summary in summaries
     ]
     final = "final score" if summaries[0].training.normalised else "final return"
+    final = "final success" if summaries[0].training.measures_success else final
     grid = table(["method", "seeds", final, "gain", "forgetting", "retention", "kept"], rows)
     grid.padding = (0, 1, 0, 0)
     if len(summaries) == 1:

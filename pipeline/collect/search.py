@@ -73,7 +73,7 @@ class Search:
             return self._head.best((inputs[:, None] @ weights)[:, 0] + biases + noise)
 
         # All start alike, so that their returns differ by their weights and not by their luck.
-        returns, lengths, _ = envs.play([seed] * len(candidates), act, self._settings.horizon)
+        returns, lengths, *_ = envs.play([seed] * len(candidates), act, self._settings.horizon)
         return returns - self._settings.step_cost * lengths
 
     def _in_raw_units(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -41,6 +41,7 @@ class TaskContext:
     scalers: Sequence[Scalers]  # of each task
     learner: Learner | None = None  # set by `train`
     shared_fits: SharedFits | None = None
+    validation: "Callable[[TaskContext, int], Probe | None] | None" = None  # for a fit of so many steps
     explore: Explore | None = None  # for the bound `online` alone
     watch: "tuple[int, Callable[[TaskContext], list[float | None]]] | None" = (
         None  # a curve's points and returns
@@ -105,7 +106,8 @@ class TaskContext:
         recipe = [
             self.data.transitions.version, scaler.mean.tolist(), scaler.deviation.tolist(), self.index,
             config.learner, config.learner_config, config.engine, config.steps, steps, phase,
-            config.chain, self.tasks[self.index].ranges, probe and (probe.steps, self.shared_fits.scoring),
+            config.chain, self.tasks[self.index].ranges, config.validation,
+            probe and (sorted(probe.steps), self.shared_fits.scoring),
         ]  # fmt: skip
         selector = None if objective is self.learner else config.selector
         names = [config.learner, config.strategy, selector, *config.recorded_settings().values()]
@@ -161,6 +163,8 @@ class TaskContext:
         return Policy(spec, weights, [self.data.scalers])
 
     def _probe(self, steps: int) -> Probe | None:
+        if self.validation:
+            return self.validation(self, steps)
         if self.watch is None:
             return None
         points, returns = self.watch

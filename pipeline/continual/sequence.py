@@ -16,7 +16,7 @@ from ..core.transitions import Transitions
 from ..engine.data import Scalers
 from ..engine.logs import Log
 from ..engine.nets.dynamics import GaussianDynamics, stored_member
-from ..engine.trainer import Trainer
+from ..engine.trainer import Probe, Trainer
 from ..learners.training import (
     Trained,
     chained_task,
@@ -26,6 +26,7 @@ from ..learners.training import (
     usable_episodes,
     without_isolated_steps,
 )
+from ..learners.validation import Validate, validation_probe
 from ..policy import Policy
 from ..policy.folder import TaskSpec, Tensors
 from .config import ContinualConfig
@@ -128,6 +129,7 @@ def learn_sequence(
     scored: Scored = "matrix",
     curve_points: int = 0,
     explore: Explore | None = None,
+    validate: Validate | None = None,
     shared_fits: SharedFits | None = None,
     checkpoints: Path | None = None,
 ) -> Learned:
@@ -148,6 +150,8 @@ def learn_sequence(
         context.explore = explore if config.needs_simulator else None
         if curve_points:
             context.watch = curve_points, partial(_learner_returns, strategy, scorer)
+        if validate and config.validation.eval_every:
+            context.validation = partial(_validation_probe, strategy, validate)
         _learn_task(context, strategy, progress, scorer, progress.finished + 1 == len(tasks))
         progress.save(trainer)
         del context  # and with it the data, before the next is loaded
@@ -235,6 +239,16 @@ def _learn_task(
 def _learner_returns(strategy: Strategy, scorer: Scorer, context: TaskContext) -> list[float | None]:
     task = context.index if strategy.learner_class else 0
     return [scorer.of_task(strategy.learner_policy(context, at), task) for at in range(len(context.pack))]
+
+
+def _validation_probe(
+    strategy: Strategy, validate: Validate, context: TaskContext, steps: int
+) -> Probe | None:
+    def policies() -> list[Policy | None]:
+        return [strategy.learner_policy(context, at) for at in range(len(context.pack))]
+
+    task = context.index if strategy.learner_class else 0
+    return validation_probe(context.config.validation, steps, validate, policies, task)
 
 
 def _fit_task_models(context: TaskContext) -> list[Tensors]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from .logs import Log
 from .objective import Objective, Sampler
 from .pack import Pack
 from .runtime import Runtime
+from .selection import SCORE, CheckpointSelection
 from .updates import BLOCK, CpuGraphUpdater, CudaGraphUpdater, Draws, Updater, is_built_in
 
 _WORTH_COMPILING = 1000  # updates
@@ -26,6 +28,8 @@ class Probe:
 
     steps: Collection[int]
     measure: Callable[[], dict[str, list[float]]]
+    keep_best: bool = False  # the fit ends on each seed's checkpoint with the highest `score`
+    patience: int | None = None  # a seed stops after so many scores in a row that are no new best
 
 
 @dataclass
@@ -56,15 +60,23 @@ class Trainer:
         compiled = steps >= _WORTH_COMPILING if self.config.compile == "auto" else self.config.compile
         updater = self._updater(objective, sampler, steps, compiled)
         path = self.checkpoints and self.checkpoints / f"{self.pack.task}-{phase}.safetensors"
-        step, logs = restore_checkpoint(path, updater.state()) if path and path.exists() else (0, [])
+        selection, state = None, updater.state
+        if probe and (probe.keep_best or probe.patience):
+            selection = CheckpointSelection(
+                objective.state(), len(self.pack), probe.keep_best, probe.patience
+            )
+            state = partial(_joined, updater, selection)
+        step, logs = restore_checkpoint(path, state()) if path and path.exists() else (0, [])
         for log in logs:
             self.report(log)
         saved_at = time.monotonic()
         with self.runtime.active(compiled):
             while step < steps:
-                step = self._run_block(updater, step, steps, phase, logs, probe)
+                step = self._run_block(updater, step, steps, phase, logs, probe, selection)
+                if selection and step == steps:
+                    selection.restore(logs)
                 if path and (step == steps or time.monotonic() - saved_at >= self.config.checkpoint_seconds):
-                    save_checkpoint(path, updater.state(), step, logs)
+                    save_checkpoint(path, state(), step, logs)
                     saved_at = time.monotonic()
         return logs
 
@@ -79,8 +91,10 @@ class Trainer:
         return Updater(*parts)
 
     def _run_block(
-        self, updater: Updater, first: int, steps: int, phase: str, logs: list[Log], probe: Probe | None
-    ) -> int:
+        self, updater: Updater, first: int, steps: int, phase: str, logs: list[Log],
+        probe: Probe | None = None, selection: CheckpointSelection | None = None,
+    ) -> int:  # fmt: skip
+        """Take one block's updates. Return the step reached, which is `steps` after an early stop."""
         started = time.perf_counter()
         block = self._draw_block(updater, phase, first // BLOCK)
         step, last, every = first, min(first + BLOCK, steps), self.config.log_every
@@ -98,9 +112,13 @@ class Trainer:
                 draws = {name: values[step - first - 1] for name, values in block.items()}
                 values = _measure(updater, draws, logs[-1].step if logs else 0, step)
                 if probe and step in probed:
-                    values |= probe.measure()
+                    with self.runtime.fork_rng():  # building a policy draws from dropout's generator
+                        values |= probe.measure()
                 logs.append(Log(self.task, phase, step, steps, list(self.pack.seeds), values))
+                has_stopped = selection and SCORE in values and selection.observe(logs)
                 self.report(logs[-1])
+                if has_stopped:
+                    return steps
             started = time.perf_counter()
         return step
 
@@ -120,6 +138,10 @@ class Trainer:
     def report(self, log: Log) -> None:
         self.logs.append(log)
         emit(log)
+
+
+def _joined(updater: Updater, selection: CheckpointSelection) -> dict[str, torch.Tensor]:
+    return updater.state() | selection.state()
 
 
 def draw_noise(

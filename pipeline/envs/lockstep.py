@@ -23,6 +23,13 @@ class Outcomes(NamedTuple):
     returns: np.ndarray
     lengths: np.ndarray
     successes: np.ndarray  # 1 or 0, as the env last reported; NaN if it never did
+    ever_succeeded: np.ndarray  # at any step
+
+    def measured(self, metric: str) -> np.ndarray:
+        """Return each episode's `return`, its `success` at any step, or its `final-success`."""
+        if metric == "return":
+            return self.returns
+        return np.nan_to_num(self.successes if metric == "final-success" else self.ever_succeeded * 1.0)
 
     @property
     def success_rate(self) -> float | None:
@@ -63,7 +70,7 @@ class Lockstep(ExitStack):
         if on_reset:
             on_reset([info for _, info in starts])
         rewards, running, successes = np.zeros(size), np.ones(size, bool), np.full(size, np.nan)
-        returns, lengths = np.zeros(size), np.zeros(size, np.int64)
+        returns, lengths, ever = np.zeros(size), np.zeros(size, np.int64), np.zeros(size, bool)
         while running.any() and lengths.max() != most_steps:
             actions = fit(act(self._stack(observations), rewards, running))[0][""]
             lengths += running
@@ -74,12 +81,13 @@ class Lockstep(ExitStack):
                 )
                 if isinstance(success := info.get("success", info.get("is_success")), _FLAG):
                     successes[row] = bool(success)
+                    ever[row] |= bool(success)
                 if terminated or truncated:
                     running[row] = False
             if not np.isfinite(rewards).all():
                 raise DataError(f"The env paid a NaN or infinite reward at step {lengths.max() - 1}.")
             returns += rewards
-        return Outcomes(returns, lengths, successes)
+        return Outcomes(returns, lengths, successes, ever)
 
     def follows_seed(self, seed: int) -> bool:
         """Tell whether two resets with this seed give the same observation."""

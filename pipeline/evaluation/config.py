@@ -1,11 +1,14 @@
 """Settings of an estimate from logs, and of the gate. Importing this does not import torch."""
 
+from typing import Literal
+
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ..core.settings import Settings
 from ..engine.config import DEVICE_PATTERN
 
 LONGEST_HORIZON = 100_000
+Metric = Literal["return", "success", "final-success"]
 
 
 class EstimateConfig(Settings):
@@ -24,6 +27,9 @@ class EstimateConfig(Settings):
 
 
 class GateConfig(EstimateConfig):
+    metric: Metric = Field(
+        "return", description="What is compared in a simulator, as in `evaluation.metric`."
+    )
     margin: NonNegativeFloat | None = None  # the gain to be shown, as a return
     tolerance: NonNegativeFloat | None = None  # the loss allowed on a continual policy's other tasks
     min_episodes: int = Field(10, ge=2)

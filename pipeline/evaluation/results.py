@@ -11,12 +11,14 @@ from pydantic import JsonValue
 from ..core.errors import DataError
 from ..core.schema import EnvSpec, ReferenceScores, Schema
 from ..core.settings import Settings
+from .config import Metric
 from .metrics import mean_of_all
 
 if TYPE_CHECKING:
     from ..lake import Dataset
 
 POLICY_FOLDER = "policy"
+SUCCESS_REFERENCES = ReferenceScores(random=0, expert=1, source="success rate")
 
 _STATES_FILE = "states.npz"
 _MOST_STATES = 1000
@@ -50,6 +52,7 @@ class TaskRecord(Settings):
     mean_return: float | None
     env: EnvSpec | None  # None where no simulator could score it
     references: ReferenceScores | None  # None where there are none for this env's time limit
+    metric: Metric = "return"  # with a success, every "return" of this task is a success rate
 
 
 class Curve(Settings):
@@ -102,6 +105,10 @@ class Training(StoredResult):
     def normalised(self) -> bool:
         """Scores are normalised for all tasks or for none, since they are averaged."""
         return all(task.references for task in self.tasks)
+
+    @property
+    def measures_success(self) -> bool:
+        return any(task.metric != "return" for task in self.tasks)
 
     def score(self, task: int, mean_return: float | None) -> float | None:
         references = self.tasks[task].references
@@ -187,6 +194,16 @@ def paid_return(dataset: "Dataset") -> float | None:
     """Return the mean return, unless a transform has changed the rewards or made up episodes."""
     summary = dataset.summary()
     return None if summary.model_labelled or summary.relabelled or summary.synthetic else summary.mean_return
+
+
+def logged_successes(dataset: "Dataset") -> np.ndarray | None:
+    """Return 1 or 0 for each episode whose last step or tags say whether it succeeded, if any do."""
+    table = dataset.table()
+    names = [name for name in table.columns if name.rpartition("/")[2] in ("success", "is_success")]
+    for flags in (table[name].drop_nulls() for name in names):
+        if len(flags) and flags.dtype.to_python() in (bool, int, float):
+            return (flags.to_numpy() != 0) * 1.0
+    return None
 
 
 def normalised_score(dataset: "Dataset") -> float | None:

@@ -45,15 +45,16 @@ def rollouts(
     episodes: int,
     seed: int,
     trusted: bool = False,
+    purpose: str = "evaluate",
 ) -> Outcomes:
     """Play episodes in a simulator. For one `seed`, episode i starts alike for every policy.
 
     `target` is the return asked of a return-conditioned policy, and `goal` replaces the env's own.
-    `trusted` says that the user named `env`.
+    `trusted` says that the user named `env`. Each `purpose` has episodes of its own.
     """
     if episodes < 1 or seed < 0:
         raise ConfigError(f"Scoring needs 1 episode or more and a seed of 0 or more, got {episodes}, {seed}.")
-    seeds = episode_seeds(seed, "evaluate", range(episodes))
+    seeds = episode_seeds(seed, purpose, range(episodes))
     with Lockstep(env_maker(env, trusted), min(episodes, LARGEST_BATCH)) as envs:
         schema = Schema(observation_space=envs.observation_space, action_space=envs.action_space, env=env)
         check_fit(*policy.spaces(task), schema)
@@ -122,6 +123,13 @@ def _goals_in(infos: list[dict[str, Any]]) -> Any:
             "Give one, as in evaluate --goal."
         )
     return PerEpisode(info["goal"] for info in infos)
+
+
+def reports_success(env: EnvSpec, trusted: bool = False) -> bool:
+    """Tell whether an env says anything of success in its first step."""
+    with Lockstep(env_maker(env, trusted), 1) as envs:
+        action = np.array([envs.envs[0].action_space.sample()])
+        return envs.play([0], lambda *_: action, most_steps=1).success_rate is not None
 
 
 def visited_observations(

@@ -10,6 +10,7 @@ Interval = tuple[float, float]
 Strata = Sequence[Sequence[float]]  # for each task sequence, a score per run
 
 _REDRAWS = 10_000
+_FEWEST_RUNS = 5  # a bootstrap of fewer stays within the runs that it has, and looks far too sure
 
 
 def mean_interval(values: ArrayLike, confidence: float = 0.95) -> Interval | None:
@@ -48,7 +49,7 @@ def bootstrap_interval(
     statistic: Callable[[np.ndarray], np.ndarray], strata: Strata, confidence: float = 0.95
 ) -> Interval | None:
     """Return the percentile interval of a statistic of all runs, redrawing runs within each stratum."""
-    if min(map(len, strata)) < 2:
+    if _too_few(strata):
         return None
     random = np.random.default_rng(0)
     redrawn = [random.choice(np.sort(runs), (_REDRAWS, len(runs))) for runs in strata]
@@ -62,7 +63,7 @@ def probability_of_improvement(ours: Strata, theirs: Strata) -> float:
 
 def improvement_interval(ours: Strata, theirs: Strata, confidence: float = 0.95) -> Interval | None:
     """Return that chance's percentile interval, redrawing each side's runs within each stratum."""
-    if min(map(len, [*ours, *theirs])) < 2:
+    if _too_few(ours) or _too_few(theirs):
         return None
     random = np.random.default_rng(0)
 
@@ -80,6 +81,11 @@ def _wins(ours: Sequence[float], theirs: Sequence[float]) -> np.ndarray:
     return (np.sign(np.subtract.outer(np.sort(ours), np.sort(theirs))) + 1) / 2
 
 
-def _percentiles(values: np.ndarray, confidence: float) -> Interval:
+def _too_few(strata: Strata) -> bool:
+    return min(map(len, strata)) < 2 or sum(map(len, strata)) < _FEWEST_RUNS
+
+
+def _percentiles(values: np.ndarray, confidence: float) -> Interval | None:
+    """None where nearly all redraws agree, which shows the limits of the sample and no certainty."""
     low, high = np.quantile(values, [(1 - confidence) / 2, (1 + confidence) / 2])
-    return float(low), float(high)
+    return (float(low), float(high)) if low < high else None

@@ -192,7 +192,9 @@ class SeedValues:
 
     @property
     def interval(self) -> Interval | None:
-        return mean_interval(list(self.by_seed.values()))
+        """None for one seed, and for seeds that agree exactly, as a few success rates often do."""
+        values = list(self.by_seed.values())
+        return mean_interval(values) if len(set(values)) > 1 else None
 
     def less(self, other: "SeedValues") -> "SeedValues":
         """Subtract seed by seed, so that what a seed adds to both cancels."""

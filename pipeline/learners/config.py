@@ -1,9 +1,9 @@
 """The config of one training run. Importing this does not import torch; checking it does."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from pydantic import JsonValue, PositiveInt, field_validator, model_validator
+from pydantic import Field, JsonValue, PositiveInt, field_validator, model_validator
 
 from ..catalogue import DEFAULT_STEPS, LEARNERS, PROCEDURES
 from ..core.errors import ConfigError, DataError, suggest
@@ -32,6 +32,23 @@ _OPERATIONAL = {
     "log_every",
     "checkpoint_seconds",
 }
+
+
+class ValidationConfig(Settings):
+    """Holds the settings of scores during training."""
+
+    eval_every: PositiveInt | None = Field(None, description="The number of updates between scores.")
+    eval_episodes: PositiveInt = Field(10, description="The episodes behind each score in a simulator.")
+    keep: Literal["last", "best"] = Field("last", description="Which scored checkpoint becomes the policy.")
+    patience: PositiveInt | None = Field(
+        None, description="Training stops after this many scores in a row that are no new best."
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.eval_every and (self.keep == "best" or self.patience):
+            raise ValueError("keep=best and patience choose by scores, so they need eval_every")
+        return self
 
 
 class TrainConfig(Settings):
@@ -72,22 +89,30 @@ class TrainConfig(Settings):
 
     @property
     def chain(self) -> ChainConfig:
-        """A plug-in's own setting keeps its meaning, even if the chain has one of that name."""
-        own = {key for kind in self.part_kinds() if kind is not ChainConfig for key in kind.model_fields}
-        keys = ChainConfig.model_fields.keys() - own
-        return ChainConfig.parse({k: v for k, v in self.settings.items() if k in keys}, "settings")
+        return self._shared_part(ChainConfig)
+
+    @property
+    def validation(self) -> ValidationConfig:
+        return self._shared_part(ValidationConfig)
+
+    def _shared_part(self, shared: type[Part]) -> Part:
+        """A plug-in's own setting keeps its meaning, even if a later release adds one of that name."""
+        own = {key for kind in self.part_kinds() if kind is not shared for key in kind.model_fields}
+        keys = shared.model_fields.keys() - own
+        return shared.parse({k: v for k, v in self.settings.items() if k in keys}, "settings")
 
     def part(self, kind: type[Part]) -> Part:
         """Return the settings that belong to `kind`, validated."""
         return kind.parse({k: v for k, v in self.settings.items() if k in kind.model_fields}, "settings")
 
     def part_kinds(self) -> list[type[Settings]]:
-        return [self.learner_class.Config, EngineConfig, ChainConfig]
+        return [self.learner_class.Config, EngineConfig, ChainConfig, ValidationConfig]
 
     def recorded_settings(self) -> dict[str, Any]:
-        kinds = [kind for kind in self.part_kinds() if kind is not ChainConfig]
+        kinds = [kind for kind in self.part_kinds() if kind not in (ChainConfig, ValidationConfig)]
         parts = (self.part(kind).model_dump(mode="json", exclude=_OPERATIONAL) for kind in kinds)
-        return {key: value for part in parts for key, value in part.items()} | self.chain.declared
+        declared = self.chain.declared | self.validation.model_dump(exclude_defaults=True)
+        return {key: value for part in parts for key, value in part.items()} | declared
 
     def check_tasks(self, tasks: Mapping[str, Schema], start: "PolicySpec | None" = None) -> None:
         """Refuse, before any training, tasks that this config cannot learn."""
@@ -100,6 +125,10 @@ class TrainConfig(Settings):
         if unknown := [key for key in self.settings if key not in known]:
             raise ConfigError(f"Unknown setting {unknown[0]!r}. {suggest(unknown[0], known)}")
         self.recorded_settings()
+        if self.learner in PROCEDURES and self.validation.eval_every:
+            raise ConfigError(
+                f"{self.learner} makes its own choice on held-out data, so it takes no eval_every."
+            )
 
     def check(self, schema: Schema, name: str = "data") -> None:
         """Refuse, before any training, a bad setting or a dataset that the learner cannot use."""

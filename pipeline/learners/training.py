@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from ..engine.logs import Log
 from ..engine.pack import Pack
 from ..engine.plant.variation import Variation
 from ..engine.runtime import Runtime
+from ..engine.selection import kept_steps
 from ..engine.trainer import Trainer
 from ..policy import Policy
 from ..policy.actors import weights_of_seed
@@ -28,6 +28,7 @@ from ..policy.config import ChainConfig
 from ..policy.folder import ActorSpec, PolicySpec, TaskSpec
 from .base import Learner, Problem, Procedure
 from .config import TrainConfig
+from .validation import Validate, validation_probe
 
 # Function approximation overshoots a little, and penalties shift values on purpose.
 _BOUND_MARGIN = 1.5
@@ -63,6 +64,7 @@ def train_pack(
     checkpoints: Path | None = None,
     warm_start: Policy | None = None,
     advise: bool = True,
+    validate: Validate | None = None,
 ) -> Trained:
     """Train one policy per seed. A second call with the same `checkpoints` resumes the first.
 
@@ -96,25 +98,29 @@ def train_pack(
     sampler = learner.sampler(prepared, config.engine)
     if warm_start:
         _start_from(warm_start, learner)
-    logs = trainer.fit(learner, sampler, config.steps, "learner")
     ancestry = warm_start.spec.trained_on if warm_start else ()
-    shared: dict[str, Any] = {
-        "tasks": (task,),
-        "chain": config.chain if config.chain.declared else None,
-        "network": learner.actor_spec(),
-        "learner": config.learner,
-        "steps": config.steps,
-        "settings": config.recorded_settings(),
-        "trained_on": tuple(dict.fromkeys([*ancestry, f"{data.name}@{data.version}"])),
-    }
-    divergence = find_divergence(logs, learner.value_bound(data))
-    policies = [
-        Policy(
-            PolicySpec(**shared, seed=seed, divergence=divergence[index]),
-            weights_of_seed(learner.actor.network, index),
-            [scalers],
+
+    def policy_now(index: int, steps: int = config.steps, divergence: str | None = None) -> Policy:
+        spec = PolicySpec(
+            tasks=(task,),
+            chain=config.chain if config.chain.declared else None,
+            network=learner.actor_spec(),
+            learner=config.learner,
+            seed=seeds[index],
+            steps=steps,
+            settings=config.recorded_settings(),
+            trained_on=tuple(dict.fromkeys([*ancestry, f"{data.name}@{data.version}"])),
+            divergence=divergence,
         )
-        for index, seed in enumerate(seeds)
+        return Policy(spec, weights_of_seed(learner.actor.network, index), [scalers])
+
+    probe = validation_probe(
+        config.validation, config.steps, validate, lambda: list(map(policy_now, range(len(seeds))))
+    )
+    logs = trainer.fit(learner, sampler, config.steps, "learner", probe)
+    policies = [
+        policy_now(index, max(kept_steps(logs, index).values(), default=config.steps), sign)
+        for index, sign in enumerate(find_divergence(logs, learner.value_bound(data)))
     ]
     return Trained(policies, logs, trainer.updates_per_second, trainer.runtime.record())
 
@@ -189,11 +195,17 @@ def build_learner(
 
 
 def find_divergence(logs: Sequence[Log], value_bound: float = math.inf) -> list[str | None]:
-    """Return, for each seed, the first sign that its training went wrong, if any."""
-    return [
-        next((sign for log in logs if (sign := _sign_of_divergence(log, index, value_bound))), None)
-        for index in range(len(logs[0].seeds))
-    ]
+    """Return, for each seed, the first sign that its training went wrong, if any.
+
+    What came after the checkpoint that was kept does not count.
+    """
+
+    def first_sign(index: int) -> str | None:
+        kept = kept_steps(logs, index)
+        counted = (log for log in logs if log.step <= kept.get((log.task, log.phase), log.step))
+        return next(filter(None, (_sign_of_divergence(log, index, value_bound) for log in counted)), None)
+
+    return list(map(first_sign, range(len(logs[0].seeds))))
 
 
 def _sign_of_divergence(log: Log, index: int, value_bound: float) -> str | None:

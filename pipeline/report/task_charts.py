@@ -191,6 +191,14 @@ def _seed_scores(summary: Summary, task: int) -> Points:
 
 def _learning_curve(training: Training, task: int) -> Points:
     curves = [run.curves[task] for seed in training.healthy if (run := SeedScores(training, seed)).curves]
+    if not curves:  # then those of eval_every
+        name = training.tasks[task].name
+        curves = [
+            [score for score in scores if score is not None]
+            for seed in training.healthy
+            for curve in seed.curves
+            if curve.task == name and (scores := curve.values.get("score"))
+        ]
     means = np.array([np.mean(point) for point in zip(*curves, strict=False)])
     return 100 * np.arange(1, len(means) + 1) / max(len(means), 1), means
 

@@ -1,6 +1,6 @@
 """A dataset pinned as a task: its data for training, and the simulator, if any, that scores it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,14 +9,25 @@ from ..continual.sequence import Learned
 from ..continual.state import stored_observations
 from ..core.cache import ResultCache
 from ..core.code import code_digest, plug_in_names
-from ..core.errors import ConfigError
+from ..core.errors import ConfigError, blaming
 from ..core.events import note
-from ..core.schema import EnvSpec, Schema
+from ..core.schema import EnvSpec, ReferenceScores, Schema
 from ..core.spaces import Columns
 from ..core.transitions import Transitions
+from ..envs.actions import check_fit
 from ..envs.factory import env_code, make_env
-from ..evaluation.results import SeedRecord, States, TaskRecord, paid_return, references_for
-from ..evaluation.rollout import NoGoal, inference_accuracy, rollout_returns, visited_observations
+from ..evaluation.config import Metric
+from ..evaluation.ope.episodes import action_error
+from ..evaluation.results import (
+    SUCCESS_REFERENCES,
+    SeedRecord,
+    States,
+    TaskRecord,
+    logged_successes,
+    paid_return,
+    references_for,
+)
+from ..evaluation.rollout import NoGoal, inference_accuracy, reports_success, rollouts, visited_observations
 from ..lake import Dataset
 from ..policy import Policy
 from ..policy.folder import PolicySpec
@@ -33,10 +44,25 @@ class PinnedTask:
         return self.dataset.transitions(data_budget, self.cache, keys)
 
 
-def pin_task(project: Project, ref: str | Dataset, trusted: Collection[str] = ()) -> PinnedTask:
-    """Open a dataset as a task. Its env is run only if it is registered, or among the `trusted` ids."""
+def pin_task(
+    project: Project,
+    ref: str | Dataset,
+    trusted: Collection[str] = (),
+    *,
+    simulator: Schema | None = None,
+    metric: Metric = "return",
+    references: Mapping[str, ReferenceScores] | None = None,
+) -> PinnedTask:
+    """Open a dataset as a task. Its env is run only if it is registered, or among the `trusted` ids.
+
+    `simulator` describes an env to score in, in place of the dataset's. `references` are the user's, by task.
+    """
     dataset = project.lake.open(ref)
-    env = _runnable_env(dataset.name, dataset.schema, trusted)
+    env = None if simulator else _runnable_env(dataset.name, dataset.schema, trusted)
+    if simulator and simulator.env and dataset.schema.action_space:
+        with blaming(f"{dataset.name!r} cannot be scored in {simulator.env}"):
+            check_fit(dataset.schema.observation_space, dataset.schema.action_space, simulator)
+        env = simulator.env
     about = TaskRecord(
         name=dataset.name,
         ref=dataset.ref,
@@ -44,12 +70,30 @@ def pin_task(project: Project, ref: str | Dataset, trusted: Collection[str] = ()
         steps=dataset.steps,
         mean_return=paid_return(dataset),
         env=env,
-        references=references_for(dataset.schema, env) if env else None,
+        references=env and ((references or {}).get(dataset.name) or references_for(dataset.schema, env)),
     )
-    return PinnedTask(dataset, about, project.cache)
+    return PinnedTask(dataset, _by_success(about, dataset, metric, trusted), project.cache)
 
 
-def earlier_task(policy: PolicySpec, name: str, trusted: Collection[str]) -> TaskRecord:
+def _by_success(task: TaskRecord, dataset: Dataset, metric: Metric, trusted: Collection[str]) -> TaskRecord:
+    if metric == "return":
+        return task
+    logged = logged_successes(dataset)
+    if task.env is None or (logged is None and not reports_success(task.env, task.env.id in trusted)):
+        cause = (
+            f"{task.env} sets neither `success` nor `is_success` in its info" if task.env else "it has none"
+        )
+        raise ConfigError(
+            f"evaluation.metric is {metric}, which the simulator of {task.name!r} must report, but {cause}. "
+            "Use `metric: return`."
+        )
+    rate = None if logged is None else float(logged.mean())
+    return task.model_copy(update={"metric": metric, "references": SUCCESS_REFERENCES, "mean_return": rate})
+
+
+def earlier_task(
+    policy: PolicySpec, name: str, trusted: Collection[str], metric: Metric = "return"
+) -> TaskRecord:
     """Return what a policy knows of a task whose dataset may be gone."""
     schema = next(task.dataset for task in policy.tasks if task.name == name)
     env = _runnable_env(name, schema, trusted)
@@ -60,25 +104,24 @@ def earlier_task(policy: PolicySpec, name: str, trusted: Collection[str]) -> Tas
         steps=None,
         mean_return=None,
         env=env,
-        references=references_for(schema, env) if env else None,
+        references=env and (references_for(schema, env) if metric == "return" else SUCCESS_REFERENCES),
+        metric=metric,
     )
 
 
 def mean_return(
     policy: Policy, task: TaskRecord, episodes: int, seed: int, trusted: Collection[str]
 ) -> float | None:
-    """Score a policy on a task. Return None if the task has no simulator that can."""
+    """Return a policy's mean on a task's metric, or None if the task has no simulator that can."""
     if task.env is None:
         return None
     is_trusted = task.env.id in trusted
     try:
-        returns = rollout_returns(
-            policy, task.env, task=task.name, episodes=episodes, seed=seed, trusted=is_trusted
-        )
+        played = rollouts(policy, task.env, task=task.name, episodes=episodes, seed=seed, trusted=is_trusted)
     except NoGoal as error:
         note(f"{task.name} will not be scored. {error}")
         return None
-    return float(returns.mean())
+    return float(played.measured(task.metric).mean())
 
 
 def envs_code(tasks: Sequence[TaskRecord]) -> list[object]:
@@ -101,6 +144,34 @@ SCORE_SEED = 0  # of the score matrix's episodes: the same for every method, see
 
 
 @dataclass(frozen=True)
+class Validator:
+    """Scores policies during training, on other episodes than any that a result reports."""
+
+    tasks: Sequence[TaskRecord]  # those to play in their simulators
+    held_out: Mapping[str, Callable[[], Transitions]]  # by task
+    episodes: int
+    trusted: Collection[str]
+
+    def __call__(self, policy: Policy, index: int) -> dict[str, float]:
+        name, figures = policy.spec.tasks[index].name, {}
+        if name in self.held_out:
+            error = action_error(policy, index, self.held_out[name]())
+            figures = {"score": -error, "action_error": error}
+        for task in self.tasks:
+            if task.name == name and (env := task.env):
+                played = rollouts(
+                    policy, env, task=index, episodes=self.episodes, seed=SCORE_SEED,
+                    trusted=env.id in self.trusted, purpose="validate",
+                )  # fmt: skip
+                mean = float(played.measured(task.metric).mean())
+                figures |= {"score": task.references.normalise(mean) if task.references else mean}
+                figures |= {"mean_return": float(played.returns.mean())}
+                if played.success_rate is not None:
+                    figures["success_rate"] = played.success_rate
+        return figures
+
+
+@dataclass(frozen=True)
 class Simulators:
     """Plays a training run's policies in the simulators of its tasks."""
 
@@ -115,7 +186,9 @@ class Simulators:
         if self.cache is None or policy.spec.strategy or task.env is None:
             return mean_return(policy, task, self.episodes, SCORE_SEED, self.trusted)
         code = code_digest(envs_code([task]), plug_in_names([policy.spec.learner, policy.spec.network.kind]))
-        slot = self.cache.slot("score", [policy.fingerprint, repr(task.env), self.episodes], code)
+        slot = self.cache.slot(
+            "score", [policy.fingerprint, repr(task.env), self.episodes, task.metric], code
+        )
         if (values := slot.read()) is None:
             slot.write(
                 values := {"return": mean_return(policy, task, self.episodes, SCORE_SEED, self.trusted)}

@@ -218,6 +218,13 @@ class EvaluateMethod(Stage[Figures]):
 
     def __post_init__(self) -> None:
         self.training = Training.load(self.trained)
+        for task in self.training.tasks:
+            given = self.config.references.get(task.name) if task.env and task.metric == "return" else None
+            if task.metric != self.config.metric or given not in (None, task.references):
+                raise ConfigError(
+                    f"{self.name} was scored during training with another evaluation.metric or other "
+                    "references. Train it again, as with `dvc repro --force train`."
+                )
 
     def datasets(self) -> list[str]:
         return [task.ref for task in self.training.tasks]

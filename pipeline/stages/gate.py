@@ -50,6 +50,10 @@ class Gate(Stage[Decision]):
 
         if not self.candidates:
             raise ConfigError("The gate needs a candidate policy.")
+        if self.data and self.config.metric != "return":
+            raise ConfigError(
+                f"The gate can measure {self.config.metric} only in a simulator, not from logs."
+            )
         self.policies = {str(folder): Policy.load(folder) for folder in self.candidates}
         self.objections = {folder: self._objection(policy) for folder, policy in self.policies.items()}
         self.eligible = [folder for folder, objection in self.objections.items() if objection is None]

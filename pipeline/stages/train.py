@@ -5,9 +5,9 @@ import math
 import shutil
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -18,26 +18,39 @@ from ..continual.shared_fits import SharedFits
 from ..continual.state import kept_bytes, kept_steps
 from ..core.cache import CacheSlot
 from ..core.code import code_digest, only_in_memory
-from ..core.errors import ConfigError
-from ..core.events import Metrics, Progress, emit, listening, note
+from ..core.errors import ConfigError, blaming
+from ..core.events import Event, Metrics, Progress, emit, listening, note
 from ..core.files import publishing, remove
 from ..core.schema import with_keys
 from ..core.settings import Settings
 from ..engine.logs import Log
 from ..engine.runtime import Hardware, OutOfDeviceMemory, explaining_device_memory
-from ..evaluation.results import POLICY_FOLDER, Curve, SeedRecord, SeedResult, Training
+from ..engine.selection import SCORE
+from ..envs.actions import check_fit
+from ..evaluation.results import POLICY_FOLDER, Curve, SeedRecord, SeedResult, Training, references_for
 from ..evaluation.summary import Summary
-from ..learners.config import TrainConfig
+from ..learners.config import TrainConfig, ValidationConfig
 from ..learners.training import Trained, plan_packs, train_pack
 from ..policy import Policy
+from ..policy.config import ChainConfig
 from ..project import Project
 from ..runner.stage import Job, Stage
-from ..runner.tasks import PinnedTask, Simulators, earlier_task, envs_code
+from ..runner.tasks import PinnedTask, Simulators, Validator, earlier_task, envs_code
 
 if TYPE_CHECKING:
     from ..tracking.runs import Run
 
 _SEEDS_FILE = "seeds.json"
+
+
+@dataclass(frozen=True)
+class Evaluated(Event):
+    """One seed has been scored during training."""
+
+    seed: int
+    task: str
+    step: int
+    figures: Mapping[str, float | None]
 
 
 class TrainResult(Settings):
@@ -68,14 +81,17 @@ class Train(Stage[TrainResult]):
     trusted: Collection[str] = ()
     scored: Scored = "matrix"
     curve_points: int = 0
+    validation: Sequence[PinnedTask] = ()  # a dataset for each task, to score on during training
+    validate_in_simulator: bool = True
 
     def __post_init__(self) -> None:
         self._check()
         self.task_records = [task.about for task in self.tasks]
         if self.start and isinstance(self.config, ContinualConfig):
             spec, names = self.start.spec, [task.name for task in self.task_records]
+            metric = self.task_records[0].metric
             earlier = (task.name for task in spec.tasks if task.name not in names)
-            self.task_records[:0] = [earlier_task(spec, name, self.trusted) for name in earlier]
+            self.task_records[:0] = [earlier_task(spec, name, self.trusted, metric) for name in earlier]
         stays_here = only_in_memory(self.config.model_dump(mode="json"), self.code())
         survey = Hardware.here if stays_here else Hardware.of_workers
         self.hardware = survey(self.config.engine, self.config.learner_config.widest_layer)
@@ -85,13 +101,17 @@ class Train(Stage[TrainResult]):
     def recipe(self) -> dict[str, Any]:
         """Return all that decides a seed's result, besides its number and code. Names are no part of that."""
         config, recorded = self.config, self.config.recorded_settings()
+        shared = {ChainConfig: config.chain, ValidationConfig: config.validation}
         parts = (
-            config.part(kind).model_dump(mode="json", exclude_defaults=True) for kind in config.part_kinds()
+            (shared.get(kind) or config.part(kind)).model_dump(mode="json", exclude_defaults=True)
+            for kind in config.part_kinds()
         )
         settings = {key: value for part in parts for key, value in part.items() if key in recorded}
         scoring: dict[str, Any] = {"score_episodes": self.score_episodes}
         if isinstance(config, ContinualConfig):
             scoring |= {"scored": self.scored, "curve_points": self.curve_points}
+        if measures := self._measures():
+            scoring["measures"] = measures
         return {
             "training": config.model_dump(mode="json") | {"settings": settings},
             "tasks": [{"ref": task.ref, "env": str(task.env)} for task in self.task_records],
@@ -100,6 +120,15 @@ class Train(Stage[TrainResult]):
             "log_every": config.engine.log_every,
             "arithmetic": self.hardware.arithmetic,
         }
+
+    def _measures(self) -> list[Any]:
+        """Return what the user has changed about scoring. It is empty by default, as in the first release."""
+        held_out = [[task.about.ref, self.validate_in_simulator] for task in self.validation]
+        return held_out + [
+            [about.name, about.metric, about.references and about.references.model_dump(mode="json")]
+            for about, dataset in ((task.about, task.dataset) for task in self.tasks)
+            if about.env and about.references != references_for(dataset.schema, about.env)
+        ]
 
     def slot(self, seed: int) -> CacheSlot:
         """Return the place of a seed's policy and result in the cache."""
@@ -111,7 +140,7 @@ class Train(Stage[TrainResult]):
         return str(self) if own_learner or learner in self.name.split() else f"{self} ({learner})"
 
     def datasets(self) -> list[str]:
-        return [task.about.ref for task in self.tasks]
+        return [task.about.ref for task in (*self.tasks, *self.validation)]
 
     def inputs(self) -> dict[str, Any]:
         return {"recipe": self.recipe(), "seeds": list(self.seeds)}
@@ -185,6 +214,35 @@ class Train(Stage[TrainResult]):
         if isinstance(config, ContinualConfig) and config.needs_simulator and offline:
             raise ConfigError(f"{config.selector} needs a simulator, and {offline[0]!r} has none.")
         plan_packs(config, self.seeds, self.workers)  # refuses bad seeds
+        self._check_validation(offline)
+
+    def _check_validation(self, offline: Sequence[str]) -> None:
+        if not self.config.validation.eval_every:
+            if self.validation:
+                raise ConfigError("Validation data is scored during training, so it needs eval_every.")
+            return
+        if self.curve_points:
+            raise ConfigError("eval_every and compare.curve_points both score during training. Give one.")
+        if offline and not self.validation:
+            raise ConfigError(
+                f"eval_every has nothing to score on, since {offline[0]!r} has no simulator. Name one with "
+                "--env, or held-out episodes with --validation."
+            )
+        if self.validation and len(self.validation) != len(self.tasks):
+            raise ConfigError(
+                f"Give one validation dataset for each of the {len(self.tasks)} tasks, in order."
+            )
+        for task, held_out in zip(self.tasks, self.validation, strict=False):
+            learned, other = task.dataset, held_out.dataset
+            with blaming(f"The validation dataset {other.name!r}"):
+                if not (learned.schema.action_space and other.schema.action_space):
+                    raise ConfigError("It has no actions to compare with.")
+                check_fit(learned.schema.observation_space, learned.schema.action_space, other.schema)
+            if shared := len({*learned.table()["id"]} & {*other.table()["id"]}):
+                raise ConfigError(
+                    f"{shared:,} episodes of the validation dataset {other.name!r} are also in "
+                    f"{learned.name!r}. `replaylake dataset split` makes two that share none."
+                )
 
     def _train(self, seeds: list[int], pending: Path) -> TrainResult:
         """Train one pack, or its halves in turn if the GPU cannot hold it."""
@@ -214,8 +272,8 @@ class Train(Stage[TrainResult]):
         started = time.monotonic()
         with publishing(pending / _SEEDS_FILE) as draft:
             draft.write_text(json.dumps(seeds))
-        cache = self.project.results if self.shares_fits else None
-        simulators = Simulators(self.task_records, self.score_episodes or 1, self.trusted, cache)
+        results = self.project.results if self.shares_fits else None
+        simulators = Simulators(self.task_records, self.score_episodes or 1, self.trusted, results)
         with listening(self._report, Log):
             trained = self._fit(seeds, pending, simulators)
         for sentence in trained.policies[0].spec.why:
@@ -246,11 +304,18 @@ class Train(Stage[TrainResult]):
         config, engine = self.config, self.config.engine
         budget = engine.budget_on_device()
         loaders = [partial(task.transitions, budget, engine.observation_keys) for task in self.tasks]
+        held_out = {
+            task.about.name: cache(partial(other.transitions, budget, engine.observation_keys))
+            for task, other in zip(self.tasks, self.validation, strict=False)
+        }
+        played = self.task_records if self.validate_in_simulator else []
+        validate = Validator(played, held_out, config.validation.eval_episodes, self.trusted)
         if not isinstance(config, ContinualConfig):
-            return train_pack(loaders[0](), config, seeds, checkpoints=checkpoints, warm_start=self.start)
-        scoring = (
-            f"{self.score_episodes} {[task.env for task in self.task_records]} {code_digest(self.code())}"
-        )
+            return train_pack(
+                loaders[0](), config, seeds, checkpoints=checkpoints, warm_start=self.start, validate=validate
+            )
+        envs = [task.env for task in self.task_records]
+        scoring = f"{self.score_episodes} {envs} {self._measures()} {code_digest(self.code())}"
         return learn_sequence(
             loaders,
             config,
@@ -260,6 +325,7 @@ class Train(Stage[TrainResult]):
             scored=self.scored,
             curve_points=self.curve_points,
             explore=simulators.explore,
+            validate=validate,
             shared_fits=SharedFits(simulators.cache, scoring) if simulators.cache else None,
             checkpoints=checkpoints,
         )
@@ -296,6 +362,12 @@ class Train(Stage[TrainResult]):
             for seed, value in zip(log.seeds, by_seed, strict=True)
         }
         emit(Metrics(values, log.step))
+        for index, seed in enumerate(log.seeds if SCORE in log.values else ()):
+            figures = {name: each[index] for name, each in log.values.items()}
+            emit(Evaluated(seed, log.task, log.step, figures))
+        if SCORE in log.values:
+            scores = ", ".join(f"{score:.4g}" for score in log.values[SCORE])
+            note(f"{log.task}, {_listed(log.seeds)}: score {scores} after {log.step:,} updates")
 
 
 def _listed(seeds: Sequence[int]) -> str:

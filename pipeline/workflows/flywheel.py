@@ -72,6 +72,8 @@ def _section(config: ProjectConfig, learner: str | None) -> dict[str, Any]:
     shared |= config.training.model_dump(include={"learner", "steps", "settings", "seeds"})
     if (learner or own.get("learner", shared["learner"])) != shared["learner"]:
         del shared["settings"]  # they are another learner's
+    if config.evaluation.metric != "return":
+        own["gate"] = {"metric": config.evaluation.metric} | own.get("gate", {})
     return shared | {"model": config.registry and config.registry.model} | own
 
 

@@ -126,8 +126,9 @@ class Night:
             return save(record, outcome="no-new-data", reasons=[reason])
         split = self._split(datasets, logged)
 
+        gate = config.nightly.gate if split.test else config.gate_in_simulator(config.nightly.gate)
         promotion = Promotion(
-            project, config.model, config.nightly.gate, split.test, config.envs, config.nightly.rollout
+            project, config.model, gate, split.test, config.envs, config.nightly.rollout
         )
         baseline = self._incumbent(split)
         if baseline:
@@ -267,7 +268,10 @@ class Night:
         start = None if config.nightly.update == "retrain" else champion
         if config.nightly.update == "continual":
             refs = _unlearned(refs, champion) or refs
-        tasks, seeds = [pin_task(project, ref, config.envs) for ref in refs], config.training.seeds
+        tasks, seeds = (
+            [pin_task(project, ref, config.envs, **config.evaluation.measure) for ref in refs],
+            config.training.seeds,
+        )
         stages = [
             Train(
                 project,

@@ -161,7 +161,10 @@ class Pipeline:
                 )
                 for name in names
             ]
-        tasks = [pin_task(project, self._data.ref(task), config.envs) for task in config.training.tasks]
+        tasks = [
+            pin_task(project, self._data.ref(task), config.envs, **config.evaluation.measure)
+            for task in config.training.tasks
+        ]
         return [
             Train(
                 project=project,

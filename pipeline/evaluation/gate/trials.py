@@ -22,8 +22,8 @@ from ..held_out import logged_returns, read_logs, real_episodes, unseen_episodes
 from ..ope.episodes import CannotEstimate, LoggedEpisodes
 from ..ope.estimates import Estimate, ValueEstimate, return_scale
 from ..ope.estimator import check_estimable, estimate_value, uses_model
-from ..results import references_for
-from ..rollout import rollout_returns
+from ..results import SUCCESS_REFERENCES, logged_successes, references_for
+from ..rollout import rollouts
 from .verdict import TaskComparison, compare_estimates, shared_confidence, thresholds
 
 _FIRST_ENV_SEED = 1_000_000  # clear of the seeds that training and `evaluate` score with
@@ -137,7 +137,8 @@ class InSimulator(Trial):
                 f"The dataset {self.task!r} names no simulator. Give held-out logs with --data."
             )
         self.env = self.schema.env
-        self.references = references_for(self.schema, self.env)
+        by_return = self.config.metric == "return"
+        self.references = references_for(self.schema, self.env) if by_return else SUCCESS_REFERENCES
 
     def selection_scores(self) -> list[float | None]:
         returns = [self._returns(policy, picking=True) for policy in self.candidates]
@@ -171,22 +172,24 @@ class InSimulator(Trial):
     def _logged_returns(self, challenger: Policy) -> np.ndarray:
         refs = [ref for ref in challenger.spec.trained_on if ref.partition("@")[0] == self.task]
         try:
-            returns = logged_returns(self.lake, refs[-1])
+            by_return, ref = self.config.metric == "return", refs[-1]
+            returns = logged_returns(self.lake, ref) if by_return else logged_successes(self.lake.open(ref))
         except (IndexError, ReplaylakeError):
-            returns = np.empty(0)
-        if len(returns) < 2:
-            raise CannotEstimate("There is no champion for it, and the lake has no logged returns to beat.")
+            returns = None
+        if returns is None or len(returns) < 2:
+            logged = "returns" if self.config.metric == "return" else "successes"
+            raise CannotEstimate(f"There is no champion for it, and the lake has no logged {logged} to beat.")
         return returns
 
     def _returns(self, policy: Policy, picking: bool = False) -> np.ndarray:
-        return rollout_returns(
+        return rollouts(
             policy,
             self.env,
             task=task_index(policy, self.task),
             episodes=self.config.episodes,
             seed=_FIRST_ENV_SEED + 2 * self.config.seed + picking,
             trusted=self.env.id in self.trusted,
-        )
+        ).measured(self.config.metric)
 
 
 def task_index(policy: Policy, task: str) -> int:

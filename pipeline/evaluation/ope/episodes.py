@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...core.errors import DataError
-from ...core.spaces import Columns
+from ...core.spaces import Columns, Discrete
 from ...core.transitions import Transitions
 from ...engine.mapped import take
 from ...engine.plant.runs import unsuitable
@@ -132,7 +132,7 @@ def actions_along_histories(policy: "Policy", task: int, data: Transitions) -> n
 
     It remembers its own actions, so its history is a real one only until it first departs from the log.
     """
-    rewards, found = data.logged_rewards(), []
+    rewards, found = np.zeros(data.steps) if data.rewards is None else data.rewards, []
     by_length = np.argsort(data.lengths)
     for episodes in np.split(by_length, range(_HISTORIES_PER_CALL, len(by_length), _HISTORIES_PER_CALL)):
         starts, lengths = data.offsets[episodes], data.lengths[episodes]
@@ -144,6 +144,20 @@ def actions_along_histories(policy: "Policy", task: int, data: Transitions) -> n
             paid = rewards[rows]
     rows, actions = (np.concatenate(part) for part in zip(*found, strict=True))
     return actions[np.argsort(rows)]
+
+
+def action_error(policy: "Policy", task: int, data: Transitions) -> float:
+    """Return how far a policy is from the logged actions.
+
+    That is the share of other choices, or the squared error over the actions' variance.
+    """
+    assert data.actions
+    chosen = (actions_along_histories if policy.reads_history else replayed_actions)(policy, task, data)
+    logged = data.actions[""]
+    if isinstance(data.schema.action_space, Discrete):
+        return float((chosen[: data.steps] != logged).mean())
+    errors = np.square(chosen[: data.steps] - logged.astype(float)).mean(0)
+    return float((errors / np.where(logged.var(0) > 0, logged.var(0), 1)).mean())
 
 
 def _at(data: Transitions, rows: np.ndarray) -> Columns:

@@ -55,7 +55,7 @@ class StudyData:
         """Open a task and its held-out episodes. Return None if they have yet to be brought in."""
         if not all(map(self.is_made, self._with_held_out([name]))):
             return None
-        task = pin_task(self.project, self._ref(name), self.config.envs)
+        task = pin_task(self.project, self._ref(name), self.config.envs, **self.config.evaluation.measure)
         held_out = self.config.compare.held_out.get(name)
         if held_out and task.about.env:
             raise ConfigError(f"compare.held_out: {name!r} is scored in its simulator, {task.about.env}.")

@@ -49,7 +49,7 @@ class Cell:
 
 def read_comparison(config: Path | Mapping[str, Any]) -> ProjectConfig:
     """Read the sections that a comparison uses, of a config file or of a dict like one."""
-    skip = ("evaluation", "registry", "flywheel", "nightly", "maintenance")
+    skip = ("registry", "flywheel", "nightly", "maintenance")
     return (
         read_config(config, skip=skip) if isinstance(config, Path) else parse_config(config, "compare", skip)
     )
@@ -118,11 +118,11 @@ def _training(values: Point, task_count: int) -> TrainConfig:
     read = set() if values.get("strategy", ...) is None and task_count == 1 else whole.memory_fields
     unused = {"selector", "replay_rows"} - read
     config = training_config({k: v for k, v in fields.items() if k not in unused}, task_count, "config")
-    known = _known_settings(config)
+    known = known_settings(config)
     return config.model_copy(update={"settings": {k: v for k, v in config.settings.items() if k in known}})
 
 
-def _known_settings(config: TrainConfig) -> set[str]:
+def known_settings(config: TrainConfig) -> set[str]:
     return {key for kind in config.part_kinds() for key in kind.model_fields}
 
 
@@ -130,18 +130,18 @@ def _keys_read(config: TrainConfig) -> set[str]:
     continual = {"strategy", *config.memory_fields} if isinstance(config, ContinualConfig) else set()
     brings_its_own = isinstance(config, ContinualConfig) and config.strategy_class.learner_class
     learner = () if brings_its_own else ("learner",)
-    return {*learner, "steps", *continual, *(SETTING + name for name in _known_settings(config))}
+    return {*learner, "steps", *continual, *(SETTING + name for name in known_settings(config))}
 
 
 def _check_settings(config: ProjectConfig, every: Sequence[Point], cells: Sequence[Cell]) -> None:
     """A setting that some cells ignore is fine. One that nothing reads is a mistake."""
-    read = {key for cell in cells for key in _known_settings(cell.config)}
+    read = {key for cell in cells for key in known_settings(cell.config)}
     _refuse_unread([key for point in every for key in _nested(point)["settings"]], read, "compare.grid")
     for name, method in config.methods.items():
         with blaming(f"methods.{name}"):
             values = {"steps": 1} | _values(config, {"method": name})
-            own = _known_settings(_training(values, task_count=2))
-        own |= {k for cell in cells if cell.axes.get("method") == name for k in _known_settings(cell.config)}
+            own = known_settings(_training(values, task_count=2))
+        own |= {k for cell in cells if cell.axes.get("method") == name for k in known_settings(cell.config)}
         _refuse_unread(_nested(_flat(method))["settings"], own, f"methods.{name}")
         read |= own
     _refuse_unread(config.training.settings, read, "training")

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import chdir
 from dataclasses import dataclass, replace
@@ -26,6 +26,7 @@ from .. import StepRunner, run_directly, run_each
 from ..datasets import Datasets
 from .data import StudyData
 from .grid import Cell, cells_of, read_comparison
+from .search import UnfinishedSearch, check_search, tune
 
 _CELLS_AT_ONCE = 128  # each holds a lock, and so an open file
 
@@ -46,6 +47,7 @@ class ComparisonResult:
     files: list[str]
     run_id: str  # in MLflow
     trained: int  # how many seeds this call set out to train
+    trials: Sequence[dict[str, Any]] = ()  # of the search, if there was one
 
     @property
     def failed(self) -> bool:
@@ -67,7 +69,12 @@ class ComparisonResult:
     def record(self) -> dict[str, Any]:
         """Return what `replaylake compare --json` prints."""
         about = {"report": str(self.report), "files": self.files, "run_id": self.run_id}
-        return about | {"trained": self.trained} | as_json(self.comparison)
+        return (
+            about
+            | {"trained": self.trained}
+            | ({"trials": self.trials} if self.trials else {})
+            | as_json(self.comparison)
+        )
 
 
 class Study:
@@ -80,11 +87,14 @@ class Study:
         self.project, self.config, self.keep_outdated = project, config, keep_outdated
         self.data = StudyData(project, config)
         self.trained = 0  # seeds that `run` set out to train
+        self.trials: list[dict[str, Any]] = []  # of the search
         project.root.mkdir(parents=True, exist_ok=True)
         with chdir(project.root):
             self.cells = cells_of(config)
             self.tasks = list(dict.fromkeys(task for cell in self.cells for task in cell.tasks))
             self.data.check(self.tasks)
+            if config.compare.search:
+                check_search(config.compare.search, self.cells)
         methods = list(dict.fromkeys(cell.method for cell in self.cells))
         self.baseline = config.compare.baseline or methods[0]
         if self.baseline not in methods:
@@ -94,7 +104,12 @@ class Study:
     def entries(self) -> list[Entry]:
         """Return an entry per cell, with the seeds that are finished."""
         with chdir(self.project.root):
-            return self._entries(self._stages(), {})
+            try:
+                cells = self._tuned(lambda tried: self._entries(tried, self._stages(tried), {}))
+            except UnfinishedSearch as cause:
+                note(str(cause))
+                return self._entries(self.cells, [None] * len(self.cells), {})
+            return self._entries(cells, self._stages(cells), {})
 
     def run(
         self, workers: int | None = None, force: bool = False, step: StepRunner = run_directly
@@ -111,9 +126,13 @@ class Study:
                     if known := {task: schemas[task] for task in cell.tasks if task in schemas}:
                         cell.config.check_tasks(known)
             datasets.make(names)
-            stages = self._stages()
-            due = self._due([stage for stage in stages if stage], force)
-            return self._entries(stages, self._train(due, workers, force, step))
+
+            def trained(cells: Sequence[Cell]) -> list[Entry]:
+                stages = self._stages(cells)
+                due = self._due([stage for stage in stages if stage], force)
+                return self._entries(cells, stages, self._train(due, workers, force, step))
+
+            return trained(self._tuned(trained))
 
     def report(
         self, name: str, entries: Sequence[Entry], out: Path | None = None, step: StepRunner = run_directly
@@ -123,9 +142,17 @@ class Study:
         folder = (out or self.project.root / "outputs" / "compare" / name).resolve()
         stage = ReportComparison(name=name, config=self.config.compare, comparison=comparison, folder=folder)
         outcome = step(str(stage), run_stage, self.project, stage)
-        return ComparisonResult(comparison, folder / PAGE, outcome.result.files, outcome.run_id, self.trained)
+        return ComparisonResult(
+            comparison, folder / PAGE, outcome.result.files, outcome.run_id, self.trained, self.trials
+        )
 
-    def _stages(self) -> list[TrainCell | None]:
+    def _tuned(self, entries_of: Callable[[Sequence[Cell]], list[Entry]]) -> list[Cell]:
+        if not self.config.compare.search:
+            return self.cells
+        cells, self.trials = tune(self.config.compare.search, self.cells, entries_of)
+        return cells
+
+    def _stages(self, cells: Sequence[Cell]) -> list[TrainCell | None]:
         """Return a stage per cell, or None for one whose data has yet to be brought in."""
         sources = {task: self.data.task(task) for task in self.tasks}
 
@@ -148,7 +175,7 @@ class Study:
                     **dict(cell.scoring),
                 )
 
-        return [stage(cell) for cell in self.cells]
+        return [stage(cell) for cell in cells]
 
     def _due(self, stages: Sequence[TrainCell], force: bool) -> list[TrainCell]:
         """Return one stage for all cells with the same recipe, with the seeds that any of them lacks."""
@@ -165,9 +192,9 @@ class Study:
     ) -> dict[Path, Mapping[int, str]]:
         for kind in ("fit", "score") if force else ():
             self.project.results.clear(kind)
-        self.trained = sum(len(stage.seeds) for stage in due)
+        self.trained += (seeds := sum(len(stage.seeds) for stage in due))
         if due:
-            note(f"Seeds to train: {self.trained}, in {len(due)} of {len(self.cells)} cells.")
+            note(f"Seeds to train: {seeds}, in {len(due)} of {len(self.cells)} cells.")
         ordered = schedule(due, workers)
         failures: dict[Path, Mapping[int, str]] = {}
         for turn, stage in enumerate(ordered, 1):
@@ -183,10 +210,13 @@ class Study:
         return failures
 
     def _entries(
-        self, stages: Sequence[TrainCell | None], failures: Mapping[Path, Mapping[int, str]]
+        self,
+        cells: Sequence[Cell],
+        stages: Sequence[TrainCell | None],
+        failures: Mapping[Path, Mapping[int, str]],
     ) -> list[Entry]:
         entries, references = [], {}
-        for cell, stage in zip(self.cells, stages, strict=True):
+        for cell, stage in zip(cells, stages, strict=True):
             entry = Entry(cell.method, cell.sequence, cell.axes, cell.seeds, {})
             if stage:
                 entry, failed = stage.stored(cell.seeds, self.keep_outdated), failures.get(stage.entry, {})
