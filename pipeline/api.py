@@ -315,7 +315,7 @@ def import_files(
     if not paths:
         raise ConfigError('Name what to import, as in import_files("demos.hdf5", into="demos").')
     values = {
-        "paths": list(map(os.fspath, paths)),
+        "paths": [os.fspath(path) for path in paths],
         "into": into,
         "format": format,
         "spec": spec and os.fspath(spec),

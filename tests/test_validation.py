@@ -71,7 +71,7 @@ def test_the_best_checkpoint_survives_a_resume(tmp_path):
 
 
 class Door(gymnasium.Env):
-    """It stands open for a step after a push beyond `side`, and its reward says nothing of that."""
+    """A firm push, with the sensor's sign times `side`, opens it for a step. The reward is blind to that."""
 
     observation_space = gymnasium.spaces.Box(-1, 1, (1,))
     action_space = gymnasium.spaces.Box(-1, 1, (1,))
@@ -81,14 +81,13 @@ class Door(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.steps = 0
-        return self.np_random.uniform(-1, 1, 1).astype("f4"), {}
+        self.steps, self.sign = 0, self.np_random.choice([-1, 1], 1).astype("f4")
+        return self.sign, {}
 
     def step(self, action):
         self.steps += 1
-        success = bool(self.steps == 2 and action[0] * self.side > 0.3)
-        seen = self.np_random.uniform(-1, 1, 1).astype("f4")
-        return seen, -3.0, False, self.steps == 4, {"success": success}
+        success = bool(self.steps == 2 and action[0] * self.sign[0] * self.side > 0.6)
+        return self.sign, -3.0, False, self.steps == 4, {"success": success}
 
 
 class Push:
@@ -99,7 +98,7 @@ class Push:
         self.rng = rng
 
     def act(self, observation, reward):
-        return (self.side * self.rng.uniform(0.6, 0.9, 1)).astype("f4")
+        return (self.side * observation * self.rng.uniform(0.8, 0.9)).astype("f4")
 
 
 def door(side, seed=0):
@@ -169,14 +168,18 @@ def test_a_callback_gets_each_score_also_of_a_reused_seed(doors):
 
 def test_held_out_actions_choose_the_checkpoint_of_each_task(doors, cli):
     flags = ["--learner", "bc", "--steps", 30, "--eval-every", 10, "--keep", "best", "--workers", 1]
-    # Whatever it learns of pushing right takes it further from pushes to the left.
-    trained = cli("train", "right", "--validation", "left", *flags)
-    assert replaylake.load_policy(trained["policies"][0]).spec.steps == 10
-    held_out = ["--validation", "more", "--validation", "left"]
+
+    def errors(trained):
+        curves = Training.load(Path(trained["folder"])).seeds[0].curves
+        for curve in curves:
+            assert curve.values["kept_step"][-1] == curve.steps[np.argmin(curve.values["action_error"])]
+        return [min(curve.values["action_error"]) for curve in curves]
+
+    (alike,) = errors(cli("train", "right", "--validation", "more", *flags))
+    held_out = ["--validation", "more", "--validation", "left"]  # the opposite of each task
+    opposite = errors(cli("continual", "left", "right", "--strategy", "separate", *held_out, *flags))
+    assert alike < 0.1 and len(opposite) == 2 and min(opposite) > 1
     assert "also in" in cli("train", "right", "--validation", "right", *flags, fails=True)
-    trained = cli("continual", "left", "right", "--strategy", "finetune", *held_out, *flags)
-    curves = Training.load(Path(trained["folder"])).seeds[0].curves
-    assert [curve.values["kept_step"][-1] for curve in curves if curve.phase == "learner"] == [10, 10]
 
 
 @pytest.mark.parametrize(
