@@ -10,6 +10,7 @@ from typing import Any, cast
 import gymnasium
 import polars as pl
 
+from .catalogue import PROCEDURES
 from .config import CONFIG_FILE, EvaluationSection, RegistrySection
 from .continual.config import ContinualConfig
 from .core.arguments import checked
@@ -98,6 +99,10 @@ def train(
     """
     project, registration = Project.current(), _registration(register)
     given = {"learner": name_of(learner, "learner"), "settings": _settings(settings, eval_every, keep)}
+    if steps is None and given["learner"] not in list(PROCEDURES):
+        raise ConfigError(
+            f"Say how many updates {given['learner']} takes, with --steps. Only auto picks its own."
+        )
     config = TrainConfig.parse(given if steps is None else given | {"steps": steps}, "train")
     simulator, trusted = _simulator(env, env_args, trust)
     task = pin_task(project, _ref(dataset), trusted, simulator=simulator)

@@ -10,7 +10,7 @@ Interval = tuple[float, float]
 Strata = Sequence[Sequence[float]]  # for each task sequence, a score per run
 
 _REDRAWS = 10_000
-_FEWEST_RUNS = 5  # a bootstrap of fewer stays within the runs that it has, and looks far too sure
+_FEWEST_RUNS = 5
 
 
 def mean_interval(values: ArrayLike, confidence: float = 0.95) -> Interval | None:
@@ -49,7 +49,7 @@ def bootstrap_interval(
     statistic: Callable[[np.ndarray], np.ndarray], strata: Strata, confidence: float = 0.95
 ) -> Interval | None:
     """Return the percentile interval of a statistic of all runs, redrawing runs within each stratum."""
-    if _too_few(strata):
+    if min(map(len, strata)) < 2:
         return None
     random = np.random.default_rng(0)
     redrawn = [random.choice(np.sort(runs), (_REDRAWS, len(runs))) for runs in strata]
@@ -63,7 +63,7 @@ def probability_of_improvement(ours: Strata, theirs: Strata) -> float:
 
 def improvement_interval(ours: Strata, theirs: Strata, confidence: float = 0.95) -> Interval | None:
     """Return that chance's percentile interval, redrawing each side's runs within each stratum."""
-    if _too_few(ours) or _too_few(theirs):
+    if min(map(len, [*ours, *theirs])) < 2:
         return None
     random = np.random.default_rng(0)
 
@@ -77,15 +77,16 @@ def improvement_interval(ours: Strata, theirs: Strata, confidence: float = 0.95)
     return _percentiles(np.mean(chances, axis=0), confidence)
 
 
+def if_informative(interval: Interval | None, *sides: Strata) -> Interval | None:
+    """Drop a bootstrap interval of few runs or of no width. It stays within the sample, and looks too sure."""
+    has_runs = all(sum(map(len, strata)) >= _FEWEST_RUNS for strata in sides)
+    return interval if interval and has_runs and interval[0] < interval[1] else None
+
+
 def _wins(ours: Sequence[float], theirs: Sequence[float]) -> np.ndarray:
     return (np.sign(np.subtract.outer(np.sort(ours), np.sort(theirs))) + 1) / 2
 
 
-def _too_few(strata: Strata) -> bool:
-    return min(map(len, strata)) < 2 or sum(map(len, strata)) < _FEWEST_RUNS
-
-
-def _percentiles(values: np.ndarray, confidence: float) -> Interval | None:
-    """None where nearly all redraws agree, which shows the limits of the sample and no certainty."""
+def _percentiles(values: np.ndarray, confidence: float) -> Interval:
     low, high = np.quantile(values, [(1 - confidence) / 2, (1 + confidence) / 2])
-    return (float(low), float(high)) if low < high else None
+    return float(low), float(high)

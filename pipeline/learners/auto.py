@@ -13,11 +13,11 @@ from ..engine.plant.model import PlantModel
 from ..engine.plant.runs import unsuitable
 from ..engine.plant.variation import Variation
 from ..policy import Policy
-from .base import LearnerNeeds, Procedure
+from .base import LearnerNeeds
 from .config import TrainConfig
 from .model_based.gains import as_pid, described
 from .model_based.learner import Improvement, ModelBasedConfig, NoImprovement, explained, identify, run_on_cpu
-from .training import Trained, train_pack
+from .training import Procedure, Trained, train_pack
 
 _SIMILAR_EPISODES = 0.15  # the spread of the episodes' mean rewards, as a share of that of the rewards
 _PREDICTABLE = 0.7  # of an action's standard deviation left unexplained, which is half its variance

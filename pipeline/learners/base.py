@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -27,8 +26,7 @@ from ..policy.actors import mlp_spec
 from ..policy.folder import ActorSpec
 
 if TYPE_CHECKING:
-    from .config import TrainConfig
-    from .training import Trained
+    pass
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
 
@@ -158,17 +156,6 @@ class OwnActorLearner(Learner):
 
     def diagnostics(self, batch: Any) -> dict[str, Tensor]:
         return {}
-
-
-class Procedure(Learner):
-    """A learner that runs several stages itself, such as fitting a model and then searching in it."""
-
-    @classmethod
-    def train(
-        cls, data: Transitions, config: "TrainConfig", seeds: Sequence[int], checkpoints: Path | None
-    ) -> "Trained":
-        """Return a policy for each seed. Its setting `why` holds the sentences that explain it."""
-        raise NotImplementedError
 
 
 class ValueLearner(Learner):

@@ -26,7 +26,7 @@ from ..policy.actors import weights_of_seed
 from ..policy.building import chain_data, require_sensor_goals
 from ..policy.config import ChainConfig
 from ..policy.folder import ActorSpec, PolicySpec, TaskSpec
-from .base import Learner, Problem, Procedure
+from .base import Learner, Problem
 from .config import TrainConfig
 from .validation import Validate, validation_probe
 
@@ -44,6 +44,17 @@ class Trained:
     @property
     def divergence(self) -> list[str | None]:
         return [policy.spec.divergence for policy in self.policies]
+
+
+class Procedure(Learner):
+    """A learner that runs several stages itself, such as fitting a model and then searching in it."""
+
+    @classmethod
+    def train(
+        cls, data: Transitions, config: TrainConfig, seeds: Sequence[int], checkpoints: Path | None
+    ) -> Trained:
+        """Return a policy for each seed. Its setting `why` holds the sentences that explain it."""
+        raise NotImplementedError
 
 
 def plan_packs(config: TrainConfig, seeds: Sequence[int], workers: int) -> list[list[int]]:

@@ -309,7 +309,8 @@ def _overall(entries: Sequence[Entry], baseline: Sequence[Entry] | None) -> Over
 
     def aggregate(statistic: Callable[[np.ndarray], np.ndarray]) -> MeanInterval:
         return MeanInterval(
-            float(statistic(np.concatenate(strata))), statistics.bootstrap_interval(statistic, strata)
+            float(statistic(np.concatenate(strata))),
+            statistics.if_informative(statistics.bootstrap_interval(statistic, strata), strata),
         )
 
     values = {
@@ -331,7 +332,8 @@ def _improvement(entries: Sequence[Entry], baseline: Sequence[Entry] | None) -> 
         return {}
     sides = _strata(entries), _strata(baseline)
     value = MeanInterval(
-        statistics.probability_of_improvement(*sides), statistics.improvement_interval(*sides)
+        statistics.probability_of_improvement(*sides),
+        statistics.if_informative(statistics.improvement_interval(*sides), *sides),
     )
     return {"probability_of_improvement": value}
 

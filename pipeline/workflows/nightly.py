@@ -127,9 +127,7 @@ class Night:
         split = self._split(datasets, logged)
 
         gate = config.nightly.gate if split.test else config.gate_in_simulator(config.nightly.gate)
-        promotion = Promotion(
-            project, config.model, gate, split.test, config.envs, config.nightly.rollout
-        )
+        promotion = Promotion(project, config.model, gate, split.test, config.envs, config.nightly.rollout)
         baseline = self._incumbent(split)
         if baseline:
             record = self._step("review", self._review, record, promotion)

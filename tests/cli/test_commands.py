@@ -82,7 +82,7 @@ def test_continual_scores_match_evaluating_the_saved_policy(collected, cli, caps
 
     assert main(["report", learned["folder"], "--out", "page.html"]) == 0
     assert f"{sum(matrix[-1]) / 2:.2f}" in capsys.readouterr().out
-    assert "Score matrix" in Path("page.html").read_text()
+    assert "Score matrices" in Path("page.html").read_text()
     assert "--out takes a file" in cli("report", learned["folder"], "--out", "policies", fails=True)
 
 

@@ -39,4 +39,7 @@ def entry(method, sequence, finals, tasks=("a", "b"), references=REFERENCES, kep
         )
         for number, final in enumerate(finals)
     }
-    return Entry(method, sequence, {}, more.pop("seeds", tuple(results)), results, **more)
+    folders = (
+        {seed: folder / f"seed-{seed}" for seed in results} if (folder := more.pop("folder", None)) else {}
+    )
+    return Entry(method, sequence, {}, more.pop("seeds", tuple(results)), results, folders, **more)

@@ -103,3 +103,15 @@ def test_the_gap_tells_a_memory_on_the_policys_path_from_one_beside_it():
     assert projection.gap(far) > 5 * projection.gap(near) > 0
     assert projection.explained == pytest.approx(1) and projection.points(visited).shape == (200, 2)
     assert Projection.of([States(visited[:5, :1], visited[:, :1])]).points(visited[:, :1]).shape == (200, 2)
+
+
+def test_few_seeds_or_seeds_that_agree_get_no_interval_that_claims_certainty():
+    def chance_and_score(ours, theirs):
+        comparison = Comparison("study", [entry("ours", "s", ours), entry("theirs", "s", theirs)], "theirs")
+        best = comparison.rankings[0].standings[0]
+        return best.value("probability_of_improvement"), best.value("final_score")
+
+    chance, score = chance_and_score([1.0, 1.0], [0.1, 0.2])
+    assert (chance.mean, chance.interval, score.mean, score.interval) == (1, None, 1, None)
+    chance, score = chance_and_score([0.3, 0.5, 0.7, 0.8, 0.9], [0.1, 0.2, 0.4, 0.6, 0.75])
+    assert chance.interval[0] < chance.mean < chance.interval[1] and score.interval

@@ -90,7 +90,7 @@ def test_the_pipeline_and_a_comparison_share_their_seeds(project, cli):
 
 def test_a_seed_is_not_reused_where_the_precision_resolves_otherwise(project, monkeypatch):
     collect(project.lake, "d", CollectConfig(env="Pendulum-v1", episodes=1), cache_dir=project.cache)
-    config, stages = TrainConfig(steps=1, settings={"hidden": [256]}), []
+    config, stages = TrainConfig(steps=1, settings={"hidden": [512]}), []
     for native in (False, True, False):
         monkeypatch.setattr("replaylake.engine.runtime.has_bf16", lambda device, native=native: native)
         stages.append(Train(project, "d", config, [pin_task(project, "d")], [0]))

@@ -25,9 +25,9 @@ from ...policy.config import PerAction
 from ...policy.formulas import Program
 from ...policy.names import Names
 from ...policy.policy import pid_policy
-from ..base import LearnerConfig, LearnerNeeds, Procedure
+from ..base import LearnerConfig, LearnerNeeds
 from ..config import TrainConfig
-from ..training import Trained
+from ..training import Procedure, Trained
 from .correction import Correction
 from .gains import as_pid, described
 from .trials import Caution, Controller, Outcome, Trials
