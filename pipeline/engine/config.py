@@ -57,15 +57,6 @@ class EngineConfig(Settings):
     log_every: PositiveInt = Field(500, description="The number of updates between logs.")
     checkpoint_seconds: NonNegativeFloat = Field(60.0, description="The seconds between checkpoints.")
 
-    def budget_on_device(self) -> int:
-        """Return how many bytes of data may be held in the memory of the device that trains."""
-        if "data_budget" in self.model_fields_set:
-            return self.data_budget
-        from .runtime import choose_device, room_for_data
-
-        device = choose_device(self.device)
-        return room_for_data(device) if device.type == "cuda" else self.data_budget
-
     @field_validator("observation_keys", mode="before")
     @classmethod
     def _split_at_commas(cls, keys: Any) -> Any:

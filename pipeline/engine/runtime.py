@@ -166,10 +166,15 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
-def room_for_data(device: torch.device) -> int:
-    """Return half a GPU's free memory, or a third of the host's if less: data passes through it twice."""
+def budget_on_device(config: EngineConfig) -> int:
+    """Return how many bytes of data may be held in the memory of the device that trains.
+
+    Unless the user has set it, a GPU allows half its free memory, or a third of the host's if that is less.
+    """
+    if "data_budget" in config.model_fields_set or (device := choose_device(config.device)).type != "cuda":
+        return config.data_budget
     host = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min(torch.cuda.mem_get_info(device)[0] // 2, host // 3)
+    return min(torch.cuda.mem_get_info(device)[0] // 2, host // 3)  # data passes through the host twice
 
 
 def has_bf16(device: torch.device) -> bool:

@@ -78,7 +78,7 @@ def improvement_interval(ours: Strata, theirs: Strata, confidence: float = 0.95)
 
 
 def if_informative(interval: Interval | None, *sides: Strata) -> Interval | None:
-    """Drop a bootstrap interval of few runs or of no width. It stays within the sample, and looks too sure."""
+    """Drop a bootstrap interval of few runs or no width. It stays within the sample, and looks too sure."""
     has_runs = all(sum(map(len, strata)) >= _FEWEST_RUNS for strata in sides)
     return interval if interval and has_runs and interval[0] < interval[1] else None
 

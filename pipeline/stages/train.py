@@ -24,7 +24,7 @@ from ..core.files import publishing, remove
 from ..core.schema import with_keys
 from ..core.settings import Settings
 from ..engine.logs import Log
-from ..engine.runtime import Hardware, OutOfDeviceMemory, explaining_device_memory
+from ..engine.runtime import Hardware, OutOfDeviceMemory, budget_on_device, explaining_device_memory
 from ..engine.selection import SCORE
 from ..envs.actions import check_fit
 from ..evaluation.results import POLICY_FOLDER, Curve, SeedRecord, SeedResult, Training, references_for
@@ -302,7 +302,7 @@ class Train(Stage[TrainResult]):
 
     def _fit(self, seeds: list[int], checkpoints: Path, simulators: Simulators) -> Trained:
         config, engine = self.config, self.config.engine
-        budget = engine.budget_on_device()
+        budget = budget_on_device(engine)
         loaders = [partial(task.transitions, budget, engine.observation_keys) for task in self.tasks]
         held_out = {
             task.about.name: cache(partial(other.transitions, budget, engine.observation_keys))

@@ -138,7 +138,9 @@ class Transform(ABC):
 
     def transitions(self, dataset: Dataset | None = None) -> Transitions:
         """Read flat arrays, by default the source's. Episode e has the id `dataset.table()["id"][e]`."""
-        return (dataset or self.source).transitions(self.job.engine.budget_on_device(), self.job.cache_dir)
+        from ..engine.runtime import budget_on_device
+
+        return (dataset or self.source).transitions(budget_on_device(self.job.engine), self.job.cache_dir)
 
     def batches(self, dataset: Dataset | None = None) -> Iterator[StoredBatch]:
         return stored_batches(dataset or self.source)

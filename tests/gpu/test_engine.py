@@ -5,7 +5,7 @@ import torch
 from replaylake.core.errors import ConfigError
 from replaylake.engine.config import EngineConfig
 from replaylake.engine.pack import Pack
-from replaylake.engine.runtime import Runtime
+from replaylake.engine.runtime import Runtime, budget_on_device
 from replaylake.engine.trainer import draw_noise
 from replaylake.learners.bc import BC
 from replaylake.learners.training import train_pack
@@ -114,6 +114,6 @@ def test_small_networks_default_to_tf32_and_torch_is_left_as_it_was():
 
 def test_the_data_budget_follows_the_free_memory_unless_it_is_set(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (1000, 4000))
-    assert EngineConfig().budget_on_device() == 500
-    assert EngineConfig(data_budget="4GiB").budget_on_device() == 4 * 2**30
-    assert EngineConfig(device="cpu").budget_on_device() == 4 * 2**30
+    assert budget_on_device(EngineConfig()) == 500
+    assert budget_on_device(EngineConfig(data_budget="4GiB")) == 4 * 2**30
+    assert budget_on_device(EngineConfig(device="cpu")) == 4 * 2**30
