@@ -14,7 +14,7 @@ from ..core.settings import Settings
 from ..core.transitions import Transitions
 from ..engine.config import EngineConfig
 from ..engine.data import TrainingData
-from ..engine.data.batches import Batch, TransitionSampler, scaled_rewards
+from ..engine.data.batches import Batch, TransitionSampler, reward_scaling, scaled_rewards
 from ..engine.data.scalers import Actions
 from ..engine.data.weighting import RowDistribution
 from ..engine.groups import Group, Schedule
@@ -23,7 +23,8 @@ from ..engine.nets.networks import Ensemble, Network
 from ..engine.objective import Objective, Sampler
 from ..engine.pack import Pack
 from ..policy.actors import mlp_spec
-from ..policy.folder import ActorSpec
+from ..policy.critics import members_of, rescaled
+from ..policy.folder import ActorSpec, Tensors, named_under
 
 if TYPE_CHECKING:
     pass
@@ -121,6 +122,13 @@ class Learner(Objective):
         """Return the largest size that a true value can have. A critic beyond it has diverged."""
         return np.inf
 
+    def kept_critics(self, index: int) -> Tensors:
+        """Return what is kept beside one seed's policy."""
+        return {}
+
+    def resume_critics(self, kept: Tensors) -> None:
+        """Take over what `kept_critics` gave in an earlier training."""
+
     def diagnostics(self, batch: Any) -> dict[str, Tensor]:
         return {
             "cloning_error": self.problem.actions.cloning_loss(
@@ -175,6 +183,30 @@ class ValueLearner(Learner):
     def value_bound(self, data: Transitions) -> float:
         return float(np.abs(scaled_rewards(data, self._reward_scale)).max()) / (1 - self.config.discount)
 
+    def value_networks(self) -> dict[str, Group]:
+        """Return the networks whose outputs are values, by the names that they are kept under."""
+        return {"critic": self.critic} if hasattr(self, "critic") else {}
+
+    def kept_critics(self, index: int) -> Tensors:
+        """They are kept in the user's reward units, so that they hold for data that is scaled otherwise."""
+        factor, shift = self._to_reward_units
+        critic = getattr(self.value_networks().get("critic"), "network", None)
+        if not isinstance(critic, Network | Ensemble):  # a plug-in's own
+            return {}
+        kept = {"layer_norm": torch.tensor(critic.mlp.layer_norm)}
+        for name, group in self.value_networks().items():
+            weights = rescaled(members_of(group.network, index, len(self.problem.pack)), factor, shift)
+            kept |= {f"{name}.{key}": values for key, values in weights.items()}
+        return kept
+
+    def resume_critics(self, kept: Tensors) -> None:
+        factor, shift = self._to_reward_units
+        for name, group in self.value_networks().items():
+            own, old = group.network.state_dict(), named_under(f"{name}.", kept)
+            if own.keys() == old.keys() and group is not self.actor:
+                for key, values in rescaled(old, 1 / factor, -shift / factor).items():
+                    own[key].copy_(torch.cat([values] * len(self.problem.pack)))
+
     def diagnostics(self, batch: Batch) -> dict[str, Tensor]:
         assert isinstance(self.critic.network, Ensemble)
         actions = None if self.problem.discrete else batch.actions
@@ -207,6 +239,12 @@ class ValueLearner(Learner):
         """Return each critic's `values` minus the one-step target, `[S, K, B]`."""
         target = torch.addcmul(batch.rewards, batch.continues, next_value, value=self.config.discount)
         return values - target[:, None]
+
+    @property
+    def _to_reward_units(self) -> tuple[float, float]:
+        """The factor and the shift that take a value from scaled rewards to the user's."""
+        centre, factor = reward_scaling(self.problem.data, self._reward_scale)
+        return float(1 / factor), float(centre / (1 - self.config.discount))
 
     @property
     def _reward_scale(self) -> float | None:

@@ -97,6 +97,9 @@ class DiscreteCQL(ValueLearner):
         errors = self.bellman_error(batch, logged[:, None], next_value)
         return squared_td_loss(errors) + self.conservatism * (values.logsumexp(-1) - logged).mean(1)
 
+    def value_networks(self) -> dict[str, Group]:
+        return {"critic": self.actor}
+
     def value_of(self, observations: Tensor, actions: Tensor) -> Tensor:
         return (self.actor(observations) * actions).sum(-1)
 

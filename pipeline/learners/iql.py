@@ -41,6 +41,9 @@ class IQL(ValueLearner):
         groups = [self.value, self.critic, self.actor, self.log_std]
         return [Phase("total", groups, self.total_loss, targets=[self.critic_target])]
 
+    def value_networks(self) -> dict[str, Group]:
+        return {"critic": self.critic, "value": self.value}
+
     def total_loss(self, batch: Batch, noise: Noise) -> Tensor:
         advantages = self.advantages(batch)
         return self.value_loss(advantages) + self.critic_loss(batch) + self.actor_loss(batch, advantages)

@@ -97,7 +97,7 @@ def train_pack(
             f"The logs of {data.name!r} are narrow: the last few steps all but fix each action, so "
             f"they hardly show {config.learner} what other actions would do. Try `--learner auto`."
         )
-    inputs = [data.version, warm_start.fingerprint if warm_start else None]
+    inputs = [data.version, warm_start.start_key if warm_start else None]
     trainer = make_trainer(config, seeds, checkpoints, inputs)
     trainer.begin_task(0, data.name)
     if warm_start:
@@ -108,7 +108,7 @@ def train_pack(
     learner = build_learner(config, prepared, trainer.pack, warm_start.spec.network if warm_start else None)
     sampler = learner.sampler(prepared, config.engine)
     if warm_start:
-        _start_from(warm_start, learner)
+        _start_from(warm_start, learner, config.learner)
     ancestry = warm_start.spec.trained_on if warm_start else ()
 
     def policy_now(index: int, steps: int = config.steps, divergence: str | None = None) -> Policy:
@@ -123,7 +123,12 @@ def train_pack(
             trained_on=tuple(dict.fromkeys([*ancestry, f"{data.name}@{data.version}"])),
             divergence=divergence,
         )
-        return Policy(spec, weights_of_seed(learner.actor.network, index), [scalers])
+        return Policy(
+            spec,
+            weights_of_seed(learner.actor.network, index),
+            [scalers],
+            critics=learner.kept_critics(index),
+        )
 
     probe = validation_probe(
         config.validation, config.steps, validate, lambda: list(map(policy_now, range(len(seeds))))
@@ -249,8 +254,8 @@ def _check_warm_start(policy: Policy, data: Transitions, chain: ChainConfig) -> 
             raise ConfigError(f"Cannot start from this policy: the {kind}s differ: {how}.")
 
 
-def _start_from(policy: Policy, learner: Learner) -> None:
-    """The actor takes over the policy's weights. Critics are not part of a policy, and start afresh."""
+def _start_from(policy: Policy, learner: Learner, learner_name: str) -> None:
+    """The actor takes over the policy's weights. So do the critics, if they stand for the same values."""
     old, new = policy.actor.network.state_dict(), learner.actor.network.state_dict()
     one_seed = weights_of_seed(learner.actor.network, 0)
     if old.keys() != new.keys() or any(old[name].shape != one_seed[name].shape for name in new):
@@ -260,4 +265,10 @@ def _start_from(policy: Policy, learner: Learner) -> None:
         )
     for name, tensor in new.items():
         tensor.copy_(old[name])
+    discount = getattr(learner.config, "discount", None)
+    if policy.critics and (policy.spec.learner, policy.spec.settings.get("discount")) == (
+        learner_name,
+        discount,
+    ):
+        learner.resume_critics(policy.critics)
     learner.reset_targets()

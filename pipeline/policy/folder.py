@@ -27,6 +27,7 @@ INCUMBENT_FOLDER = "incumbent"
 SPEC_FILE = "policy.json"
 WEIGHTS_FILE = "weights.safetensors"
 STATE_FILE = "state/state.safetensors"
+CRITICS_FILE = "state/critics.safetensors"
 Tensors = dict[str, Tensor]
 
 
@@ -107,11 +108,12 @@ def encode_files(
     return {SPEC_FILE: spec.model_dump_json(indent=2).encode() + b"\n", WEIGHTS_FILE: save(tensors)}
 
 
-def write_folder(folder: Path, files: dict[str, bytes], state: Tensors) -> None:
+def write_folder(folder: Path, files: dict[str, bytes], state: Tensors, critics: Tensors) -> None:
     if folder.exists() and not (folder / SPEC_FILE).exists() and (folder.is_file() or any(folder.iterdir())):
         raise DataError(f"{folder} exists and is not a policy, so it was left alone. Name another folder.")
+    kept = {name: save(part) for name, part in ((STATE_FILE, state), (CRITICS_FILE, critics)) if part}
     with publishing(folder) as draft:
-        for name, content in (files | ({STATE_FILE: save(state)} if state else {})).items():
+        for name, content in (files | kept).items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).write_bytes(content)
 
@@ -127,6 +129,10 @@ def read_folder(folder: Path) -> tuple[PolicySpec, Tensors, list[Scalers], Tenso
     models = [named_under(f"tasks.{index}.model.", tensors) for index in range(len(spec.tasks))]
     state = _read_tensors(folder / STATE_FILE) if (folder / STATE_FILE).exists() else {}
     return spec, named_under("network.", tensors), scalers, state, models if all(models) else []
+
+
+def read_critics(folder: Path) -> Tensors:
+    return _read_tensors(folder / CRITICS_FILE) if (folder / CRITICS_FILE).exists() else {}
 
 
 def named_under(prefix: str, tensors: Tensors) -> Tensors:

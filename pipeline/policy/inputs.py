@@ -80,19 +80,19 @@ def checked_rewards(rewards: Any, batch: int) -> np.ndarray:
     return np.full(batch, values.ravel(), np.float32)
 
 
-def checked_actions(space: Box | Discrete, actions: Any, batch: int) -> np.ndarray:
+def checked_actions(space: Box | Discrete, actions: Any, batch: int, field: str = "applied") -> np.ndarray:
     """Return the actions that were applied as numbers `[batch, A]`, with NaN where one is not known."""
-    values = flatten(space, actions, "applied")[""]
+    values = flatten(space, actions, field)[""]
     if isinstance(space, Discrete) and space.labels and values.dtype.kind in "UO":
         numbers = {label: number for number, label in enumerate(space.labels, space.start)}
         values = np.array([numbers.get(each, each) for each in values.ravel().tolist()], object)
     values, size = with_gaps(values), math.prod(space.shape)
     if values.dtype.kind not in "biuf" or values.size != batch * size:
-        raise DataError(f"applied must hold {batch * size} of {describe(space)}, got {actions!r:.60}.")
+        raise DataError(f"{field} must hold {batch * size} of {describe(space)}, got {actions!r:.60}.")
     values = values.reshape(batch, size).astype(np.float64)
     if isinstance(space, Discrete):
         known = values[~np.isnan(values)]
-        check_observations({"": space}, {"": known}, len(known), "applied")
+        check_observations({"": space}, {"": known}, len(known), field)
     return values
 
 

@@ -26,6 +26,7 @@ from .actors import NoNetwork, NumpyMLP, build_actor
 from .building import check_chain, check_constraints, familiar_region, ranges_of
 from .chain import STATUSES, Chain, ClonedIncumbent, Outcome
 from .config import PID, ChainConfig, Limits, LoggedRanges
+from .critics import q_values
 from .folder import (
     INCUMBENT_FOLDER,
     ActorSpec,
@@ -33,6 +34,7 @@ from .folder import (
     TaskSpec,
     Tensors,
     encode_files,
+    read_critics,
     read_folder,
     write_folder,
 )
@@ -70,8 +72,10 @@ class Policy:
         carried: Tensors | None = None,
         task_models: Sequence[Tensors] = (),
         incumbent: "Policy | None" = None,
+        critics: Tensors | None = None,
     ) -> None:
-        """`carried` is what continual training needs for the next task. Acting never reads it."""
+        """`carried` is what continual training needs next. Acting reads neither that nor `critics`."""
+        self.critics = critics or {}
         self.spec, self.scalers, self.carried = spec, tuple(scalers), carried or {}
         self.task_models, self.incumbent = tuple(task_models), incumbent
         self.actor = build_actor(spec.network, scalers)
@@ -88,14 +92,14 @@ class Policy:
         spec, *parts = read_folder(_as_path(folder))
         incumbent = cls.load(Path(folder, INCUMBENT_FOLDER)) if spec.cloned_incumbent else None
         try:
-            return cls(spec, *parts, incumbent)  # type: ignore[arg-type, call-arg]
+            return cls(spec, *parts, incumbent, read_critics(Path(folder)))  # type: ignore[arg-type, call-arg]
         except (RuntimeError, IndexError, ValidationError, MemoryError) as error:
             cause = " ".join(str(error).split())[:300]
             raise DataError(f"The weights in {folder} do not fit its policy.json: {cause}") from None
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write the folder whole or not at all. Equal policies give equal bytes."""
-        write_folder(_as_path(folder), self._files(), self.carried)
+        write_folder(_as_path(folder), self._files(), self.carried, self.critics)
         return Path(folder)
 
     def adjusted(self, **settings: Any) -> Self:
@@ -147,12 +151,16 @@ class Policy:
         }
         changes = {"chain": config, "tasks": tuple(tasks), "settings": settings | config.declared}
         spec = self.spec.model_copy(update=changes | {"format": 2, "cloned_incumbent": bool(cloned)})
-        return type(self)(spec, self.actor.network.state_dict(), self.scalers, self.carried, (), cloned)
+        return type(self)(
+            spec, self.actor.network.state_dict(), self.scalers, self.carried, (), cloned, self.critics
+        )
 
     def with_spec(self, spec: PolicySpec) -> Self:
         """Return a policy with the same weights under another spec."""
         weights = self.actor.network.state_dict()
-        return type(self)(spec, weights, self.scalers, self.carried, self.task_models, self.incumbent)
+        return type(self)(
+            spec, weights, self.scalers, self.carried, self.task_models, self.incumbent, self.critics
+        )
 
     def chain(self, task: int, xp: Any) -> Chain:
         """Build a task's chain on the module `numpy` or `torch`."""
@@ -223,6 +231,11 @@ class Policy:
         return hashlib.sha256(b"".join(self._files().values())).hexdigest()
 
     @property
+    def start_key(self) -> str:
+        """What tells warm starts apart. An export acts the same, and yet lacks the critics."""
+        return self.fingerprint + ("+critics" if self.critics else "")
+
+    @property
     def takes_goal(self) -> bool:
         return self.actor.goals is not None
 
@@ -266,15 +279,32 @@ class Policy:
         A policy that reads the history takes each for the first of an episode. `step` runs whole episodes.
         """
         index = self.task_index(task)
-        observation_space, space = self.spaces(index)
-        columns = as_columns(observation_space, self._leaves[index], observations)
-        first = next(iter(columns.values()))
-        if not first.ndim or not len(first):
-            raise DataError("The observations must have a row each, and at least one.")
-        actions, _ = self.step(columns, 0.0, self.initial_state(len(first), index, goal=goal))
+        (columns, rows), space = self._rows(observations, index), self._action_space(index)
+        actions, _ = self.step(columns, 0.0, self.initial_state(rows, index, goal=goal))
         if isinstance(space, Discrete) and space.labels:
             return np.array(space.labels)[actions - space.start]
         return actions
+
+    def value(self, observations: Any, actions: ArrayLike | None = None) -> np.ndarray:
+        """Return the critics' Q-value of each raw observation and action, by default the policy's own.
+
+        It is a discounted return in the data's reward units, and as pessimistic as the learner made it.
+        """
+        if not self.critics:
+            raise ConfigError(
+                f"This {self.spec.learner} policy has no critics. A learner such as iql keeps them when it "
+                "trains on one task, and an export leaves them out."
+            )
+        self._require_plain_spaces("give values")
+        if self.spec.chain and any(each.terminate for each in self.spec.chain.limits.constraints):
+            raise ConfigError("Constraints that terminate shift the rewards, so its values are in no unit.")
+        (columns, rows), scalers = self._rows(observations, 0), self.scalers[0]
+        check_observations(self._leaves[0], columns, rows)
+        given = self.act_batch(columns) if actions is None else actions
+        if not np.isfinite(taken := checked_actions(self.action_space, given, rows, "actions")).all():
+            raise DataError("An action is NaN or infinite.")
+        features = scalers.observations.features(columns, rows)
+        return q_values(self.critics, scalers, features, scalers.actions.encode(taken))
 
     def predict(
         self,
@@ -438,6 +468,15 @@ class Policy:
         return actions, PolicyState(
             state.task, state.batch, memory, None, state.observes_goal, slots, outcome
         )
+
+    def _rows(self, observations: Any, task: int) -> tuple[Columns, int]:
+        columns = as_columns(
+            self.spec.tasks[task].dataset.observation_space, self._leaves[task], observations
+        )
+        first = next(iter(columns.values()))
+        if not first.ndim or not len(first):
+            raise DataError("The observations must have a row each, and at least one.")
+        return columns, len(first)
 
     def _action_space(self, task: int) -> Box | Discrete:
         return self._chains[task].names.space if self._chains else self.scalers[task].actions.space

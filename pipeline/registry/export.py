@@ -62,7 +62,7 @@ def export_policy(
 
     _check_replaceable(out)
     bare = copy.copy(policy)
-    bare.carried = {}
+    bare.carried, bare.critics = {}, {}
     files = {index: "policy.onnx" if len(names) == 1 else f"task-{index}.onnx" for index in tasks if onnx}
     with publishing(out) as draft:
         bare.save(draft)

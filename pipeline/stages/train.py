@@ -116,7 +116,7 @@ class Train(Stage[TrainResult]):
             "training": config.model_dump(mode="json") | {"settings": settings},
             "tasks": [{"ref": task.ref, "env": str(task.env)} for task in self.task_records],
             "scoring": scoring,
-            "start": self.start and self.start.fingerprint,
+            "start": self.start and self.start.start_key,
             "log_every": config.engine.log_every,
             "arithmetic": self.hardware.arithmetic,
         }

@@ -109,16 +109,22 @@ class TransitionSampler:
 
 
 def scaled_rewards(data: Transitions, scale: float | None) -> np.ndarray:
-    """Return the rewards times `scale`, or else with a standard deviation of 1.
+    """Return the rewards times `scale`, or else with a standard deviation of 1."""
+    centre, factor = reward_scaling(data, scale)
+    return ((data.logged_rewards().astype(np.float64) - centre) * factor).astype(np.float32)
+
+
+def reward_scaling(data: Transitions, scale: float | None) -> tuple[float, float]:
+    """Return what is taken from each reward, and what it is then multiplied by.
 
     They are centred only if no episode terminates: otherwise a shift would change what ending is worth.
     """
-    rewards = data.logged_rewards().astype(np.float64)
-    if scale is None:
-        size, spread = np.abs(rewards).mean(), rewards.std()
-        if not data.terminated.any():
-            rewards = rewards - rewards.mean()
-        else:
-            spread = max(spread, size / 3)  # nearly constant rewards would make the values huge
-        scale = 1 / spread if spread > 1e-6 * size else 1.0
-    return (rewards * scale).astype(np.float32)
+    if scale is not None:
+        return 0.0, scale
+    rewards, centre = data.logged_rewards().astype(np.float64), 0.0
+    size, spread = np.abs(rewards).mean(), rewards.std()
+    if not data.terminated.any():
+        centre = rewards.mean()
+    else:
+        spread = max(spread, size / 3)  # nearly constant rewards would make the values huge
+    return centre, 1 / spread if spread > 1e-6 * size else 1.0
