@@ -6,12 +6,8 @@ import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from .errors import ConfigError, DataError
-
-if TYPE_CHECKING:
-    from .spaces import Space
+from .errors import ConfigError
 
 # The most that a setting may be, by how its name ends. Each is far beyond any use; counts of steps have none.
 _CEILINGS = {
@@ -22,7 +18,6 @@ _CEILINGS = {
     "episodes": 10**7,
     "samples|generated_rows": 10**9,
 }
-_MOST_CHOICES = 2**20
 
 
 def check_size(name: str, value: object) -> None:
@@ -32,21 +27,6 @@ def check_size(name: str, value: object) -> None:
     for number in value if isinstance(value, tuple) else [value]:
         if isinstance(number, int) and number > most:
             raise ConfigError(f"{name} is {number:,}, and {most:,} is the most.")
-
-
-def check_choices(space: "Space", dataset: str) -> None:
-    """Refuse discrete values with so many choices that a network cannot give each a unit."""
-    from .spaces import Discrete, MultiDiscrete, leaves
-
-    for leaf in leaves(space).values():
-        count = (
-            leaf.n if isinstance(leaf, Discrete) else sum(leaf.nvec) if isinstance(leaf, MultiDiscrete) else 0
-        )
-        if count > _MOST_CHOICES:
-            raise DataError(
-                f"{dataset!r} has a discrete value with {count:,} choices, and a learner takes "
-                f"{_MOST_CHOICES:,} at most. Store it as a number, or group its choices."
-            )
 
 
 def check_fits(size: float, what: str) -> None:

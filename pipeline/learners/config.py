@@ -7,11 +7,10 @@ from pydantic import Field, JsonValue, PositiveInt, field_validator, model_valid
 
 from ..catalogue import DEFAULT_STEPS, LEARNERS, PROCEDURES
 from ..core.errors import ConfigError, DataError, suggest
-from ..core.limits import check_choices
 from ..core.resolve import resolve_subclass
 from ..core.schema import Schema, with_keys
 from ..core.settings import Settings
-from ..core.spaces import Discrete
+from ..core.spaces import Discrete, MultiDiscrete, Space, leaves
 from ..engine.config import EngineConfig
 from ..policy.config import ChainConfig
 
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
 
 
 Part = TypeVar("Part", bound=Settings)
+_MOST_CHOICES = 2**20
 
 # These decide how a run is carried out and watched, not what is learned.
 _OPERATIONAL = {
@@ -140,7 +140,7 @@ class TrainConfig(Settings):
         self.check_settings()
         schema = with_keys(schema, self.engine.observation_keys, name)
         for space in filter(None, (schema.observation_space, schema.action_space)):
-            check_choices(space, name)
+            _check_choices(space, name)
         Runtime.choose(self.engine, 0)
         needs = self.learner_class.needs
         if Layout.of(schema.observation_space).images and not needs.images_allowed:
@@ -159,3 +159,16 @@ class TrainConfig(Settings):
                 f"{self.learner} learns from whole episodes, so give constraints a penalty, not terminate."
             )
         self.learner_class.check_schema(self.learner_config, check_chain(self.chain, schema, name), name)
+
+
+def _check_choices(space: Space, dataset: str) -> None:
+    """Refuse discrete values with so many choices that a network cannot give each a unit."""
+    for leaf in leaves(space).values():
+        count = (
+            leaf.n if isinstance(leaf, Discrete) else sum(leaf.nvec) if isinstance(leaf, MultiDiscrete) else 0
+        )
+        if count > _MOST_CHOICES:
+            raise DataError(
+                f"{dataset!r} has a discrete value with {count:,} choices, and a learner takes "
+                f"{_MOST_CHOICES:,} at most. Store it as a number, or group its choices."
+            )

@@ -21,6 +21,7 @@ from ..core.code import code_digest, only_in_memory
 from ..core.errors import ConfigError, blaming
 from ..core.events import Event, Metrics, Progress, emit, listening, note
 from ..core.files import publishing, remove
+from ..core.parallel import cores, current_cluster
 from ..core.schema import with_keys
 from ..core.settings import Settings
 from ..engine.logs import Log
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from ..tracking.runs import Run
 
 _SEEDS_FILE = "seeds.json"
+_UNEVEN = 1.25  # how much longer than with an even split, before that is worth more processes
 
 
 @dataclass(frozen=True)
@@ -152,8 +154,16 @@ class Train(Stage[TrainResult]):
         return self.folder or self.project.root / "policies" / f"{self.name}-{key[:8]}"
 
     def most_workers(self, workers: int) -> int:
-        """Allow one worker on each GPU. More would only take turns, each with its own copy of the data."""
-        return min(workers, self.hardware.gpus or workers)
+        """Allow one worker on each GPU, since more would only take turns, each with a copy of the data.
+
+        Where seeds do not divide evenly among all cores, more workers take turns so that no core ends idle.
+        """
+        if self.hardware.gpus:
+            return min(workers, self.hardware.gpus)
+        seeds = len(self.seeds)
+        is_uneven = seeds > workers and math.ceil(seeds / workers) * workers > _UNEVEN * seeds
+        uses_every_core = self.workers == workers == cores() and not current_cluster()
+        return min(seeds, workers + workers // 2) if is_uneven and uses_every_core else workers
 
     def forget(self) -> None:
         for seed in self.seeds:

@@ -1,6 +1,8 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 from replaylake.collect.collection import collect
 from replaylake.collect.config import CollectConfig
 from replaylake.config import ProjectConfig
@@ -102,3 +104,15 @@ def test_mtm_trains_through_its_command(project, cli):
     assert cli("train", "d", "--learner", "mtm", "--steps", 1, "--set", "batch_size=2", "--workers", 1)[
         "policies"
     ]
+
+
+@pytest.mark.parametrize(
+    ("seeds", "workers", "packs"), [(3, 2, 3), (4, 2, 2), (7, 2, 2), (3, 1, 1), (4, 3, 3)]
+)
+def test_an_odd_seed_gets_a_process_of_its_own_if_all_cores_are_in_use(
+    project, monkeypatch, tmp_path, seeds, workers, packs
+):
+    monkeypatch.setattr("replaylake.stages.train.cores", lambda: 2)
+    collect(project.lake, "d", CollectConfig(env="Pendulum-v1", episodes=1), cache_dir=project.cache)
+    stage = Train(project, "d", TrainConfig(steps=1), [pin_task(project, "d")], range(seeds), workers)
+    assert len(stage.jobs(tmp_path, tmp_path)) == stage.most_workers(workers) == packs
