@@ -46,7 +46,7 @@ def digest(*files: Path) -> str:
 
 
 def estimates_on(behaviour: str, seed: int, policies: Pool, deadline: float) -> Estimates:
-    folder = HOME / f"estimates-{digest(*sorted(Path(evaluation.__file__).parent.glob('*.py')))}"
+    folder = HOME / f"estimates-{digest(*sorted(Path(evaluation.__file__).parent.rglob('*.py')))}"
     folder.mkdir(parents=True, exist_ok=True)
     logs, found = LoggedEpisodes(play(BEHAVIOURS[behaviour], seed), CONFIG), {}
     played = hashlib.sha256(logs.returns.tobytes()).hexdigest()[:12]
