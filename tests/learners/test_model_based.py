@@ -73,6 +73,12 @@ def test_a_neural_residual_is_kept_only_where_it_predicts_better():
     assert not fit_plant(logs(), members=2, updates=300).dynamics.neural
 
 
+def test_occupants_who_arrive_as_the_set_point_rises_are_not_taken_for_the_heating():
+    zone = fit_plant(logged_transitions(PLANTS["zone"], seed=11, steps=2000), neural=False)
+    response = zone.step_responses()[0, :, :, 0].mean(1)
+    assert response[[8, 16]] == pytest.approx([0.042, 0.068], rel=0.3)  # as in the simulator
+
+
 def test_auto_halves_the_pids_cost_and_says_how(tmp_path):
     policy = Policy.load(trained(logs()).save(tmp_path / "policy"))
     assert run(policy).rewards.mean() > 0.5 * run().rewards.mean()

@@ -15,6 +15,7 @@ from .runs import Runs, Windows
 HORIZON = 30  # steps over which predictions are tested
 _NEURAL_MUST_REACH = 0.97  # of the linear model's error
 _RESPONSE_STEPS = 150
+_COMPARED, _CONTRADICTION = 8, 2.0  # members of two models, and the standard deviations that tell them apart
 _LEAST_REWARD_EXPLAINED = 0.9
 # Feedback leaves mostly disturbances to be predicted, so a model of a PID's logs may have a larger error.
 _LARGEST_ERROR, _LARGEST_ERROR_UNDER_PID = 0.3, 1.0
@@ -135,10 +136,17 @@ def fit_plant(
 ) -> PlantModel:
     """Identify a plant from its logs. By default a neural residual is kept if it predicts better."""
     runs, stream = Runs.of(data), np.random.default_rng([seed, 1])
-    incumbent, regression = find_pid(runs), Regression(runs)
+    incumbent, regression, every = find_pid(runs), Regression(runs), np.ones(len(runs), bool)
     moved = _moved_sensors(regression, incumbent or [])
     reward = RewardModel.fit(runs, np.isin(np.arange(len(runs.sensors)), moved), stream)
     history = regression.best_history(_plant_inputs(runs, incumbent or []), moved)
+    if incumbent and (scheduled := _scheduled(runs, incumbent)):
+        wider = regression.best_history(np.union1d(history.signals, scheduled), moved)
+        without, with_them = (
+            PlantModel(runs, incumbent, fit_dynamics(runs, each, moved, every, stream, _COMPARED), reward, {})
+            for each in (history, wider)
+        )
+        history = wider if _contradicts(with_them, without) else history
     tests = Windows.cut(runs, HORIZON, runs.held_out).sample(stream, 300)
     best = fit_dynamics(runs, history, moved, ~runs.held_out, stream, members)
     errors = {"linear": _prediction_error(best, tests)}
@@ -148,7 +156,7 @@ def fit_plant(
         errors["neural"] = _prediction_error(residual, tests)
         if neural or errors["neural"] < _NEURAL_MUST_REACH * errors["linear"]:
             best = residual
-    dynamics = fit_dynamics(runs, history, moved, np.ones(len(runs), bool), stream, members, best.inner)
+    dynamics = fit_dynamics(runs, history, moved, every, stream, members, best.inner)
     return PlantModel(runs, incumbent, dynamics, reward, errors)
 
 
@@ -200,6 +208,33 @@ def _plant_inputs(runs: Runs, loops: list[Loop]) -> np.ndarray:
                 loop.measurement
             }
     return np.array([at for at in range(runs.signals.shape[1]) if at not in left_out])
+
+
+def _scheduled(runs: Runs, loops: list[Loop]) -> list[int]:
+    """Return the set points that jump at regular times, as other things may then do that were not logged."""
+    found = []
+    for at in {loop.setpoint for loop in loops if loop.setpoint is not None and not runs.episodic}:
+        jumps = np.flatnonzero(runs.outcomes[:, at] != runs.observations[:, at])
+        cycles = jumps[2:] - jumps[:-2]  # up and down again
+        if (
+            len(cycles) >= 10
+            and _jumps(runs, at)
+            and np.mean(abs(cycles / np.median(cycles) - 1) < 0.15) > 0.4
+        ):
+            found.append(at)
+    return found
+
+
+def _contradicts(wider: PlantModel, narrower: PlantModel) -> bool:
+    """Whether a model that lets set points act on the plant rules out one that does not (Hausman's test).
+
+    Occupants who arrive as the set point rises would otherwise pass for the heating's effect. The wider model
+    learns that effect only from rows in manual or at a bound, so it is used only where it is clear.
+    """
+    ours, theirs = (model.step_responses()[:, :HORIZON] for model in (wider, narrower))
+    distances = np.abs(ours.mean(2) - theirs.mean(2)) / ours.std(2, ddof=1).clip(1e-300)
+    own = [distances[action, :, loop.measurement].mean() for action, loop in enumerate(wider.incumbent or ())]
+    return max(own) > _CONTRADICTION and not wider.unidentified
 
 
 def _prediction_error(dynamics: Dynamics, windows: Windows) -> float:

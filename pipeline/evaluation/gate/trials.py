@@ -83,7 +83,11 @@ class OnLogs(Trial):
             by_model = self._uses_model([challenger, *filter(None, [self.champion])], logs)
             chain = challenger.spec.chain
             ours = self._estimate(challenger, logs, by_model, "The challenger", chain)
-            theirs = self.champion and self._estimate(self.champion, logs, by_model, "The champion", chain)
+            theirs = (
+                self._estimate(self.champion, logs, by_model, "The champion", chain)
+                if self.champion
+                else None
+            )
             found = compare_estimates(self.task, ours, theirs, self.config, tasks)
         return found.model_copy(update={"source": self.dataset.ref, "left_out": left_out})
 

@@ -20,7 +20,8 @@ from ...policy.chain import Chain, network_schema
 from ...policy.config import ChainConfig, LoggedRanges
 from .trials import Outcome, Trials
 
-_NO_FALLBACK = {"inputs": {}, "familiar_margin": None}  # a rollout may stray, and must still give a gradient
+# A rollout may stray, and must still give a gradient.
+_NO_FALLBACK: dict[str, object] = {"inputs": {}, "familiar_margin": None}
 
 
 class Correction:

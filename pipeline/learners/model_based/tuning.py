@@ -1,7 +1,7 @@
 """Tuning a PID with feedforward in the plant model, by an evolution strategy that starts at the incumbent."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
@@ -36,7 +36,7 @@ def first_guess(model: PlantModel) -> list[Loop]:
     targets = model.reward.targets(size, model.dynamics.moved)
     free, loops = list(targets) or model.dynamics.moved.tolist(), []
     for action, peak in enumerate(peaks):
-        sensor = max(free, key=lambda at, peak=peak: abs(peak[at]) / runs.deviation[at])  # type: ignore[misc]
+        sensor = max(free, key=lambda at, peak=peak: abs(peak[at]) / runs.deviation[at])
         free = [at for at in free if at != sensor] or free
         setpoint, level = targets.get(sensor, (None, float(runs.observations[:, sensor].mean())))
         kp = 0.5 / peak[sensor] if peak[sensor] and runs.varies[size + action] else 0.0
@@ -133,7 +133,7 @@ def _knobs(model: PlantModel, start: Controller) -> list[Knob]:
 
 
 def _turned(start: Controller, knobs: list[Knob], point: np.ndarray, centre: np.ndarray) -> Controller:
-    loops = [
+    loops: list[dict[str, Any]] = [
         dict(vars(loop), feedforward=dict(loop.feedforward), washout={}, anti_windup=True) for loop in start
     ]
     for (action, name, unit, sensor), turn in zip(knobs, point.clip(-8, 8).tolist(), strict=True):
