@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from sqlalchemy import URL, make_url
+from sqlalchemy import URL
 
-from ..core.errors import ConfigError, ReplaylakeError
+from ..core.errors import ReplaylakeError
 from ..core.files import sync
 
 _SIDE_FILES = ("-journal", "-wal", "-shm")
@@ -34,10 +34,7 @@ class DatabaseFault(ReplaylakeError):
 
 def database_uri(path: Path, driver: str = "sqlite") -> str:
     """Return the URI by which SQLAlchemy opens exactly this file, whatever characters its path has."""
-    uri = URL.create(driver, database=path.as_posix()).render_as_string()
-    if make_url(uri).database != path.as_posix():
-        raise ConfigError(f"SQLAlchemy before 2.1 cannot open {path}. Upgrade it, or rename the folder.")
-    return uri
+    return URL.create(driver, database=path.as_posix()).render_as_string()
 
 
 def create_database(path: Path, build: Callable[[Path], object]) -> None:
