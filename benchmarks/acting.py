@@ -2,12 +2,14 @@
 
     python -m benchmarks.acting [--runs 7] [--calls 5000]
 
-The two sides take turns, each in a process of its own.
+The two sides take turns, each in a process of its own. `--chains` times policies with history and limits
+instead, in CPU time and beside the same network without them.
 """
 
 import argparse
 import statistics
 import tempfile
+import time
 from pathlib import Path
 
 from benchmarks.own_side import noise, save_for_d3rlpy
@@ -16,17 +18,59 @@ from benchmarks.workers import Worker, d3rlpy_worker
 
 EPISODES = 2
 WORK = {
-    "MLP 2x256": ("td3bc", mlp(256, "fp32"), 1),
-    "MLP 2x64": ("td3bc", mlp(64, "fp32"), 1),
+    "MLP 2x256": ("td3bc", mlp(256), 1),
+    "MLP 2x64": ("td3bc", mlp(64), 1),
     "DT 3x128, context 20": ("dt", transformer("fp32"), 20),  # it makes a twentieth of the calls
 }
+
+
+def time_chains(runs: int, calls: int) -> None:
+    """The policies take turns on the heater's logged readings, so that each meets the same machine."""
+    from benchmarks.measuring import trained
+    from replaylake.envs.plants import PLANTS
+    from replaylake.envs.plants.logs import logged_transitions
+    from replaylake.policy import pid_policy
+
+    data = logged_transitions(PLANTS["heater"], seed=0, units=1, steps=2000)
+    pid = {"measurement": "Temperature", "setpoint": "Setpoint", "kp": 0.6, "ki": 0.04}
+    usual = {"inputs": {"Temperature": [0, 110]}, "rate": 5, "actions": {"Heat": [5, 95]}}
+    override = {"when": "Temperature > 82", "set": {"Heat": 5}, "until": "Temperature < 78"}
+    every = usual | {"fill_gaps": 3, "distance": 20, "familiar_margin": 0.1, "overrides": [override]}
+    more = {"derived": {"error": "Setpoint - Temperature"}, "action_mode": "change", "incumbent": pid}
+    policies = {
+        "MLP 2x256": trained(data, "bc", 1, 0),
+        "With 8 steps of history, input ranges, a rate and bounds": trained(
+            data, "bc", 1, 0, history=8, limits=usual
+        ),
+        "With those, a derived input, changes, a PID and every limit": trained(
+            data, "bc", 1, 0, history=8, limits=every, **more
+        ),
+        "A PID that falls back to another, with input ranges, a rate and bounds": pid_policy(
+            data.schema, pid | {"kp": 2}, limits=usual, incumbent=pid
+        ),
+    }
+    times: dict[str, list[float]] = {title: [] for title in policies}
+    for _ in range(1 + runs):
+        for title, policy in policies.items():
+            began = time.process_time()
+            for call in range(calls):
+                policy.act(data.observations[""][call % data.steps])
+            times[title].append((time.process_time() - began) / calls * 1e6)
+    medians = {title: statistics.median(own[1:]) for title, own in times.items()}
+    print("| Policy | `policy.act` | Ratio to the first |\n" + "| --- " * 3 + "|")
+    for title, median in medians.items():
+        print(f"| {title} | {median:,.0f} µs | {median / medians['MLP 2x256']:.1f}x |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=7)
     parser.add_argument("--calls", type=int, default=5000, help="in each run")
+    parser.add_argument("--chains", action="store_true")
     arguments = parser.parse_args()
+    if arguments.chains:
+        time_chains(arguments.runs, arguments.calls)
+        return
     print("| Policy | `policy.act` | d3rlpy's `predict` | Ratio |\n" + "| --- " * 4 + "|")
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -18,6 +18,7 @@ from .core.errors import ConfigError
 from .core.events import listening
 from .core.resolve import name_of
 from .core.schema import EnvSpec, Schema
+from .core.trust import trusting
 from .engine.selection import SCORE
 from .envs import describe_env
 from .envs.factory import schema_of
@@ -229,7 +230,8 @@ def _run(
     with stage.project.lake.lease(*stage.datasets()), listening(tell, Evaluated):
         outcome = run_stage(stage.project, stage, stage.workers, force)
         folder = stage.output(outcome.key)
-        model = _register(stage, folder, registration) if registration else None
+        with trusting([stage.config.encoder]):
+            model = _register(stage, folder, registration) if registration else None
     training = Training.load(folder)
     for seed in training.seeds:  # those that were reused have told nothing yet
         for curve in seed.curves:

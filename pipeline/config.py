@@ -283,6 +283,12 @@ class ProjectConfig(Placement):
         return gate.model_copy(update=inherited)
 
     @property
+    def encoders(self) -> list[str]:
+        """The encoders that the user named, which a stored policy may therefore import."""
+        settings = [self.training.settings, *(method.get("settings") for method in self.methods.values())]
+        return [str(each["encoder"]) for each in settings if isinstance(each, dict) and each.get("encoder")]
+
+    @property
     def model(self) -> str:
         """The registered model's name."""
         if self.registry is None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from ..core.trust import trusting
 from ..project import Project
 from .options import Sets, Switch, Workers, parse_pairs, parse_seeds
 from .output import Output, fields, short, showing_events, table
@@ -78,7 +79,7 @@ def monitor(
     stored = read_config(path) if config or path.exists() else ProjectConfig()
     settings = MonitorConfig.parse(dict(stored.monitor or ()) | parse_pairs(sets, "--set"), "monitor")
     source = f"models:/{model.removeprefix('models:/')}" if {"/", "@"} & set(model) else model
-    with showing_events():
+    with showing_events(), trusting(stored.encoders):
         if not data:
             monitoring.import_new_logs(project, stored)
         monitored = monitoring.monitor(

@@ -22,6 +22,7 @@ class Layout:
 
     vectors: dict[str, Leaf]
     images: dict[str, Box]
+    encoder: str | None = None  # the user's `module:Class`, through which every network then reads them
 
     @classmethod
     def of(cls, space: Space) -> Self:

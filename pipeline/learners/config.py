@@ -1,13 +1,15 @@
 """The config of one training run. Importing this does not import torch; checking it does."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
+import numpy as np
 from pydantic import Field, JsonValue, PositiveInt, field_validator, model_validator
 
 from ..catalogue import DEFAULT_STEPS, LEARNERS, PROCEDURES
 from ..core.errors import ConfigError, DataError, suggest
-from ..core.resolve import resolve_subclass
+from ..core.resolve import name_of, resolve_subclass
 from ..core.schema import Schema, with_keys
 from ..core.settings import Settings
 from ..core.spaces import Discrete, MultiDiscrete, Space, leaves
@@ -51,6 +53,19 @@ class ValidationConfig(Settings):
         return self
 
 
+class EncoderConfig(Settings):
+    encoder: str | None = Field(
+        None, description="Your torch module, as module:Class, that turns observations into features."
+    )
+
+    @field_validator("encoder")
+    @classmethod
+    def _check_name(cls, name: str | None) -> str | None:
+        if name is not None and ":" not in name:
+            raise ValueError(f"give a class, or its name as module:Class, not {name!r}")
+        return name
+
+
 class TrainConfig(Settings):
     learner: str = "td3bc"
     steps: PositiveInt
@@ -59,7 +74,9 @@ class TrainConfig(Settings):
     @field_validator("settings", mode="before")
     @classmethod
     def _as_json(cls, given: Any) -> Any:
-        """Take tuples, and objects such as a `PID`, for the lists and dicts that they stand for."""
+        """Take tuples, classes and objects such as a `PID` for the plain values that they stand for."""
+        if isinstance(given, type):
+            return name_of(given, "encoder")
         if isinstance(given, Settings):
             return given.model_dump(mode="json", exclude_defaults=True)
         if isinstance(given, dict):
@@ -95,6 +112,10 @@ class TrainConfig(Settings):
     def validation(self) -> ValidationConfig:
         return self._shared_part(ValidationConfig)
 
+    @property
+    def encoder(self) -> str | None:
+        return self._shared_part(EncoderConfig).encoder
+
     def _shared_part(self, shared: type[Part]) -> Part:
         """A plug-in's own setting keeps its meaning, even if a later release adds one of that name."""
         own = {key for kind in self.part_kinds() if kind is not shared for key in kind.model_fields}
@@ -106,12 +127,15 @@ class TrainConfig(Settings):
         return kind.parse({k: v for k, v in self.settings.items() if k in kind.model_fields}, "settings")
 
     def part_kinds(self) -> list[type[Settings]]:
-        return [self.learner_class.Config, EngineConfig, ChainConfig, ValidationConfig]
+        return [self.learner_class.Config, EngineConfig, ChainConfig, ValidationConfig, EncoderConfig]
 
     def recorded_settings(self) -> dict[str, Any]:
-        kinds = [kind for kind in self.part_kinds() if kind not in (ChainConfig, ValidationConfig)]
+        kinds = [
+            kind for kind in self.part_kinds() if kind not in (ChainConfig, ValidationConfig, EncoderConfig)
+        ]
         parts = (self.part(kind).model_dump(mode="json", exclude=_OPERATIONAL) for kind in kinds)
         declared = self.chain.declared | self.validation.model_dump(exclude_defaults=True)
+        declared |= {"encoder": self.encoder} if self.encoder else {}
         return {key: value for part in parts for key, value in part.items()} | declared
 
     def check_tasks(self, tasks: Mapping[str, Schema], start: "PolicySpec | None" = None) -> None:
@@ -158,7 +182,23 @@ class TrainConfig(Settings):
             raise ConfigError(
                 f"{self.learner} learns from whole episodes, so give constraints a penalty, not terminate."
             )
-        self.learner_class.check_schema(self.learner_config, check_chain(self.chain, schema, name), name)
+        seen = check_chain(self.chain, schema, name)
+        self.learner_class.check_schema(self.learner_config, seen, name)
+        if self.encoder:
+            self._check_encoder(seen)
+
+    def _check_encoder(self, schema: Schema) -> None:
+        from ..engine.layout import Layout
+        from ..engine.nets.user_encoder import UserEncoder
+
+        if self.learner in PROCEDURES or hasattr(self, "strategy"):
+            user = self.learner if self.learner in PROCEDURES else "Continual learning"
+            raise ConfigError(
+                f"{user} takes no encoder. Train one task with a learner such as bc, iql or dt."
+            )
+        UserEncoder(
+            [np.random.default_rng(0)], replace(Layout.of(schema.observation_space), encoder=self.encoder)
+        )
 
 
 def _check_choices(space: Space, dataset: str) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from torch import nn
 
 from ..core.errors import ConfigError
 from ..core.events import note
@@ -15,7 +16,10 @@ from ..core.spaces import difference
 from ..core.transitions import Transitions
 from ..engine.data import Scalers, TrainingData, learnable_actions
 from ..engine.data.scalers import DiscreteActions
+from ..engine.groups import Group, Target
 from ..engine.logs import Log
+from ..engine.nets.mlp import StackedMLP
+from ..engine.nets.user_encoder import UserEncoder
 from ..engine.pack import Pack
 from ..engine.plant.variation import Variation
 from ..engine.runtime import Runtime
@@ -101,9 +105,9 @@ def train_pack(
     trainer = make_trainer(config, seeds, checkpoints, inputs)
     trainer.begin_task(0, data.name)
     if warm_start:
-        _check_warm_start(warm_start, data, config.chain)
+        _check_warm_start(warm_start, data, config)
     task, data = chained_task(data, config.chain, warm_start.spec.tasks[0] if warm_start else None)
-    scalers = warm_start.scalers[0] if warm_start else Scalers.fit(data)
+    scalers = warm_start.scalers[0] if warm_start else Scalers.fit(data).with_encoder(config.encoder)
     prepared = prepare(data, scalers, trainer)
     learner = build_learner(config, prepared, trainer.pack, warm_start.spec.network if warm_start else None)
     sampler = learner.sampler(prepared, config.engine)
@@ -116,6 +120,7 @@ def train_pack(
             tasks=(task,),
             chain=config.chain if config.chain.declared else None,
             network=learner.actor_spec(),
+            encoder=config.encoder,
             learner=config.learner,
             seed=seeds[index],
             steps=steps,
@@ -207,7 +212,34 @@ def build_learner(
 ) -> Learner:
     learner = config.learner_class.build(config.learner_config, problem_of(config, data, pack, start))
     require_sensor_goals(config.chain, learner)
+    if config.encoder and not any(isinstance(part, UserEncoder) for part in learner.actor.network.modules()):
+        raise ConfigError(f"{config.learner} takes no encoder, since it reads each number of an observation.")
+    if ":" in config.learner:
+        _prepare_plug_in(learner, config.learner)
     return learner
+
+
+def _prepare_plug_in(learner: Learner, name: str) -> None:
+    """Give a user's losses ordinary autograd, and refuse a network that no update would reach."""
+    parts = vars(learner)
+    networks = [part.network for part in parts.values() if isinstance(part, Group | Target)]
+    for module in (module for network in networks for module in network.modules()):
+        if isinstance(module, StackedMLP):
+            module.plain_autograd = True
+    held = {parameter for network in networks for parameter in network.parameters()}
+    for attribute, part in parts.items():
+        own = (
+            part.parameters()
+            if isinstance(part, nn.Module)
+            else [part]
+            if isinstance(part, nn.Parameter)
+            else []
+        )
+        if any(parameter.requires_grad and parameter not in held for parameter in own):
+            raise ConfigError(
+                f"{name}: self.{attribute} would get no update. Put its module in a Group and list that in a "
+                "phase, or freeze it with requires_grad_(False)."
+            )
 
 
 def find_divergence(logs: Sequence[Log], value_bound: float = math.inf) -> list[str | None]:
@@ -237,9 +269,10 @@ def _sign_of_divergence(log: Log, index: int, value_bound: float) -> str | None:
     return None
 
 
-def _check_warm_start(policy: Policy, data: Transitions, chain: ChainConfig) -> None:
+def _check_warm_start(policy: Policy, data: Transitions, config: TrainConfig) -> None:
     """A warm start keeps the old scalers and inputs, since the weights only make sense with them."""
-    if key := chain.network_differs(policy.spec.chain or ChainConfig()):
+    key = config.chain.network_differs(policy.spec.chain or ChainConfig())
+    if key := key or ("encoder" if config.encoder != policy.spec.encoder else None):
         raise ConfigError(f"Cannot start from this policy: its setting {key} was another.")
     if policy.spec.divergence:
         raise ConfigError(f"Cannot start from a policy that diverged: {policy.spec.divergence}.")

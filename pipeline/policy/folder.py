@@ -16,13 +16,14 @@ from ..core.files import publishing
 from ..core.schema import Schema
 from ..core.settings import Settings
 from ..core.spaces import Box, difference
+from ..core.trust import require_trusted
 from ..engine.data import Scalers, learnable_actions
 from ..engine.data.scalers import BoxActions, DiscreteActions, ObservationScaler
 from ..engine.layout import Layout
 from .chain import network_schema
 from .config import ChainConfig, LoggedRanges
 
-FORMAT = 2  # which only a policy with a chain is written in
+FORMAT = 2  # which only a policy with a chain or an encoder is written in
 INCUMBENT_FOLDER = "incumbent"
 SPEC_FILE = "policy.json"
 WEIGHTS_FILE = "weights.safetensors"
@@ -64,6 +65,7 @@ class PolicySpec(Settings):
     settings: dict[str, JsonValue] = {}  # the learner's and the strategy's, defaults included
     trained_on: tuple[str, ...] = ()  # name@version of every dataset that it or an ancestor learned from
     divergence: str | None = None  # why this policy must not be used, if training went wrong
+    encoder: str | None = None  # the user's module:Class, which is imported only on trust
     chain: ChainConfig | None = None
     cloned_incumbent: bool = False  # it is a policy of its own, in incumbent/
 
@@ -71,12 +73,15 @@ class PolicySpec(Settings):
     @classmethod
     def _number_the_format(cls, given: Any) -> Any:
         """An earlier release must refuse a policy with a chain, or it would act without the limits."""
-        return given | {"format": 2} if isinstance(given, dict) and given.get("chain") is not None else given
+        is_newer = isinstance(given, dict) and (given.get("chain") is not None or given.get("encoder"))
+        return given | {"format": 2} if is_newer else given
 
     @model_serializer(mode="wrap")
     def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> Any:
         """Format 1 has none of these keys, and a policy's fingerprint must not change with a release."""
         values = dump(self)
+        if self.encoder is None:
+            values.pop("encoder", None)
         if self.chain is None:
             for part in (values, *values.get("tasks", ())):
                 for key in ("chain", "cloned_incumbent", "ranges"):
@@ -121,9 +126,13 @@ def write_folder(folder: Path, files: dict[str, bytes], state: Tensors, critics:
 def read_folder(folder: Path) -> tuple[PolicySpec, Tensors, list[Scalers], Tensors, list[Tensors]]:
     """Read the spec, the weights, the tasks' scalers, what training carries on, and the tasks' models."""
     spec = _read_spec(folder / SPEC_FILE)
+    if spec.encoder:
+        require_trusted(spec.encoder, f"The encoder of the policy in {folder}")
     tensors = _read_tensors(folder / WEIGHTS_FILE)
     try:
-        scalers = [_scalers_from(tensors, index, spec) for index in range(len(spec.tasks))]
+        scalers = [
+            _scalers_from(tensors, index, spec).with_encoder(spec.encoder) for index in range(len(spec.tasks))
+        ]
     except KeyError as name:
         raise DataError(f"{folder / WEIGHTS_FILE} lacks {name}, or holds it in the wrong shape.") from None
     models = [named_under(f"tasks.{index}.model.", tensors) for index in range(len(spec.tasks))]

@@ -519,9 +519,9 @@ class Policy:
             return None
         if state.task not in self._numpy_mlps:
             plain, scalers = self.actor.plain_network(state.memory), self.scalers[state.task]
-            has_images = scalers.observations.layout.images
+            encodes = scalers.observations.layout.images or self.spec.encoder
             self._numpy_mlps[state.task] = (
-                NumpyMLP(*plain, scalers.actions) if plain and not has_images else None
+                NumpyMLP(*plain, scalers.actions) if plain and not encodes else None
             )
         return self._numpy_mlps[state.task]
 

@@ -1,12 +1,13 @@
 """From what a user calls a policy to the policy."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..core.arguments import checked
+from ..core.trust import trusting
 from ..project import Project
 
 if TYPE_CHECKING:
@@ -15,12 +16,14 @@ if TYPE_CHECKING:
 
 
 @checked
-def load_policy(source: str | os.PathLike[str]) -> "Policy":
+def load_policy(source: str | os.PathLike[str], *, trust: Sequence[str] = ()) -> "Policy":
     """Load a policy from its folder, or from a `models:/NAME@ALIAS` or `models:/NAME/VERSION` URI.
 
-    Only safetensors and JSON are read, so no stored code runs. A folder needs no MLflow.
+    Only safetensors and JSON are read, so no stored code runs. A folder needs no MLflow. A policy with your
+    own encoder imports its module, and only if that is among those that you `trust`.
     """
-    return open_policy(Project.current(), os.fspath(source))
+    with trusting([trust] if isinstance(trust, str) else trust):
+        return open_policy(Project.current(), os.fspath(source))
 
 
 def open_policy(project: Project, source: str) -> "Policy":

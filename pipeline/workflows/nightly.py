@@ -18,6 +18,7 @@ from ..config import ProjectConfig
 from ..core.errors import ConfigError, ReplaylakeError, blaming, suggest
 from ..core.events import note
 from ..core.secrets import redact
+from ..core.trust import trusting
 from ..lake import Dataset
 from ..learners.config import TrainConfig
 from ..project import Project
@@ -94,7 +95,7 @@ class Night:
 
     def run(self) -> dict[str, Any]:
         """Run the job once, and return its record."""
-        with self._alone(), chdir(self.project.root):
+        with self._alone(), chdir(self.project.root), trusting(self.config.encoders):
             record = self._begin()
             try:
                 record = self._judge_new_data(record)

@@ -14,6 +14,7 @@ from typing import Any
 from ..config import ProjectConfig, RegistrySection
 from ..core.errors import ConfigError, blaming
 from ..core.files import remove
+from ..core.trust import trusting
 from ..lake import Dataset
 from ..learners.config import TrainConfig
 from ..project import Project
@@ -87,7 +88,7 @@ class Pipeline:
             outcomes = self._data.gather(names)
             self._file(names)
             return outcomes
-        with chdir(self.project.root):
+        with chdir(self.project.root), trusting(self.config.encoders):
             return run_each(self.step, self.project, self._stages(kind, names), self.workers, self.force)
 
     def run_learner(self) -> list[Outcome[Any]]:

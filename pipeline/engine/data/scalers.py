@@ -6,7 +6,7 @@ one-hot for a Discrete space.
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -203,6 +203,11 @@ class Scalers:
             ObservationScaler.fit(data.schema.observation_space, data.observations, data.steps),
             BoxActions.fit(space, data.actions[""]) if isinstance(space, Box) else DiscreteActions(space),
         )
+
+    def with_encoder(self, encoder: str | None) -> Self:
+        """Return them for networks that read observations through the user's `module:Class`."""
+        layout = replace(self.observations.layout, encoder=encoder)
+        return replace(self, observations=replace(self.observations, layout=layout))
 
 
 def learnable_actions(schema: Schema, name: str) -> Box | Discrete:

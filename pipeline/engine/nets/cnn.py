@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from ..layout import Layout
 from .mlp import initial_weights
+from .user_encoder import UserEncoder
 
 ImageShape = tuple[int, int, int]  # height, width, channels
 IMAGE_FEATURES = 64
@@ -63,15 +64,22 @@ def _squashed(features: Tensor) -> Tensor:
 
 
 class Encoder(nn.Module):
-    """Passes an observation's vector part through, and puts a CNN's features in place of each image."""
+    """Passes an observation's vector part through, and puts a CNN's features in place of each image.
+
+    Where the layout names the user's own encoder, that gives all the features.
+    """
 
     def __init__(self, streams: Sequence[np.random.Generator], layout: Layout) -> None:
         super().__init__()
-        self.size = layout.vector_size + IMAGE_FEATURES * len(layout.images)
-        self.images = nn.ModuleList(ImageEncoder(streams, shape) for shape in layout.image_shapes)
+        self.user = UserEncoder(streams, layout) if layout.encoder else None
+        self.size = self.user.size if self.user else layout.vector_size + IMAGE_FEATURES * len(layout.images)
+        shapes = [] if self.user else layout.image_shapes
+        self.images = nn.ModuleList(ImageEncoder(streams, shape) for shape in shapes)
         self._sizes = [layout.vector_size, *map(math.prod, layout.image_shapes)]
 
     def forward(self, observations: Tensor, every: int = 1) -> Tensor:
+        if self.user:
+            return self.user.forward(observations, every)
         if len(self._sizes) == 1:
             return observations
         vector, *images = observations.split(self._sizes, dim=-1)

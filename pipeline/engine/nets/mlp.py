@@ -24,6 +24,9 @@ _through_norm = torch.ops.aten.native_layer_norm_backward.default
 class StackedMLP(nn.Module):
     """Maps `[members, B, sizes[0]]` to `[members, B, sizes[-1]]`. Each stream initialises one member."""
 
+    # The hand-written backward pass is quicker, but has no derivative and adds to `.grad` whenever it runs.
+    plain_autograd = False
+
     def __init__(
         self, streams: Sequence[np.random.Generator], sizes: Sequence[int], layer_norm: bool = False
     ) -> None:
@@ -48,6 +51,8 @@ class StackedMLP(nn.Module):
 
     def forward(self, inputs: Tensor, every: int = 1, outputs: range | None = None) -> Tensor:
         """`every=k` runs only each k-th member, and `outputs` computes only those."""
+        if self.plain_autograd and torch.is_grad_enabled():
+            return self._plainly(inputs, every, outputs)
         layers = self._layers(every, outputs)
         half = torch.is_autocast_enabled("cuda" if inputs.is_cuda else "cpu")
         anchor = layers[0].parameters[0]
@@ -60,6 +65,15 @@ class StackedMLP(nn.Module):
         tape: list[Any] = []
         _forward(inputs, self._layers(1), self.layer_norm, False, tape)
         return [activation for _, activation, _ in tape[:-1]]
+
+    def _plainly(self, x: Tensor, every: int, outputs: range | None) -> Tensor:
+        *hidden, (weight, bias) = ((weight[::every], bias[::every]) for weight, bias in self.layers)
+        for own_weight, own_bias in hidden:
+            x = torch.baddbmm(own_bias, x, own_weight).relu()
+            x = torch.layer_norm(x, x.shape[-1:]) if self.layer_norm else x
+        columns = slice(outputs.start, outputs.stop) if outputs else slice(None)
+        with torch.autocast(x.device.type, enabled=False):
+            return torch.baddbmm(bias[..., columns], x.float(), weight[..., columns])
 
     def _layers(self, every: int, outputs: range | None = None) -> "list[_Layer]":
         kernels = fused_kernels.get()

@@ -70,7 +70,7 @@ class Ensemble(nn.Module):
         members = [member for stream in streams for member in stream.spawn(copies)]
         self.encoder = Encoder(members, layout)
         self.mlp = StackedMLP(members, (self.encoder.size + action_size, *hidden, outputs), layer_norm)
-        self._has_images = bool(layout.images)
+        self._encodes = bool(layout.images or layout.encoder)
 
     def forward(
         self, observations: Tensor, actions: Tensor | None = None, first_only: bool = False
@@ -87,7 +87,7 @@ class Ensemble(nn.Module):
         return {key: shares.view(-1, self.copies).mean(1) for key, shares in by_member.items()}
 
     def _inputs(self, observations: Tensor, actions: Tensor | None, copies: int, every: int) -> Tensor:
-        if not self._has_images:
+        if not self._encodes:
             return _repeat(_join(observations, actions), copies)
         features = self.encoder.forward(_repeat(observations, copies), every)
         return _join(features, None if actions is None else _repeat(actions, copies))
