@@ -352,6 +352,7 @@ def evaluate(
     episodes: int = 10,
     seed: int = 1,
     settings: Mapping[str, Any] | None = None,
+    video: File | None = None,
 ) -> Scores:
     """Score a policy in a simulator, as `replaylake evaluate` does. By default that is its data's env.
 
@@ -368,6 +369,7 @@ def evaluate(
         "task": None if task is None else str(task),
         "target": target,
         "goal": _plain(goal),
+        "video": video,
         "episodes": episodes,
         "seed": seed,
         "settings": dict(settings or {}),

@@ -25,6 +25,7 @@ from .core.errors import ConfigError, suggest
 from .core.schema import ReferenceScores
 from .core.secrets import holds_password
 from .core.settings import Settings, read_yaml
+from .core.trust import TrustList
 from .evaluation.config import EstimateConfig, GateConfig, Metric
 from .evaluation.monitor.config import KPI, MonitorConfig
 from .formats.config import FilesConfig
@@ -87,6 +88,7 @@ class EvaluationSection(Settings):
         {},
         description="By task, the `random` and `expert` returns that score 0 and 1, in place of the data's.",
     )
+    video: bool = Field(False, description="Show an episode of each method on each task in the report.")
 
     @property
     def measure(self) -> dict[str, Any]:
@@ -200,6 +202,7 @@ class MaintenanceSection(Settings):
 class ProjectConfig(Placement):
     """All that the file may hold."""
 
+    trust: TrustList = []
     collect: dict[Name, CollectConfig] = {}
     imports: dict[Name, FilesConfig] = {}
     transforms: dict[Name, TransformEntry] = {}  # datasets made from those above, or from each other
@@ -275,7 +278,7 @@ class ProjectConfig(Placement):
     def envs(self) -> set[str]:
         """The env ids that the user named, which may therefore be imported."""
         configs: list[CollectConfig | FilesConfig] = [*self.collect.values(), *self.imports.values()]
-        return {config.env for config in configs if config.env}
+        return {config.env for config in configs if config.env} | set(self.trust)
 
     def gate_in_simulator(self, gate: GateConfig) -> GateConfig:
         """Return a gate's settings, with the study's metric unless it names its own."""

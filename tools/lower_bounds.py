@@ -16,7 +16,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-EXTRAS = PROJECT["optional-dependencies"]
+# Meta-World pins an old MuJoCo, which would decide that version for all the rest.
+EXTRAS = {name: extra for name, extra in PROJECT["optional-dependencies"].items() if name != "metaworld"}
 # These mostly repeat what the others check, through a browser, a cluster or many processes.
 SLOW = ("tutorials", "docs", "flows/test_ray.py", "cli/test_installation.py", "report/test_browser.py")
 

@@ -1,6 +1,7 @@
 """The commands that judge a policy."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
@@ -9,7 +10,7 @@ from rich.console import RenderableType
 from ..core.errors import ConfigError
 from ..project import Project
 from .options import EnvArguments, Sets, Switch, parse_pairs
-from .output import Output, fields, showing_events, table
+from .output import Output, fields, short, showing_events, table
 from .tables import verdict_figures
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ def evaluate(
     seed: int = 1,
     frequency_averaged: Switch = False,
     periods: str | None = None,
+    video: Path | None = None,
     sets: Sets = None,
 ) -> Output:
     """Score a policy in a simulator, or with --data estimate its return from logs.
@@ -54,6 +56,7 @@ def evaluate(
         frequency_averaged: Also score it deciding only every 2, 4, ... 30 steps, with its action held in
             between, and average over those periods.
         periods: Steps per decision in place of those, such as 1,2,4.
+        video: An mp4 file for the first three episodes. With several tasks, each gets a file of its own.
         sets: KEY=VALUE for how the policy acts, such as guidance=3, or with --data for the estimate.
     """
     if data:
@@ -63,13 +66,15 @@ def evaluate(
             )
         if goal is not None or frequency_averaged or periods is not None:
             raise ConfigError("--goal, --frequency-averaged and --periods need a simulator, not --data.")
+        if video:
+            raise ConfigError("--video needs a simulator, not --data.")
         return _estimate(policy, data, task, {"seed": seed} | parse_pairs(sets, "--set"))
     from ..evaluation.rollout import PERIODS
     from ..runner.run import run_stage
     from ..stages.evaluate import EvaluateConfig, EvaluatePolicy
 
     values: dict[str, Any] = {"policy": policy, "env": env, "env_args": parse_pairs(env_args, "--env-arg")}
-    values |= {"task": task, "target": target, "episodes": episodes, "seed": seed}
+    values |= {"task": task, "target": target, "episodes": episodes, "seed": seed, "video": video}
     values["settings"] = parse_pairs(sets, "--set")
     if goal is not None:
         values["goal"] = _parse_goal(goal)
@@ -99,6 +104,7 @@ def _scored(scores: "Scores") -> Iterator[RenderableType]:
         for row, task in zip(rows, scores.tasks, strict=True):
             row.append(None if task.success_rate is None else f"{task.success_rate:.0%}")
     yield table(columns, rows)
+    yield from (f"Video: {short(task.video.path)}" for task in scores.tasks if task.video and task.video.path)
     if averaged := {t.task: t.frequency_averaged for t in scores.tasks if t.frequency_averaged}:
         found = list(averaged.values())
         by_period = zip(found[0].periods, *(each.returns for each in found), strict=True)

@@ -1,12 +1,13 @@
 """The commands on a whole project: init, run, stage and report."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import ConfigError, suggest
 from ..core.secrets import redact
 from ..project import Project
-from .options import Force, Workers
+from .options import Force, Switch, Workers
 from .output import Output, short, showing_events
 from .tables import methods_table
 
@@ -121,7 +122,11 @@ def _told(pipeline: "Pipeline", outcome: "Outcome[Any]") -> list["RenderableType
 
 
 def report(
-    *folders: Path, out: Path | None = None, baseline: str | None = None, tables: Path | None = None
+    *folders: Path,
+    out: Path | None = None,
+    baseline: str | None = None,
+    tables: Path | None = None,
+    video: Switch = False,
 ) -> Output:
     """Draw the HTML report from stored results. Needs no tracking server.
 
@@ -130,24 +135,29 @@ def report(
         out: The page to write. By default, report.html in the project.
         baseline: The method that the others' gains are measured from. By default, the first.
         tables: A folder to write the tables into as well, as Markdown, LaTeX and CSV.
+        video: Play an episode of each method on each task, and show it in the page.
     """
-    from ..config import CONFIG_FILE, read_config
+    from ..config import CONFIG_FILE, EvaluationSection, read_config
     from ..report.ranking import Comparison
     from ..report.results_page import write_page, write_tables
-    from ..stages.report import MethodFolders
+    from ..stages.report import MethodFolders, record_methods
     from ..workflows.pipeline import Pipeline
 
     project = Project.current()
     if folders:
         methods = [MethodFolders.of(project, folder) for folder in folders]
+        evaluation, trusted = EvaluationSection(), set()
     else:
-        methods = Pipeline(project, read_config(project.root / CONFIG_FILE)).methods
+        config = read_config(project.root / CONFIG_FILE)
+        methods, evaluation, trusted = Pipeline(project, config).methods, config.evaluation, config.envs
     comparison = Comparison.of([method.summary() for method in methods], baseline)
     if out and out.is_dir():
         raise ConfigError(f"--out takes a file, and {out} is a folder.")
     if tables and tables.exists() and not tables.is_dir():
         raise ConfigError(f"--tables takes a folder, and {tables} is a file.")
-    page = write_page(comparison, (out or project.root / "report.html").resolve())
+    with TemporaryDirectory() as folder, showing_events():
+        videos = record_methods(methods, Path(folder), evaluation.seed, trusted) if video else {}
+        page = write_page(comparison, (out or project.root / "report.html").resolve(), videos=videos)
     files = write_tables(comparison, tables.resolve()) if tables else []
     summaries = comparison.summaries
     bar = next(summary for summary in summaries if summary.name == comparison.baseline)

@@ -1,5 +1,6 @@
 """What chooses the actions of a collected episode."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
@@ -48,6 +49,26 @@ class RandomBehaviour:
 
     def act(self, observation: Any, reward: float) -> Any:
         return self._space.sample()
+
+
+class FunctionBehaviour:
+    """Calls `function(observation, **settings)`, with those of `env`, `reward` and `rng` that it names."""
+
+    def __init__(self, env: gymnasium.Env, function: Callable[..., Any], settings: dict[str, Any]) -> None:
+        self._env, self._function, self._settings = env, function, settings
+        self._wanted = self.wanted_by(function)
+
+    @staticmethod
+    def wanted_by(function: Callable[..., Any]) -> list[str]:
+        later = list(inspect.signature(function).parameters)[1:]
+        return [name for name in later if name in ("env", "reward", "rng")]
+
+    def reset(self, rng: np.random.Generator) -> None:
+        self._rng = rng
+
+    def act(self, observation: Any, reward: float) -> Any:
+        offered = {"env": self._env, "reward": reward, "rng": self._rng}
+        return self._function(observation, **{name: offered[name] for name in self._wanted} | self._settings)
 
 
 class PolicyBehaviour(GoalBehaviour):

@@ -22,10 +22,10 @@ from ..core.events import note, progress
 from ..core.parallel import parallel_map
 from ..core.schema import EnvSpec, ReferenceScores, Schema
 from ..envs.factory import describe_env, env_code, env_maker
-from ..envs.lockstep import episode_seeds
+from ..envs.lockstep import Lockstep, episode_seeds
 from ..lake import Dataset, Lake
 from ..lake.versions.commits import appended_schema
-from .config import TRAINER_SETTINGS, CollectConfig
+from .config import BEHAVIOURS, TRAINER_SETTINGS, CollectConfig
 from .history import OnStep, load_buffer
 from .identity import user_code
 from .network import ActionHead
@@ -96,6 +96,9 @@ def collect(
         note(f"The training buffer up to the medium checkpoint has only {total:,} episodes.")
     wanted = [(part, _origins(part, schema.env, config.seed)) for part in parts]
     missing = [(part, committer.missing(origins)) for part, origins in wanted]
+    if any(origins for _, origins in missing):
+        with Lockstep(env_maker(schema.env, trusted=True), 1) as envs:
+            envs.check_seeding(config.seed, schema.env, "its episodes cannot be collected again")
     first = total - sum(len(origins) for _, origins in missing) + 1
     with closing(_episodes(missing, schema.env, config.seed, workers)) as episodes, committer:
         for done, episode in enumerate(episodes, first):
@@ -121,7 +124,7 @@ def _checked_policy(config: CollectConfig, schema: Schema, policy: "Policy | Non
     if (name := config.saved_policy) is None:
         return None
     if policy is None:
-        known = suggest(name, ["random", *TRAINER_SETTINGS])
+        known = suggest(name, BEHAVIOURS)
         raise ConfigError(f"{name!r} is not a behaviour, module:Class or saved policy. {known}")
     check_policy(config, policy, schema)
     return policy

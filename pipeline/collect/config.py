@@ -93,12 +93,15 @@ TRAINER_SETTINGS: dict[str, type[TrainerSettings]] = {
 }
 
 
+BEHAVIOURS = ("random", "scripted", *TRAINER_SETTINGS)
+
+
 class CollectConfig(Settings):
     env: str
     env_args: dict[str, JsonValue] = {}
     time_limit: PositiveInt | None = None  # replaces the env's own
     episodes: PositiveInt
-    behaviour: str = "random"  # or a trained one, module:Class, or a policy's folder or URI
+    behaviour: str = "random"  # or scripted, a trained one, module:Name, or a policy's folder or URI
     quality: Quality | None = None  # of a trained behaviour; expert unless given
     medium_level: Share = 0.5  # the normalised score that counts as medium
     noise: NonNegativeFloat | None = None  # 0.1 for search and oscillator, otherwise none
@@ -118,12 +121,13 @@ class CollectConfig(Settings):
 
     @property
     def names_class(self) -> bool:
-        return re.fullmatch(r"[\w.]+:\w+", self.behaviour) is not None
+        """Whether the behaviour is code to call: the user's class or function, or a suite's expert."""
+        return self.behaviour == "scripted" or re.fullmatch(r"[\w.]+:\w+", self.behaviour) is not None
 
     @property
     def names_policy(self) -> bool:
         """Whether the caller has to load `behaviour` as a saved policy."""
-        return self.behaviour not in ("random", *TRAINER_SETTINGS) and not self.names_class
+        return self.behaviour not in BEHAVIOURS and not self.names_class
 
     @property
     def saved_policy(self) -> str | None:

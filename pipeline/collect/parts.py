@@ -2,16 +2,18 @@
 
 import inspect
 import json
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..core.errors import ConfigError
 from ..core.resolve import resolve
 from ..core.schema import Schema
 from ..envs.actions import check_fit
-from .behaviours import BehaviourMaker, NetworkBehaviour, PolicyBehaviour, RandomBehaviour
+from ..envs.suites import scripted_behaviour
+from .behaviours import BehaviourMaker, FunctionBehaviour, NetworkBehaviour, PolicyBehaviour, RandomBehaviour
 from .config import TRAINER_SETTINGS, CollectConfig, PolicySettings, SacSettings
 from .identity import digest, source_of
 from .trained import TrainedBehaviour
@@ -70,16 +72,31 @@ def policy_part(config: CollectConfig, policy: "Policy") -> PlayedPart:
 
 
 def class_part(config: CollectConfig) -> PlayedPart:
-    behaviour = resolve(config.behaviour, {}, "behaviour")
+    name, settings = config.behaviour, config.settings
+    behaviour = scripted_behaviour(config.env) if name == "scripted" else resolve(name, {}, "behaviour")
+    make: BehaviourMaker
+    if hasattr(behaviour, "reset") and hasattr(behaviour, "act"):
+        _check_call(behaviour, settings, f"build {name}(env, **settings)")
+        make = partial(behaviour, **settings)
+    elif callable(behaviour) and not isinstance(behaviour, type):
+        offered = dict.fromkeys(FunctionBehaviour.wanted_by(behaviour))
+        _check_call(behaviour, offered | settings, f"call {name}(observation, **settings)")
+        make = partial(FunctionBehaviour, function=behaviour, settings=settings)
+    else:
+        raise ConfigError(
+            f"{name} needs the methods reset(rng) and act(observation, reward), "
+            "or must be a function of the observation."
+        )
+    source = "" if name == "scripted" else source_of(behaviour)  # origins outlast an edit of this package
+    identity = digest(source, json.dumps(settings, sort_keys=True))
+    return PlayedPart(name, identity, config.episodes, make, config.noise or 0.0)
+
+
+def _check_call(behaviour: Callable[..., Any], arguments: Mapping[str, Any], call: str) -> None:
     try:
-        inspect.signature(behaviour).bind("env", **config.settings)
+        inspect.signature(behaviour).bind("first", **arguments)
     except TypeError as error:
-        raise ConfigError(f"Cannot build {config.behaviour}(env, **settings): {error}.") from None
-    if not (hasattr(behaviour, "reset") and hasattr(behaviour, "act")):
-        raise ConfigError(f"{config.behaviour} needs the methods reset(rng) and act(observation, reward).")
-    identity = digest(source_of(behaviour), json.dumps(config.settings, sort_keys=True))
-    make = partial(behaviour, **config.settings)
-    return PlayedPart(config.behaviour, identity, config.episodes, make, config.noise or 0.0)
+        raise ConfigError(f"Cannot {call}: {error}.") from None
 
 
 def trained_parts(config: CollectConfig, trained: TrainedBehaviour, guide: "Policy | None") -> list[Part]:

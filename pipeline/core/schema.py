@@ -17,6 +17,12 @@ class EnvSpec(Settings):
     kwargs: dict[str, JsonValue] = {}
     time_limit: PositiveInt | None = None
 
+    @property
+    def registered_id(self) -> str:
+        """The id without the module of Gymnasium's form `module:Name-v0`."""
+        name = self.id.rpartition(":")[2]
+        return self.id if name.isidentifier() else name
+
     def __str__(self) -> str:
         arguments = ", ".join(f"{key}={value}" for key, value in self.kwargs.items())
         return f"{self.id}({arguments})" if arguments else self.id

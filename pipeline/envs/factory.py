@@ -16,6 +16,8 @@ from ..core.errors import ConfigError, suggest
 from ..core.resolve import name_of, resolve
 from ..core.schema import EnvSpec, Schema
 from ..core.spaces import as_space
+from ..core.trust import is_trusted
+from .suites import suite_of
 
 EnvMaker = Callable[[], gymnasium.Env]
 
@@ -71,8 +73,10 @@ def env_maker(spec: EnvSpec, trusted: bool = False) -> EnvMaker:
     return CloudpickleWrapper(partial(_build, _registration(spec.id, trusted), spec))
 
 
-def env_code(env_id: str) -> tuple[str, Registration | None]:
-    """Return what stands for an env's code in a digest: its id, and its registration if it has one."""
+def env_code(env_id: str) -> tuple[str, object]:
+    """Return what stands for an env's code in a digest: its id, with its release or registration."""
+    if suite := suite_of(env_id):
+        return env_id, suite.release
     return env_id, gymnasium.registry.get(env_id) or gymnasium.registry.get(env_id.rpartition(":")[2])
 
 
@@ -88,14 +92,16 @@ def time_limit_of(env: gymnasium.Env) -> int | None:
 
 def _registration(env_id: str, trusted: bool) -> Registration:
     module, _, name = env_id.rpartition(":")
+    if suite := suite_of(env_id):
+        return suite.registration(env_id)
     if env_id in gymnasium.registry:
         return gymnasium.registry[env_id]
     if not module:
         raise ConfigError(f"Unknown env {env_id!r}. {suggest(env_id, gymnasium.registry)}")
-    if not trusted:
+    if not (trusted or is_trusted(env_id)):
         raise ConfigError(
             f"The env {env_id!r} is named in a stored file, and building it would run that module's code. "
-            f"If you trust it, name it yourself: --env {env_id}"
+            f"If you trust it, add `trust: [{module}]` to params.yaml, or name it yourself: --env {env_id}"
         )
     if name.isidentifier():
         return Registration(name, entry_point=resolve(env_id, {}, "env"))

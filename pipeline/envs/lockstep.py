@@ -1,5 +1,6 @@
 """Many episodes at once, so that a policy runs once per step and not once per episode and step."""
 
+import warnings
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
@@ -9,6 +10,7 @@ import gymnasium
 import numpy as np
 
 from ..core.errors import DataError
+from ..core.schema import EnvSpec
 from ..core.spaces import Columns, Dict, Tuple, as_space, flatten, leaves
 from .actions import ActionFitter
 from .factory import EnvMaker
@@ -89,12 +91,15 @@ class Lockstep(ExitStack):
             returns += rewards
         return Outcomes(returns, lengths, successes, ever)
 
-    def follows_seed(self, seed: int) -> bool:
-        """Tell whether two resets with this seed give the same observation."""
+    def check_seeding(self, seed: int, env: EnvSpec, consequence: str) -> None:
+        """Warn unless two resets with this seed give the same observation."""
         first, second = (self._stack([self.envs[0].reset(seed=seed)[0]]) for _ in range(2))
-        return all(
-            np.allclose(first[path], second[path], rtol=0, atol=1e-7, equal_nan=True) for path in first
-        )
+        if not all(np.allclose(first[at], second[at], rtol=0, atol=1e-7, equal_nan=True) for at in first):
+            warnings.warn(
+                f"{env} starts differently from the same seed, so {consequence}. Its reset must call "
+                "super().reset(seed=seed) and draw from self.np_random.",
+                stacklevel=1,
+            )
 
     def _stack(self, observations: list) -> Columns:
         if not self._nested:

@@ -185,9 +185,16 @@ def references_for(schema: Schema, env: EnvSpec) -> ReferenceScores | None:
     references = schema.references
     return (
         references
-        if references and env == schema.env and references.time_limit in (None, env.time_limit)
+        if references and _is_same(env, schema.env) and references.time_limit in (None, env.time_limit)
         else None
     )
+
+
+def _is_same(env: EnvSpec, other: EnvSpec | None) -> bool:
+    """`module:Name-v0` only says where `Name-v0` is registered."""
+    if other is None or (env.kwargs, env.time_limit) != (other.kwargs, other.time_limit):
+        return False
+    return env.registered_id == other.registered_id
 
 
 def paid_return(dataset: "Dataset") -> float | None:

@@ -58,13 +58,7 @@ def rollouts(
     with Lockstep(env_maker(env, trusted), min(episodes, LARGEST_BATCH)) as envs:
         schema = Schema(observation_space=envs.observation_space, action_space=envs.action_space, env=env)
         check_fit(*policy.spaces(task), schema)
-        if not envs.follows_seed(seeds[0]):
-            warnings.warn(
-                f"{env} starts differently from the same seed, so its scores do not repeat and policies are "
-                "not compared on the same episodes. Its reset must call super().reset(seed=seed) and draw "
-                "from self.np_random.",
-                stacklevel=1,
-            )
+        envs.check_seeding(seeds[0], env, "policies are not scored on the same episodes")
         batches = [seeds[first : first + LARGEST_BATCH] for first in range(0, episodes, LARGEST_BATCH)]
         played = [play(policy, envs, batch, task, target, goal=goal) for batch in batches]
     return Outcomes(*map(np.concatenate, zip(*played, strict=True)))

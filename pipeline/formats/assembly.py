@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.episodes import EpisodeBatch
 from ..core.errors import ConfigError, DataError
-from ..core.schema import Schema
+from ..core.schema import EnvSpec, ReferenceScores, Schema
 from ..core.spaces import Box, Discrete, Leaf, Space, describe, label, leaves
 from ..lake import Dataset
 from . import d4rl_catalogue, spaces
@@ -208,7 +208,8 @@ def _with_provenance(schema: Schema, request: Request) -> Schema:
     """The env and reference scores: what the user named, what the file says, or what D4RL published."""
     env, references = schema.env, schema.references
     if request.env is not None and request.env.env not in (None, env):
-        env, references = request.env.env, request.env.references
+        named = request.env.env
+        env, references = named, request.env.references or _references_in(named, schema, request)
     if known := d4rl_catalogue.recognise(request.sources):
         env = env or known.env
     published = known or (env and d4rl_catalogue.task_of(env))
@@ -216,6 +217,23 @@ def _with_provenance(schema: Schema, request: Request) -> Schema:
         references = published.references
         request.notes.say(f"The reference scores are D4RL's for {published.name}.")
     return schema.model_copy(update={"env": env, "references": references})
+
+
+def _references_in(named: EnvSpec, schema: Schema, request: Request) -> ReferenceScores | None:
+    """The file's reference scores, unless the env that the user named is set up differently from its own."""
+    own, references = schema.env, schema.references
+    if references is None:
+        return None
+    has_other_arguments = own is not None and own.kwargs | named.kwargs != own.kwargs
+    if has_other_arguments or references.time_limit not in (None, named.time_limit):
+        request.notes.say(
+            f"The file's reference scores are left out: they are for {own or 'its env'} with a time limit of "
+            f"{references.time_limit}, not for {named} with {named.time_limit}."
+        )
+        return None
+    if own is not None:
+        request.notes.say(f"The file's reference scores, which are for {own}, are kept for {named}.")
+    return references
 
 
 def _with_channels(schema: Schema, request: Request, usual: str | None) -> Schema:

@@ -1,9 +1,12 @@
 """The one page of results, for `report`, the pipeline and `compare`, and the files beside it."""
 
+import base64
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..core.files import publishing
 from ..evaluation.summary import METRICS, best_method
@@ -12,6 +15,9 @@ from .html import render
 from .ranking import Comparison, Ranking
 from .ranking_charts import bytes_chart, overall_chart
 from .tables import TableCell
+
+if TYPE_CHECKING:
+    from ..evaluation.video import Video
 
 PAGE = "index.html"
 
@@ -57,7 +63,13 @@ def write_tables(comparison: Comparison, folder: Path) -> list[Path]:
     return [_write(folder / name, text) for name, text in texts.items()]
 
 
-def write_page(comparison: Comparison, path: Path, *, diagnostics: bool = True) -> Path:
+def write_page(
+    comparison: Comparison,
+    path: Path,
+    *,
+    diagnostics: bool = True,
+    videos: Mapping[str, "Video"] | None = None,
+) -> Path:
     """Write the page, which needs no other file. `diagnostics` adds a chart of each method's losses."""
     rankings, baseline = comparison.rankings, comparison.baseline
     used = {name for ranking in rankings for standing in ranking.standings for name in standing.values}
@@ -87,12 +99,19 @@ def write_page(comparison: Comparison, path: Path, *, diagnostics: bool = True) 
         overall_chart=overall_chart(comparison),
         overview=_overview(comparison),
         sections=sections,
+        videos=[(caption, _data_url(video), video.skipped) for caption, video in (videos or {}).items()],
         diagnostics={summary.name: task_charts.diagnostics_chart(summary.training) for summary in diagnosed},
         problems=[problem for entry in comparison.entries for problem in entry.problems],
         unfinished=sum(len(set(entry.missing) - set(entry.failures)) for entry in comparison.entries),
         meanings={tables.heading(name): meaning for name, meaning in meanings.items()},
     )
     return _write(path, page)
+
+
+def _data_url(video: "Video") -> str | None:
+    if video.path is None:
+        return None
+    return f"data:video/mp4;base64,{base64.b64encode(video.path.read_bytes()).decode()}"
 
 
 def _write(path: Path, text: str) -> Path:

@@ -14,6 +14,7 @@ from ..core.events import note
 from ..core.schema import EnvSpec, ReferenceScores, Schema
 from ..core.spaces import Columns
 from ..core.transitions import Transitions
+from ..core.trust import is_trusted
 from ..envs.actions import check_fit
 from ..envs.factory import env_code, make_env
 from ..evaluation.config import Metric
@@ -79,7 +80,9 @@ def _by_success(task: TaskRecord, dataset: Dataset, metric: Metric, trusted: Col
     if metric == "return":
         return task
     logged = logged_successes(dataset)
-    if task.env is None or (logged is None and not reports_success(task.env, task.env.id in trusted)):
+    if task.env is None or (
+        logged is None and not reports_success(task.env, is_trusted(task.env.id, trusted))
+    ):
         cause = (
             f"{task.env} sets neither `success` nor `is_success` in its info" if task.env else "it has none"
         )
@@ -115,9 +118,15 @@ def mean_return(
     """Return a policy's mean on a task's metric, or None if the task has no simulator that can."""
     if task.env is None:
         return None
-    is_trusted = task.env.id in trusted
     try:
-        played = rollouts(policy, task.env, task=task.name, episodes=episodes, seed=seed, trusted=is_trusted)
+        played = rollouts(
+            policy,
+            task.env,
+            task=task.name,
+            episodes=episodes,
+            seed=seed,
+            trusted=is_trusted(task.env.id, trusted),
+        )
     except NoGoal as error:
         note(f"{task.name} will not be scored. {error}")
         return None
@@ -133,7 +142,7 @@ def _runnable_env(name: str, schema: Schema, trusted: Collection[str]) -> EnvSpe
     if schema.env is None:
         return None
     try:
-        with closing(make_env(schema.env, schema.env.id in trusted)):
+        with closing(make_env(schema.env, is_trusted(schema.env.id, trusted))):
             return schema.env
     except ConfigError as error:
         note(f"{name} will not be scored. {error}")
@@ -161,7 +170,7 @@ class Validator:
             if task.name == name and (env := task.env):
                 played = rollouts(
                     policy, env, task=index, episodes=self.episodes, seed=SCORE_SEED,
-                    trusted=env.id in self.trusted, purpose="validate",
+                    trusted=is_trusted(env.id, self.trusted), purpose="validate",
                 )  # fmt: skip
                 mean = float(played.measured(task.metric).mean())
                 figures |= {"score": task.references.normalise(mean) if task.references else mean}
@@ -208,7 +217,7 @@ class Simulators:
         """Return the observations of `steps` or more steps on the policy's first task."""
         env = self._task(policy, 0).env
         assert env  # a task without one was refused before training
-        return visited_observations(policy, env, 0, steps, seed, env.id in self.trusted)
+        return visited_observations(policy, env, 0, steps, seed, is_trusted(env.id, self.trusted))
 
     def with_scores(self, seed: SeedRecord, learned: Learned, position: int) -> SeedRecord:
         """Add to a seed's record the scores that were taken as it learned."""
@@ -232,7 +241,9 @@ class Simulators:
         env = self._task(policy, index).env
         if env is None:
             return None
-        return inference_accuracy(policy, env, index, self.episodes, SCORE_SEED, env.id in self.trusted)
+        return inference_accuracy(
+            policy, env, index, self.episodes, SCORE_SEED, is_trusted(env.id, self.trusted)
+        )
 
     def _task(self, policy: Policy, index: int) -> TaskRecord:
         return next(task for task in self.tasks if task.name == policy.spec.tasks[index].name)

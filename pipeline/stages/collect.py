@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..collect.collection import check, code_of, collect
-from ..collect.config import TRAINER_SETTINGS, CollectConfig
+from ..collect.config import BEHAVIOURS, CollectConfig
 from ..collect.parts import check_policy
 from ..core.errors import ConfigError, suggest
 from ..lake import Lake
@@ -41,7 +41,7 @@ class Collect(Stage[DatasetResult]):
 
     def _saved_policy(self, name: str) -> "Policy":
         if self.config.names_policy and not name.startswith("models:") and not Path(name).exists():
-            known = suggest(name, ["random", *TRAINER_SETTINGS])
+            known = suggest(name, BEHAVIOURS)
             raise ConfigError(f"{name!r} is not a behaviour, module:Class or saved policy. {known}")
         policy = open_policy(self.project, name)
         check_policy(self.config, policy, self.schema)

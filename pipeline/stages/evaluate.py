@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ from ..evaluation.results import Evaluation, Training, references_for
 from ..evaluation.rollout import ActionRepeat, frequency_average, rollouts
 from ..evaluation.statistics import mean_interval
 from ..evaluation.summary import Summary
+from ..evaluation.video import Video, record_video
 from ..policy import Policy
 from ..policy.policy import AUTO
 from ..project import Project
@@ -33,6 +35,8 @@ from ..runner.tasks import envs_code, mean_return
 
 if TYPE_CHECKING:
     from ..tracking.runs import Run
+
+VIDEO_EPISODES = 3  # at most
 
 
 class EvaluateConfig(Settings):
@@ -46,6 +50,14 @@ class EvaluateConfig(Settings):
     episodes: PositiveInt = 10
     seed: NonNegativeInt = 1
     periods: list[PositiveInt] | None = None  # steps per decision, for the frequency-averaged score
+    video: Path | None = None  # an mp4 of the first episodes; with several tasks, one for each
+
+    @field_validator("video")
+    @classmethod
+    def _mp4(cls, path: Path | None) -> Path | None:
+        if path is not None and (path.suffix.lower() != ".mp4" or path.is_dir()):
+            raise ValueError(f"give a file that ends in .mp4, not {str(path)!r}")
+        return path and path.resolve()
 
     @field_validator("periods")
     @classmethod
@@ -72,6 +84,7 @@ class TaskScore(Settings):
     returns: list[float]
     success_rate: float | None = None  # where the env reports success
     frequency_averaged: FrequencyAveraged | None = None
+    video: Video | None = None  # where one was asked for
 
 
 class Scores(Settings):
@@ -81,7 +94,7 @@ class Scores(Settings):
 
     def table(self) -> pl.DataFrame:
         """Return a row per task."""
-        rows = [task.model_dump(exclude={"returns", "frequency_averaged"}) for task in self.tasks]
+        rows = [task.model_dump(exclude={"returns", "frequency_averaged", "video"}) for task in self.tasks]
         return pl.DataFrame(rows, infer_schema_length=None)
 
     def _repr_html_(self) -> str:
@@ -130,6 +143,8 @@ class EvaluatePolicy(Stage[Scores]):
         mean = sum(task.mean_return for task in tasks) / len(tasks)
         run.log_metrics({"mean_return": mean} | {f"{t.task}/mean_return": t.mean_return for t in tasks})
         for task in tasks:
+            if task.video and task.video.path:
+                run.log_file(task.video.path)
             averaged = task.frequency_averaged.mean_return if task.frequency_averaged else None
             more = {"success_rate": task.success_rate, "frequency_averaged_return": averaged}
             run.log_metrics({f"{task.task}/{name}": value for name, value in more.items()})
@@ -145,7 +160,9 @@ class EvaluatePolicy(Stage[Scores]):
         task, config = self.policy.spec.tasks[index], self.config
         env = task.dataset.env
         if config.env is not None and (env is None or env.id != config.env):
-            env = describe_env(config.env, config.env_args).env
+            named = describe_env(config.env, config.env_args).env
+            is_same = env and named and env.registered_id == named.registered_id
+            env = env.model_copy(update={"id": config.env}) if env and is_same else named
         if env is None:
             raise ConfigError(f"The dataset {task.name!r} names no simulator. Give one with --env.")
         return env.model_copy(update={"kwargs": env.kwargs | config.env_args})
@@ -164,7 +181,18 @@ class EvaluatePolicy(Stage[Scores]):
             returns=returns.tolist(),
             success_rate=played.success_rate,
             frequency_averaged=self._over_periods(index, env, returns, references),
+            video=self._video(index, env),
         )
+
+    def _video(self, index: int, env: EnvSpec) -> Video | None:
+        if (path := self.config.video) is None:
+            return None
+        if len(self.envs) > 1:
+            name = re.sub(r"[^\w.-]", "_", self.policy.spec.tasks[index].name)
+            path = path.with_stem(f"{path.stem}-{name}")
+        options = self._options(index)
+        options["episodes"] = min(self.config.episodes, VIDEO_EPISODES)
+        return record_video(self.policy, env, path, **options)
 
     def _over_periods(
         self, index: int, env: EnvSpec, at_every_step: np.ndarray, references: ReferenceScores | None
@@ -186,17 +214,11 @@ class EvaluatePolicy(Stage[Scores]):
         )
 
     def _play(self, policy: Policy, index: int, env: EnvSpec) -> Outcomes:
-        config = self.config
-        return rollouts(
-            policy,
-            env,
-            task=AUTO if self.untold else index,
-            target=config.target,
-            goal=config.goal,
-            episodes=config.episodes,
-            seed=config.seed,
-            trusted=config.env is not None,
-        )
+        return rollouts(policy, env, **self._options(index))
+
+    def _options(self, index: int) -> dict[str, Any]:
+        given = self.config.model_dump(include={"target", "goal", "episodes", "seed"})
+        return given | {"task": AUTO if self.untold else index, "trusted": self.config.env is not None}
 
 
 class Figures(Settings):

@@ -15,6 +15,7 @@ from ..config import CONFIG_FILE, FlywheelSection, ModelName, ProjectConfig, all
 from ..core.errors import ConfigError
 from ..core.events import note
 from ..core.settings import Settings
+from ..core.trust import is_trusted
 from ..envs import make_env
 from ..envs.actions import check_fit
 from ..envs.lockstep import episode_seeds
@@ -131,7 +132,7 @@ class Flywheel:
                 f"The flywheel collects in a simulator, and {source.name!r} names none. Import it with --env."
             )
         try:
-            make_env(env, env.id in config.trust).close()
+            make_env(env, is_trusted(env.id, config.trust)).close()
         except ConfigError as error:
             raise ConfigError(str(error).replace("--env ", "--trust ")) from None
         schema = check(self._collection(episodes=config.episodes, noise=config.noise))

@@ -142,7 +142,14 @@ class Pipeline:
     def _stages(self, kind: str, names: Sequence[str]) -> Sequence[Stage[Any]]:
         project, config = self.project, self.config
         if kind == "report":
-            return [Report(methods=self.methods, folder=self.report.parent)]
+            return [
+                Report(
+                    methods=self.methods,
+                    folder=self.report.parent,
+                    config=config.evaluation,
+                    trusted=config.envs,
+                )
+            ]
         if kind == "register":
             return [
                 Register(project=project, config=RegistrySection(model=config.model), methods=self.methods)

@@ -182,13 +182,13 @@ def test_an_edit_of_a_module_that_the_env_imports_replaces_its_episodes(run, not
     (tmp_path / "edited_plant.py").write_text(PLANT)
     first, resets = collected("GAIN = 1")
     assert (resets, first.table()["origin"][0]) == (
-        2,
+        4,  # two check the seeding
         "edited_plant:Plant limit=3 random@uniform noise=0.0 seed=0 #0",
     )
     again, resets = collected("GAIN = 1")
     assert (again.version, resets) == (first.version, 0)
     commented, resets = collected("GAIN = 1  # the same")
-    assert (commented.version, resets, notes) == (first.version, 2, [])
+    assert (commented.version, resets, notes) == (first.version, 4, [])
     edited, _ = collected("GAIN = 100")
     assert edited.table()["episode_return"].to_list() == [300, 300]
     assert notes[0].startswith("2 episodes came out differently")
@@ -203,3 +203,36 @@ def test_a_behaviour_redefined_in_a_notebook_is_played_again(run, monkeypatch):
         exec(source % action, vars(notebook))
         actions = run("Aim", episodes=2, behaviour="notebook:Fixed").to_d4rl()["actions"]
         assert set(actions.ravel()) == {action}
+
+
+def aim(observation):
+    return observation
+
+
+def repay(observation, reward, rng, env, scale=0.0):
+    return np.full(env.action_space.shape, reward + 0.25 + scale * rng.random())
+
+
+def test_a_function_is_a_behaviour(run):
+    [episode] = run("Aim", episodes=1, behaviour=f"{__name__}:aim").episodes()
+    assert episode.rewards == pytest.approx(0, abs=1e-6)
+    [episode] = run("Counter", "told", episodes=1, behaviour=f"{__name__}:repay").episodes()
+    assert episode.rewards.tolist() == [0.25, 0.5, 0.75]
+    drawn = {"episodes": 2, "behaviour": f"{__name__}:repay", "settings": {"scale": 0.01}}
+    first, again = (
+        [each.rewards.sum() for each in run("Counter", name, **drawn).episodes()] for name in "ab"
+    )
+    assert first == again and first[0] != first[1]
+    with pytest.raises(ConfigError, match=r"Cannot call .*aim\(observation, \*\*settings\).*'gain'"):
+        run("Aim", episodes=1, behaviour=f"{__name__}:aim", settings={"gain": 1})
+
+
+class Unseeded(Aim):
+    def reset(self, *, seed=None, options=None):
+        return super().reset()
+
+
+def test_an_env_that_ignores_its_seed_is_noticed(run, recwarn):
+    for env, count in (("Aim", 0), (f"{__name__}:Unseeded", 1)):
+        run(env, f"data{count}", episodes=2)
+        assert sum("cannot be collected again" in str(warning.message) for warning in recwarn) == count

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from replaylake.core.schema import EnvSpec
 from tests.conftest import SAMPLES
 
 from .helpers import assert_same_episodes, column, write_spec
@@ -105,3 +106,18 @@ def test_minari_keeps_large_seeds_and_the_order_of_numbers(samples, load):
     assert sum(seed >= 2**63 for seed in column(dataset, "seed")) == 12
     assert column(dataset, "seed")[0] == 8186877464689992278
     assert (dataset.schema.env.id, dataset.schema.references.source) == ("AdroitHandDoor-v1", "Minari")
+
+
+@pytest.mark.parametrize(
+    ("named", "is_kept"),
+    [({}, True), ({"kwargs": {"reward_type": "sparse"}}, False), ({"time_limit": 100}, False)],
+)
+def test_naming_the_env_keeps_the_files_references_where_they_hold(
+    samples, load, monkeypatch, named, is_kept
+):
+    own = load(samples / "agilerl/minari").dataset.schema
+    env = EnvSpec(**{"id": "mine:make_door", "time_limit": 200} | named)
+    described = own.model_copy(update={"env": env, "references": None})
+    monkeypatch.setattr("replaylake.envs.describe_env", lambda *arguments: described)  # needs no simulator
+    schema = load(samples / "agilerl/minari", into="named", env=env.id).dataset.schema
+    assert (schema.env, schema.references) == (env, own.references if is_kept else None)

@@ -12,6 +12,7 @@ import polars as pl
 
 from ...core.errors import ConfigError, DataError, ReplaylakeError
 from ...core.schema import Schema
+from ...core.trust import is_trusted
 from ...envs.actions import check_fit
 from ...lake import Dataset, Lake
 from ...lake.recorder import START_TIME
@@ -192,7 +193,7 @@ class InSimulator(Trial):
             task=task_index(policy, self.task),
             episodes=self.config.episodes,
             seed=_FIRST_ENV_SEED + 2 * self.config.seed + picking,
-            trusted=self.env.id in self.trusted,
+            trusted=is_trusted(self.env.id, self.trusted),
         ).measured(self.config.metric)
 
 
