@@ -55,10 +55,13 @@ def find_autoreset(
     ends = np.flatnonzero(ended[:-2])
     if not ends.size or (next_observations and jumps(observations, next_observations)[ends].any()):
         return "none"
-    at_end, after = (np.median(leaps(observations, rows, ends)) for rows in (ends, ends + 1))
+    is_free = not ended[ends + 1].any() and (rewards is None or not rewards[ends + 1].any())
+    if not (is_free or next_observations):
+        return "none"
+    at_end, after = np.median(leaps(observations, np.append(ends, ends + 1), ends).reshape(2, -1), axis=1)
     if at_end > max(LEAP, after):
         return "same_step" if next_observations else "none"
-    if ended[ends + 1].any() or (rewards is not None and rewards[ends + 1].any()):
+    if not is_free:
         return "none"
     others_pay = rewards is not None and np.delete(rewards, ends + 1).astype(bool).mean() > 0.9
     runs_on = np.isclose(after, 1)  # as a counter does

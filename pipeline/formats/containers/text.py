@@ -4,14 +4,14 @@ import re
 from itertools import islice
 from pathlib import Path
 
-import chardet
-
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _BLOCK_BYTES = 1 << 16
 
 
 def encoding_of(path: Path, blocks: int | None = None) -> str:
     """Return a file's encoding. A large file is sampled: its start, and blocks that are not plain ASCII."""
+    import chardet  # most imports read no text
+
     with path.open("rb") as file:
         lines = islice(iter(lambda: file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES), b""), blocks)
         sample = b"".join([next(lines, b""), *islice((block for block in lines if not block.isascii()), 30)])

@@ -208,13 +208,15 @@ class DataChecks:
         self._last = values[:, -1]
 
     def _add_to_sample(self, values: np.ndarray, continues: np.ndarray) -> None:
+        most = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // len(values), 500))
+        while (self._rows + len(continues)) * self._share > most:
+            self._share /= 2
+            kept = np.flatnonzero(self._random.random(self._sample.shape[2]) < 0.5)
+            self._sample = self._sample.take(kept, axis=2)
         rows = np.flatnonzero(self._random.random(len(continues)) < self._share)
         after = np.minimum(rows + 1, len(continues) - 1)
-        following = np.where(continues[rows] & (after > rows), values[:, after], np.nan)
-        self._sample = np.concatenate([self._sample, [values[:, rows], following]], axis=2)
-        while self._sample.shape[2] > min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // len(values), 500)):
-            self._sample = self._sample[:, :, self._random.random(self._sample.shape[2]) < 0.5]
-            self._share /= 2
+        following = np.where(continues[rows] & (after > rows), values.take(after, axis=1), np.nan)
+        self._sample = np.concatenate([self._sample, [values.take(rows, axis=1), following]], axis=2)
 
     def _place(self, row: int) -> str:
         lengths = np.concatenate(self._lengths)
