@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Leaves, as_array, flags, is_sized, members, row_bytes, row_count, take, tensors
+from .arrays import Leaves, as_array, flags, is_sized, members, optional, row_bytes, row_count, take, tensors
 from .base import Request, Source
 from .errors import ExpansionLimit, MalformedError, check_depth, errors_at
 from .logs.spec import LogSpec
@@ -28,7 +28,7 @@ def find_runs(content: Any, source: Source, request: Request) -> Iterator[NamedA
     limit = ExpansionLimit(source.size)
     numbers, found = count(), False
     for group in groups(content, request.spec, limit):
-        for arrays, is_episode in _runs(*group, request):
+        for arrays, is_episode in _runs(_with_time_outs(_with_next(group[0])), group[1], request):
             found, number = True, next(numbers) if is_episode else None
             if group[1] and isinstance(arrays, dict):
                 with errors_at(f"{source.name}, episode {number}"):
@@ -42,7 +42,7 @@ def named(content: Any) -> Mapping[Any, Any]:
     """Return the arrays that a draft of a spec describes: the file's, or those of its first episode."""
     if isinstance(content, list | tuple | Iterator):
         first: Any = next(iter(content), {})
-        return _by_position(first) if isinstance(first, tuple) else named(first)
+        return named(_by_position(content if isinstance(content, tuple) and not _is_nested(first) else first))
     if not isinstance(content, Mapping):
         raise MalformedError("it must hold named arrays, or a list of episodes or of steps.")
     if content and all(str(name)[-1:].isdigit() for name in content):
@@ -59,6 +59,8 @@ def groups(
     limit.spend(_VISIT_BYTES)
     if isinstance(content, np.ndarray) and content.dtype == object:
         content = content.tolist()
+    if isinstance(content, tuple) and content and not _is_nested(content[0]):
+        content = _by_position(content)
     if isinstance(content, Mapping):
         if _names_steps(content, spec):
             yield content, listed
@@ -70,14 +72,18 @@ def groups(
                 yield (arrays if is_episode else _over(bounds, arrays)), is_episode
     elif isinstance(content, Iterator):
         yield from ((record, True) for record in content)
-    elif isinstance(content, list | tuple) and content and isinstance(content[0], Mapping | list | tuple):
-        records = [_by_position(each) if isinstance(each, tuple) else each for each in content]
+    elif isinstance(content, list | tuple) and content and _is_nested(content[0]):
+        records = [_by_position(each) for each in content]
         if _names_steps(records[0], spec) and are_steps(records, spec):
             yield _transposed(records), listed
         elif _names_steps(records[0], spec):
             yield from ((_checked(record, index), True) for index, record in enumerate(records))
         else:
             yield from chain.from_iterable(groups(each, spec, limit, True, depth + 1) for each in content)
+
+
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, Mapping | list | tuple)
 
 
 def _over(*layers: Any) -> Mapping[Any, Any]:
@@ -113,22 +119,66 @@ def _transposed(records: Sequence[Any]) -> dict[Any, Any]:
                 raise MalformedError(f"step {missing[0]} has no {name!r}.")
         else:
             columns[name] = [record[name] for record in records]
+    roles = {
+        role: found[0] for role, found in array_roles(tuple(map(str, columns))).items() if len(found) == 1
+    }
+    if (seen := roles.get("observation")) in columns:  # Gymnasium's `reset` returns an info too
+        columns[seen] = [each[0] if _is_reset(each) else each for each in columns[seen]]
+    if (later := roles.get("next_observation")) in columns and any(each is None for each in columns[later]):
+        columns["has_next_observation"] = known = [each is not None for each in columns[later]]
+        columns[later] = [
+            pair[is_known] for *pair, is_known in zip(columns[seen], columns[later], known, strict=True)
+        ]
+        if roles.keys().isdisjoint(FLAGS):
+            columns["done"] = [not is_known for is_known in known]
     return columns
 
 
-def _by_position(record: tuple[Any, ...]) -> dict[str, Any]:
+def _is_reset(value: Any) -> bool:
+    return isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict) and is_sized(value[0])
+
+
+def _by_position(record: Any) -> Any:
     """A tuple starts with observation and action. The next observation is what has the first one's shape."""
-    columns = {f"column {at}": value for at, value in enumerate(record, 1)}
-    if 4 <= len(record) <= 6 and is_sized(record[0]) and is_sized(record[2]) != is_sized(record[3]):
-        middle = ["next_obs", "reward"] if is_sized(record[2]) else ["reward", "next_obs"]
-        ends = ["terminated", "truncated"] if len(record) == 6 and not is_sized(record[5]) else ["done"]
-        return dict(zip(["obs", "action", *middle, *ends], record, strict=False))
-    return columns
+    is_step = (
+        isinstance(record, list) and len(record) > 2 and is_sized(record[0]) and not is_sized(record[-1])
+    )
+    if not (is_step or isinstance(record, tuple)):
+        return record
+    with suppress(MalformedError):
+        alike = [value is None or _shape(value) == _shape(record[0]) for value in record[2:4]]
+        if len(record) <= 6 and alike in ([False], [False, True], [True, False]):
+            middle = ["next_obs", "reward"] if alike[0] else ["reward", "next_obs"]
+            has_both = len(record) == 6 and not isinstance(record[5], Mapping)
+            ends = ["terminated", "truncated"] if has_both else ["done", "info"]
+            return dict(zip(["obs", "action", *middle, *ends], record, strict=False))
+    return {f"column {at}": value for at, value in enumerate(record, 1)}
+
+
+def _with_next(arrays: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """TorchRL keeps all that follows an action, the reward and the flags too, in a group called `next`."""
+    if not isinstance(later := arrays.get("next"), Mapping):
+        return arrays
+    outcomes = ("reward", *FLAGS)
+    return {name: arrays[name] for name in arrays if name != "next"} | {
+        name if role_of(str(name)) in outcomes else f"next_{name}": later[name] for name in later
+    }
+
+
+def _with_time_outs(arrays: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """Before Gymnasium, only a step's info told a time-out from an end."""
+    infos = optional(arrays, "info", "infos") if isinstance(arrays, dict) else None
+    if not isinstance(infos, list) or "truncated" in array_roles(tuple(map(str, arrays))):
+        return arrays
+    timed_out = [isinstance(info, dict) and bool(info.get("TimeLimit.truncated")) for info in infos]
+    return {**arrays, "truncated": timed_out} if any(timed_out) else arrays
 
 
 def are_steps(records: Sequence[Mapping[Any, Any]], spec: LogSpec) -> bool:
     """Say whether each record is one step, and not an episode with an array under each name."""
     sample = [assign_roles(each, spec)[0] for each in records[:20] if _names_steps(each, spec)]
+    if any(_is_reset(values.get("observation")) for values in sample):
+        return True
     seen, acted = ([_shape(values.get(role)) for values in sample] for role in ("observation", "action"))
     marks = [_shape(values[role]) for values in sample for role in ("reward", *FLAGS) if role in values]
     if any(shape[:1] > (1,) for shape in marks):
@@ -270,7 +320,8 @@ def _time_axis(values: Mapping[str, Any], shape: tuple[int, ...]) -> int:
     for flag in values.keys() & FLAGS:
         if _shape(values[flag])[:2] == shape:
             ended |= _first_leaf(values[flag])[:].reshape(shape) != 0
-    counts = [(ended.sum(axis) == 1).all() or (np.diff(ended * 1, axis=axis) >= 0).all() for axis in (0, 1)]
+    changes = [set(np.unique(np.diff(ended * 1, axis=axis))) - {0} for axis in (0, 1)]
+    counts = [(ended.sum(axis) == 1).all() or changes[axis] == {1} for axis in (0, 1)]
     if len(seen) == 1 or "episode_length" in values or not ended.any() or counts[0] != counts[1]:
         return int(counts[1] or not counts[0] or "episode_length" in values) if len(seen) > 1 else 1
     down, across = (np.abs(np.diff(seen.astype(float), axis=axis)).mean() for axis in (0, 1))
@@ -278,7 +329,7 @@ def _time_axis(values: Mapping[str, Any], shape: tuple[int, ...]) -> int:
 
 
 def _without_padding(arrays: dict[Any, Any], rows: int, spec: LogSpec) -> Run:
-    """Padding follows a stated length, or an end after which every row is flagged or has no observation."""
+    """Padding follows a stated length or an end, and is flagged throughout or has no observations."""
     values, _ = assign_roles(arrays, spec)
     ended = np.logical_or.reduce([flags(values.get(flag), flag, rows) for flag in FLAGS])
     length = first_end = int(ended.argmax()) + 1 if ended.any() else rows
@@ -287,6 +338,9 @@ def _without_padding(arrays: dict[Any, Any], rows: int, spec: LogSpec) -> Run:
         length = int(values["episode_length"])
     elif (valid := per_row(values.get("valid"), rows)) is not None and (np.diff(valid != 0).sum() <= 1):
         length = int(np.count_nonzero(valid))
+    elif not ended.any() and observations.dtype.kind == "f" and len(observations.shape) > 1:
+        filled = np.flatnonzero(np.nan_to_num(observations[:]).reshape(len(observations), -1).any(1))
+        length = int(filled[-1]) + 1 - (len(observations) - rows) if filled.size else rows
     elif (not ended[first_end:].all() and observations[first_end + (len(observations) > rows) :].any()) or (
         rows - first_end == 1
         and observations[first_end:].any()

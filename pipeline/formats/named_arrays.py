@@ -76,7 +76,7 @@ def _cut_each(runs: Iterable[NamedArrays], request: Request) -> Iterator[Episode
                 request.notes.count("episodes without steps skipped", run.episode is not None)
                 continue
             if run.episode is None:
-                steps = _without_autoresets(steps, request)
+                steps = _without_unfilled_rows(_without_autoresets(steps, request), request.notes)
             else:  # the first episode settles this for all, so that one with a row missing stands out
                 has_final = row_count(steps.observations) > rows if has_final is None else has_final
                 check_rows("observations", row_count(steps.observations), rows + has_final)
@@ -162,10 +162,14 @@ def flat_steps(run: NamedArrays, request: Request) -> FlatSteps:
     if "final_row" in values:
         closing = flags(values["final_row"], "is_last", rows)
         ends = (ends & ~np.append(closing[1:], False)) | closing
-    if spec.action and spec.action.belongs_to == "previous_row" and actions:
+    # An action of NaN, before an episode's first step or after its last, makes its arrays equally long.
+    is_padded = is_episode and 1 < rows == row_count(observations) and not following
+    lacks_first, lacks_last = (is_padded and _is_nan(actions, row) for row in (0, rows - 1))
+    closing = ends if lacks_last else closing
+    if actions and (lacks_first or (spec.action and spec.action.belongs_to == "previous_row")):
         actions = {path: np.roll(column[:], -1, axis=0) for path, column in actions.items()}
         closing = np.append(ends[:-1], True)
-    if spec.reward and spec.reward.belongs_to == "previous_row" and rewards is not None:
+    if rewards is not None and (lacks_first or (spec.reward and spec.reward.belongs_to == "previous_row")):
         rewards, closing = np.roll(rewards, -1), np.append(ends[:-1], True)
     known = values.get("has_next_observation")
     unknown = None if known is None else ~flags(known, "has_next_observation", rows)
@@ -185,6 +189,11 @@ def flat_steps(run: NamedArrays, request: Request) -> FlatSteps:
         infos=_infos(run, values, others, rows, notes),
         time_limit=None if has_bounds or spec.single_step else _time_limit(run, request, bool(following)),
     )
+
+
+def _is_nan(columns: Mapping[str, Any] | None, row: int) -> bool:
+    first = next(iter((columns or {}).values()), None)
+    return first is not None and first.dtype.kind == "f" and bool(np.isnan(first[row : row + 1]).all())
 
 
 def _needs_spec(arrays: Mapping[str, Any], missing: str) -> str:
@@ -256,13 +265,14 @@ def _ends(
 def stated_ends(values: Mapping[str, Any], rows: int) -> np.ndarray:
     """Mark the last rows of episodes by their starts, ends, lengths or ids, or by a counter of steps."""
     ends = np.zeros(rows, bool)
-    for role in (*IDS, "step"):
+    for role in (*IDS, "step", "counter", "time"):
         if (ids := per_row(values.get(role), rows)) is None or (ids == ids[:1]).all():
             continue
         if role in IDS:
             ends |= np.append(ids[1:] != ids[:-1], True)
         elif ids.dtype.kind != "U" and (advance := np.diff(ids.astype(float))).max() > 0:
-            ends[:-1] |= (advance <= 0) | (advance >= 1.5 * np.quantile(advance[advance > 0], 0.5))
+            skips = (advance == 0) | (advance >= 1.5 * np.quantile(advance[advance > 0], 0.5))
+            ends[:-1] |= (advance < 0) | (skips & (role != "time"))
     for role in values.keys() & BOUNDS:
         numbers = vector(values[role] if is_sized(values[role]) else [scalar(values[role])], role)
         if role != "episode_length" and len(numbers) == rows and numbers.max(initial=0) <= 1:
@@ -311,6 +321,32 @@ def _time_limit(run: NamedArrays, request: Request, sees_resets: bool) -> int | 
             "--time-limit; otherwise they run into each other."
         )
     return limit
+
+
+def _without_unfilled_rows(steps: FlatSteps, notes: Notes) -> FlatSteps:
+    """A replay buffer that is saved before it is full ends in rows of nothing but zeros."""
+    rows = used = len(steps.ends)
+    columns = [*steps.observations.values(), *(steps.next_observations or {}).values()]
+    if all(column.dtype.kind != "f" and len(column.shape) < 3 for column in columns):
+        return steps  # zero is as usual a state as any other
+    columns += [*(steps.actions or {}).values(), steps.terminated, steps.truncated]
+    columns += [] if steps.rewards is None else [steps.rewards]
+    size = 1
+    while used:
+        start = max(0, used - size)
+        filled = np.any([column[start:used].reshape(used - start, -1).any(1) for column in columns], axis=0)
+        if filled.any():
+            used = start + int(np.flatnonzero(filled)[-1]) + 1
+            break
+        used, size = start, min(16 * size, 1 + BATCH_BYTES // steps.step_bytes)
+    if not 0 < used < rows - 1:
+        return steps
+    notes.count(
+        "rows of nothing but zeros dropped from the end, as a buffer that is not full has", rows - used
+    )
+    unfilled = np.arange(rows) >= used
+    closing = unfilled if steps.closing is None else steps.closing | unfilled
+    return replace(steps, closing=closing, ends=steps.ends | (np.arange(rows) >= used - 1))
 
 
 def _without_autoresets(steps: FlatSteps, request: Request) -> FlatSteps:

@@ -1,6 +1,6 @@
 """Telling from the observations where an env was reset, whatever the flags say."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -25,10 +25,22 @@ def jumps(observations: Columns, next_observations: Columns) -> np.ndarray:
         claimed, following = next_observations[path][:-1], column[1:]
         within_row = tuple(range(1, column.ndim))
         if (unequal := np.flatnonzero((claimed != following).any(within_row))).size:
-            close = np.isclose(claimed[unequal], following[unequal], atol=1e-6).all(within_row)
+            is_rough = column.dtype.kind == "f" and len(unequal) > max(10, len(claimed) / 2)
+            tolerance: dict[str, Any] = _roughness(column, claimed) if is_rough else {"atol": 1e-6}
+            close = np.isclose(claimed[unequal], following[unequal], **tolerance).all(within_row)
             finite = (np.isfinite(claimed[unequal]) & np.isfinite(following[unequal])).all(within_row)
             found[unequal[finite & ~close]] = True
     return found
+
+
+def _roughness(observations: np.ndarray, claimed: np.ndarray) -> dict[str, Any]:
+    """Next observations with fewer digits differ on every row, but by far less than a step moves."""
+    rows = slice(None, None, len(claimed) // 1000 + 1)
+    gap, move = (
+        np.median(np.nan_to_num(np.abs(each[rows] - observations[1:][rows])), axis=0)
+        for each in (claimed, observations[:-1])
+    )
+    return {"atol": 1e-6 + 8 * gap, "rtol": 2e-3} if gap.sum() < move.sum() / 10 else {"atol": 1e-6}
 
 
 def leaps(observations: Columns, rows: np.ndarray, ends: np.ndarray) -> np.ndarray:

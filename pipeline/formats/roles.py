@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-_OBSERVATION = r"(obs|obses|observations?|states?)"
+_OBSERVATION = r"(obs|obse?s|observations?|states?)"
 _MEMBER = r"(\d+|[_./\[].+)?"
 _EPISODE = r"(episodes?|eps?|traj|trajectory|mdp)"
 _PROBABILITY = r"(all_)?(action_)?(probabilit(y|ies)|probs?|propensity)"
@@ -26,16 +26,19 @@ USUAL_NAMES = {
     "truncated": r"(is_)?(truncated|truncations?|time_?outs?)|truncateds",
     "done": r"(is_)?dones?|dones_float",
     "episode_start": rf"({_EPISODE}_starts?|start_of_episode)(_(idx|index|indices))?|starts|is_first",
-    "episode_end": rf"({_EPISODE}_ends?|end_of_episode)(_(idx|index|indices))?|ends",
+    "episode_end": rf"({_EPISODE}_ends?|end_of_episode)(_(idx|index|indices))?|ends|done_idxs",
     "episode_length": rf"({_EPISODE}|path|seq)_?len(gth)?s?|lengths",
+    "counter": r"time_?steps",
     "final_row": r"is_last",
     "continues": r"masks|discounts?|not_dones?",
     "valid": r"valids?|mask|filled|attention_mask",
     "has_next_observation": r"has_next_observation",
 }
 VECTORS = ("observation", "next_observation", "action")
-_LETTERS = {"s": "observation", "a": "action", "r": "reward", "d": "done"}
-_LETTERS |= dict.fromkeys(("s'", "s2", "s_", "sp", "ns", "s_next", "next_s", "s_prime"), "next_observation")
+# These names have their meaning only beside each other.
+_SHORT = {"s": "observation", "a": "action", "r": "reward", "d": "done", "first": "episode_start"}
+_SHORT |= {"ob": "observation", "ac": "action", "next_ob": "next_observation"}
+_SHORT |= dict.fromkeys(("s'", "s2", "s_", "sp", "ns", "s_next", "next_s", "s_prime"), "next_observation")
 # A name that ends so describes its namesake, as `obs_valid` does `obs`, and is no part of it.
 _DESCRIPTION = r".*_(masks?|valid|is_pad|quality|space|dim|shape|names?|prev|previous%s)([_.]?\d+)?"
 _DESCRIBES = {role: _DESCRIPTION % ("|mean|std|noise|source|label" * (role == "action")) for role in VECTORS}
@@ -55,8 +58,9 @@ def role_of(name: str) -> str | None:
 def by_role(names: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
     """Group the names that have a usual meaning by that meaning."""
     roles = {name: role_of(name) for name in in_number_order(names)}
-    if {"s", "a"} <= set(map(normal_name, names)) and "observation" not in roles.values():
-        roles = {name: _LETTERS.get(normal_name(name), role) for name, role in roles.items()}
+    short = {_SHORT.get(normal_name(name)) for name in names}
+    if {"observation", "action"} <= short and "observation" not in roles.values():
+        roles = {name: _SHORT.get(normal_name(name), role) for name, role in roles.items()}
     found = {role: tuple(name for name in roles if roles[name] == role) for role in roles.values() if role}
     for role in found.keys() & _DESCRIBES:
         own = tuple(name for name in found[role] if not re.fullmatch(_DESCRIBES[role], normal_name(name)))

@@ -2,11 +2,12 @@
 
 import json
 import pickle
-from collections import deque
+from collections import deque, namedtuple
 from itertools import count
 
 import h5py
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -138,10 +139,17 @@ ARRAYS = {
     "end rows": lambda made: made.flat("next", *UNMARKED) | {"episode_ends": made.lengths.cumsum()},
     "lengths": lambda made: made.flat("next", *UNMARKED) | {"episode_lengths": made.lengths},
     "a final row each": lambda made: made.named(made.joined() | {"obs": made.joined()["all"]}, "next"),
+    "a buffer that is not full": lambda made: {
+        name: np.concatenate([rows, 0 * rows[:4]]).astype(rows.dtype) for name, rows in made.flat().items()
+    },
     "stacked": stacked,
     "several envs": several_envs,
 }
 GROUPS = {
+    "a group for what follows": lambda made: (
+        made.flat("next", "rew", *UNMARKED)
+        | {"next": made.named(made.joined() | {"obs": made.joined()["next"]}, "next", "act")}
+    ),
     "numbered episodes": lambda made: {
         f"episode_{at}": made.named(each) for at, each in enumerate(made.each)
     },
@@ -160,7 +168,15 @@ LISTS = {
     },
     "a list of steps per episode": lambda made: [rows_of(made.named(each)) for each in made.each],
 }
+Transition = namedtuple("Transition", ["obs", "act", "next", "rew", *UNMARKED])
 TUPLES = {
+    "a named tuple per step": lambda made: [
+        Transition(*row) for row in zip(*map(made.joined().get, Transition._fields), strict=True)
+    ],
+    "a list per step": lambda made: [
+        list(row) for row in zip(*map(made.joined().get, Transition._fields), strict=True)
+    ],
+    "a tuple of arrays": lambda made: tuple(map(made.joined().get, Transition._fields)),
     "a tuple per step": lambda made: deque(
         zip(*map(made.joined().get, ("obs", "act", "rew", "next", *UNMARKED)), strict=True)
     ),
@@ -222,6 +238,10 @@ CONTAINERS = {
         lambda path, content: pq.write_table(pa.Table.from_pylist(records(content)), path),
         FLAT | RECORDS,
     ),
+    "pandas.json": (
+        lambda path, content: pd.DataFrame(records(content)).to_json(path, double_precision=15),
+        FLAT,
+    ),
     "csv": (as_csv, FLAT),
 }
 NUMBERS = count()
@@ -254,7 +274,12 @@ def test_episodes_come_back_from_every_layout(container, tmp_path, lengths, seed
         made = Episodes([5, *lengths, 7], seed)
         write(path := tmp_path / f"{next(NUMBERS)}.{container}", content := arrange(made))
         text, found = repr(content), list(read(path))
-        has_finals = repr(made.names["next"]) in text or "final" in layout or layout in (*LISTS, *TUPLES)
+        has_finals = (
+            repr(made.names["next"]) in text
+            or "final" in layout
+            or "follows" in layout
+            or layout in (*LISTS, *TUPLES)
+        )
         has_flags = repr(made.names["trunc"]) in text or layout in TUPLES
         assert len(found) == len(made.each), (layout, made.names)
         for ours, theirs in zip(made.each, found, strict=True):

@@ -8,7 +8,7 @@ from replaylake.core.spaces import Box
 from replaylake.formats.config import FilesConfig
 from replaylake.stages.import_ import suggest_spec
 
-from .helpers import column, d4rl_arrays, observations, write_spec
+from .helpers import column, d4rl_arrays, observations, write_pickle, write_spec
 
 RISING = np.arange(6, dtype=np.float32)[:, None]
 
@@ -60,6 +60,64 @@ def test_json_may_stand_in_a_code_fence_and_quote_its_numbers(tmp_path, load):
     episode = '{"obs": [["1"], ["2"], ["3.5"]], "actions": [0.5, 0.5]}'
     (tmp_path / "a.json").write_text(f"```json\n// one run\n[{episode}]\n```\n")
     assert observations(load(tmp_path / "a.json").dataset) == [[1, 2, 3.5]]
+
+
+def test_envs_that_all_end_at_once_are_not_taken_for_short_episodes(npz, load):
+    seen = (np.arange(8)[:, None] % 4 + [0.0, 50, 100])[..., None]
+    dataset = load(
+        npz(obs=seen, action=seen + 1, reward=np.ones((8, 3)), truncated=seen[..., 0] % 50 == 3)
+    ).dataset
+    assert column(dataset, "length") == [4] * 6
+
+
+def test_a_slash_in_a_name_makes_a_dict(npz, load):
+    space = load(
+        npz(**{"obs/arm": RISING, "obs/grip": RISING}, action=RISING)
+    ).dataset.schema.observation_space
+    assert list(space.members) == ["obs/arm", "obs/grip"]
+
+
+NAN = np.full((1, 1), np.nan, np.float32)
+STEPS = [(RISING[at], 0.5, 1.0, RISING[at + 1], at == 2) for at in range(3)]
+PADDED = np.stack([RISING[1:], np.vstack([RISING[1:3], *[NAN] * 3])])
+
+
+@pytest.mark.parametrize(
+    ("content", "expected", "truncated"),
+    [
+        ([{"obs": RISING[:3], "action": np.vstack([NAN, RISING[:2]])}], [[0, 1, 2]], False),
+        ([{"obs": RISING[:3], "action": np.vstack([RISING[:2], NAN])}], [[0, 1, 2]], False),
+        ([(*step[:3], None if step[4] else step[3]) for step in STEPS] * 2, [[0, 1, 2]] * 2, False),
+        ([(*step, {"TimeLimit.truncated": step[4]}) for step in STEPS], [[0, 1, 2, 3]], True),
+        ([{"obs": (RISING[0], {}), "act": 0.5}, {"obs": RISING[1], "act": 0.5}], [[0, 1]], False),
+        ({"obs": PADDED, "action": PADDED, "reward": PADDED[..., 0]}, [[1, 2, 3, 4, 5], [1, 2]], False),
+        ({"ob": RISING, "ac": RISING, "t": [0, 0.1, 0.9, 0, 0.1, 0.2]}, [[0, 1, 2], [3, 4, 5]], False),
+    ],
+    ids=[
+        "NaN first",
+        "NaN last",
+        "None ends",
+        "old time limit",
+        "reset's info",
+        "NaN padding",
+        "clock restarts",
+    ],
+)
+def test_what_people_s_scripts_leave_in_a_pickle(content, expected, truncated, tmp_path, load):
+    dataset = load(write_pickle(tmp_path / "a.pkl", content)).dataset
+    assert (observations(dataset), column(dataset, "truncated")[0]) == (expected, truncated)
+
+
+def test_next_observations_with_fewer_digits_cut_only_where_they_jump(npz, load):
+    seen = np.random.default_rng(0).normal(size=(2, 21, 3)).cumsum(1)
+    flat = {"obs": seen[:, :-1].reshape(40, 3), "next_obs": seen[:, 1:].reshape(40, 3).round(2)}
+    assert column(load(npz(**flat, action=np.ones(40))).dataset, "length") == [20, 20]
+
+
+def test_a_bare_matrix_has_numbered_columns(tmp_path, load):
+    np.save(tmp_path / "a.npy", np.hstack([RISING, -RISING]))
+    spec = write_spec(tmp_path, observation="column 2", action="column 1")
+    assert observations(load(tmp_path / "a.npy", spec=spec).dataset) == [[0, -1, -2, -3, -4, -5]]
 
 
 def test_an_array_that_was_not_used_is_named(npz, load):

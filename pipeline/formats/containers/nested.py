@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..base import Source
+from ..errors import MAX_FIELDS
 from . import arrow, hdf5, npy, pickles, text, torch_files, zarr_groups
 
 _NPY = b"\x93NUMPY"
@@ -38,7 +39,9 @@ def open_nested(source: Source) -> Iterator[Any]:
         with npy.open_npz(source.path) as arrays:
             yield arrays
     elif source.first_bytes(6) == _NPY:
-        yield npy.load(source.path)
+        content = npy.load(source.path)
+        is_matrix = len(getattr(content, "shape", ())) == 2 and content.shape[1] <= MAX_FIELDS
+        yield {f"column {at}": each for at, each in enumerate(content[:].T, 1)} if is_matrix else content
     elif pickles.is_pickle(source):
         with source.path.open("rb") as file:
             yield pickles.load(file)
@@ -67,7 +70,7 @@ def _json_values(content: str) -> Iterator[Any]:
     decoder, position = json.JSONDecoder(), 0
     while (gap := _BETWEEN_RECORDS.match(content, position)) and gap.end() < len(content):
         value, position = decoder.raw_decode(content, gap.end())
-        yield value
+        yield text.as_columns(value)
 
 
 def _parquet_rows(source: Source) -> Iterator[dict[str, Any]]:

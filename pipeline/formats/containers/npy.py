@@ -30,7 +30,8 @@ class NpyFolder(Mapping[str, Any]):
     """A folder's arrays go by their files' names, less a prefix that all share, as in `run3_state.npy`."""
 
     def __init__(self, folder: Path, drop_prefix: bool = False) -> None:
-        paths = {path.stem: path for path in sorted(folder.glob("[!.]*.npy"))}
+        files = sorted(folder.glob("[!.]*.npy" if drop_prefix else "**/[!.]*.npy"))  # an npz's may be obs/pos
+        paths = {path.relative_to(folder).with_suffix("").as_posix(): path for path in files}
         shared = os.path.commonprefix(list(paths)) if drop_prefix else ""  # noqa: RUF071
         prefix = shared.rfind("_") + 1
         self._paths = {name[prefix:]: path for name, path in paths.items()}

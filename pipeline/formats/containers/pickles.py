@@ -71,6 +71,15 @@ class _Deque(list[Any]):
         super().__init__(items)
 
 
+class _Step(tuple[Any, ...]):
+    """This stands in for a named tuple, whose class is never imported."""
+
+    __slots__ = ()
+
+    def __new__(cls, *values: Any) -> "_Step":
+        return super().__new__(cls, values)
+
+
 def _check_keys(keys: Iterable[object]) -> None:
     # Hashing a forged tuple can overflow the stack or take for ever.
     if any(isinstance(key, tuple) for key in keys):
@@ -133,6 +142,8 @@ class _Unpickler(pickle._Unpickler):
         full_name = f"{module}.{name}"
         if stand_in := _STAND_INS.get(full_name.replace("numpy._core.", "numpy.core.")):
             return stand_in
+        if name in ("Transition", "Experience"):
+            return _Step
         raise MalformedError(
             f"the pickle names {full_name[:80]!r}. Only lists, dicts, numbers and NumPy arrays are read, "
             "as anything else could run code; none was run."

@@ -3,6 +3,7 @@
 import re
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _BLOCK_BYTES = 1 << 16
@@ -22,6 +23,20 @@ def encoding_of(path: Path, blocks: int | None = None) -> str:
 def without_comments(json_text: str) -> str:
     """Blank the comment lines and code fences that people leave around JSON."""
     return re.sub(r"(?m)^[ \t]*(//|#|```).*", "", json_text)
+
+
+def as_columns(value: Any) -> Any:
+    """Undo pandas' default JSON, in which each column is an object with the rows' numbers as its keys."""
+    columns = list(value.values()) if isinstance(value, dict) else []
+    if len(columns) > 1 and all(
+        isinstance(each, dict) and each.keys() == columns[0].keys() for each in columns
+    ):
+        return (
+            {name: [*cells.values()] for name, cells in value.items()}
+            if all(map(str.isdigit, columns[0]))
+            else value
+        )
+    return value
 
 
 def read_text(path: Path) -> str:

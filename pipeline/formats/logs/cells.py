@@ -10,8 +10,8 @@ from ..base import Notes
 from .spec import TimeSpec
 from .table import LINE
 
-TRUE = ("true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "vrai")
-FALSE = ("false", "f", "no", "n", "0", "0.0", "0,0", "falsch", "faux")
+TRUE = ("true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "vrai", "np.true_", "tensor(true)")
+FALSE = ("false", "f", "no", "n", "0", "0.0", "0,0", "falsch", "faux", "np.false_", "tensor(false)")
 SAMPLE_ROWS = 2000
 MICROSECONDS = 1_000_000
 TICKS = {"seconds": 1e6, "milliseconds": 1e3, "microseconds": 1.0, "nanoseconds": 1e-3}

@@ -1,15 +1,17 @@
 """JSON Lines with one object per step, or one JSON array of such objects."""
 
 import io
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
 
 from ...core.errors import DataError
 from ..base import Source
-from ..containers.text import without_comments
+from ..containers.text import as_columns, without_comments
 from .table import BLOCK_CHARACTERS, FAULT, LINE, LogTable, TextFile, column_names, numbered
 
 MAX_NESTING = 32
@@ -24,6 +26,10 @@ def is_json(start: str) -> bool:
 def open_json(text: TextFile, start: str) -> LogTable:
     if without_comments(start).lstrip().startswith("["):
         return LogTable(text.source, iter([_array(text)]))
+    if re.match(r'\s*\{\s*"[^"]*"\s*:\s*\{\s*"\d+"', start) and "\n{" not in start:
+        with suppress(ValueError):
+            if (columns := as_columns(whole := json.loads("".join(text.blocks())))) is not whole:
+                return LogTable(text.source, iter([numbered(_renamed(pl.DataFrame(columns, strict=False)))]))
     table = LogTable(text.source, _chunks(text))
     if text.source.path.stat().st_size > BLOCK_CHARACTERS:
         table.add_later_columns(_chunks(text))

@@ -203,6 +203,16 @@ def _note_unused(table: LogTable, layout: LogLayout, notes: Notes) -> None:
         )
     if both := sorted({*layout.columns("observation")} & {*layout.columns("action")}):
         notes.say(f"{', '.join(both)} is both an observation and the action, so a policy can just copy it.")
+    spec = layout.spec
+    if not (
+        spec.episode
+        or spec.unit
+        or spec.time
+        or spec.step
+        or spec.single_step
+        or layout.of("next_observation", *FLAGS)
+    ):
+        notes.say("No column marks where episodes end, so a file is one episode. A spec can name `episode`.")
     if "reward" in layout.spec.model_fields_set and not layout.of("reward"):
         notes.say("The spec's reward has no value, so the dataset has no rewards.")
 

@@ -43,6 +43,11 @@ def test_a_file_with_no_header_keeps_its_first_row(logs):
     assert story(imported) == [([1.5, 2.5], [0.1, 0.2], [1, 2], "open")]
 
 
+def test_the_default_json_of_pandas_is_read_as_rows(logs):
+    content = '{"temp":{"0":1.5,"1":2.5},"valve":{"0":0.1,"1":0.2}}'
+    assert sensors(logs.read(content, "observation: temp\naction: valve", "log.json")) == [[1.5, 2.5]]
+
+
 def test_a_short_gap_in_a_sensor_is_held_and_a_long_one_cuts(logs):
     content = "obs,action\n1,0.5\n,0.5\n3,0.5\nBad,0.5\nBad,0.5\n6,0.5\n"
     assert sensors(logs.read(content, "fill_gaps: 1")) == [[1, 1, 3, 3], [6]]
