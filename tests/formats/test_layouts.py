@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-import zarr
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
@@ -204,7 +203,7 @@ def as_hdf5(path, content):
 
 
 def as_zarr(path, content):
-    group = zarr.open_group(path, mode="w")
+    group = pytest.importorskip("zarr").open_group(path, mode="w")
     for name, values in paths(content):
         group.create_array(name, data=values)
 

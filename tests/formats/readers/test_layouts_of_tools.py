@@ -7,7 +7,6 @@ import h5py
 import numpy as np
 import pytest
 import torch
-import zarr
 from PIL import Image
 
 from replaylake.core.errors import DataError
@@ -43,7 +42,7 @@ def test_exorl_and_dreamer_start_with_a_filler(discount, terminated, load, tmp_p
 
 
 def write_buffer(path, version, **data):
-    group = zarr.open_group(path, mode="w", zarr_format=version)
+    group = pytest.importorskip("zarr").open_group(path, mode="w", zarr_format=version)
     for name, values in {
         **{f"data/{name}": data[name] for name in data},
         "meta/episode_ends": [3, 8],

@@ -16,6 +16,9 @@ from replaylake.formats.readers import lerobot_videos
 from tests.formats.helpers import RunsCode, column, write_spec
 from tools.upstream_files import LENGTHS, TASKS, actions, frame, rewards, states
 
+pytest.importorskip("av")
+pytest.importorskip("tfrecord")
+
 FILES = Path(__file__).parents[1] / "upstream"
 CAMERA = "observation.images.top"
 
