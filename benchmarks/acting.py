@@ -57,9 +57,10 @@ def time_chains(runs: int, calls: int) -> None:
                 policy.act(data.observations[""][call % data.steps])
             times[title].append((time.process_time() - began) / calls * 1e6)
     medians = {title: statistics.median(own[1:]) for title, own in times.items()}
-    print("| Policy | `policy.act` | Ratio to the first |\n" + "| --- " * 3 + "|")
+    print("| Policy | Median run | Fastest run | Ratio of medians |\n" + "| --- " * 4 + "|")
     for title, median in medians.items():
-        print(f"| {title} | {median:,.0f} µs | {median / medians['MLP 2x256']:.1f}x |")
+        ratio = median / medians["MLP 2x256"]
+        print(f"| {title} | {median:,.0f} µs | {min(times[title]):,.0f} µs | {ratio:.1f}x |")
 
 
 def main() -> None:

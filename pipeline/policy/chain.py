@@ -71,7 +71,7 @@ class NetworkInputs:
             names.require_continuous(f"action_mode={config.action_mode}")
         formulas, sensors = Formulas(program, names.sensors, config.derived), names.layout.vector_size
         self._derived = [formulas.number(each, f"derived.{name}") for name, each in config.derived.items()]
-        self._usual = program.constant(ranges.usual or np.zeros(names.action_size))
+        self._usual = program.row(ranges.usual or np.zeros(names.action_size))
         space = names.space
         self._choices = (
             program.constant(space.start + np.arange(space.n)) if isinstance(space, Discrete) else None
@@ -126,11 +126,11 @@ class Chain:
         self.config, self.schema, self.ranges = config, schema, ranges
         self.program = program = Program(xp)
         self.names = names = Names(schema, name)
-        limits, constant = config.limits, program.constant
+        limits, constant = config.limits, program.row
         if not names.layout.vector_size:
             raise ConfigError(f"History and limits need sensors, and {name!r} holds only images.")
 
-        self._possible = tuple(constant(names.sensor_ranges(limits.inputs)))
+        self._possible = tuple(map(constant, names.sensor_ranges(limits.inputs)))
         self._last_good, self._gap = (
             (program.slot(names.layout.vector_size) for _ in range(2))
             if limits.fill_gaps or limits.overrides
@@ -141,9 +141,11 @@ class Chain:
         allowed = names.action_ranges(limits.actions)
         logged = np.array([ranges.low, ranges.high]).clip(*allowed) if ranges.low else allowed
         self.bounds = bounds = np.where(np.isfinite(allowed), allowed, logged)  # of a controller's proposal
-        self._allowed, self._bounds = tuple(constant(allowed)), tuple(constant(bounds))
+        self._allowed, self._bounds = tuple(map(constant, allowed)), tuple(map(constant, bounds))
         self._commanded, self._offset = program.slot(names.action_size), program.slot(names.action_size)
         self.inputs = NetworkInputs(config, ranges, program, names, bounds)
+        self._tracks = bool(config.corrected and config.corrected.tracking)
+        self._wanted = program.slot(names.action_size) if self._tracks else 0
 
         formulas = Formulas(program, names.sensors, config.derived)
         self._incumbent = self._incumbent_step(formulas, cloned)
@@ -155,6 +157,9 @@ class Chain:
         if (limits.distance or self.fallback == "incumbent") and not (self._incumbent or self.inputs.base):
             user = "limits.distance" if limits.distance else "limits.fallback"
             raise ConfigError(f"{user} needs the incumbent. Declare its PID with the setting `incumbent`.")
+        self._base_is_incumbent = not self._incumbent and bool(
+            limits.distance or self.fallback == "incumbent"
+        )
         self._safe = program.unknown
         if isinstance(self.fallback, dict):
             safe = names.action_values(self.fallback, limits.actions, "limits.fallback")
@@ -175,7 +180,7 @@ class Chain:
         if limits.familiar_margin is not None and (region := ranges.familiar):
             margin = limits.familiar_margin * np.array(region.width)
             self._familiar = (
-                constant(region.axes),
+                program.constant(region.axes),
                 constant(region.low - margin),
                 constant(region.high + margin),
             )
@@ -207,40 +212,44 @@ class Chain:
         readings, previous = self.read(raw, state), state[self._commanded]
         commanded = previous
         if applied is not None:
-            applied = xp.where(xp.isfinite(applied), program.clip(applied, *self._allowed), program.unknown)
+            applied = xp.where(xp.isfinite(applied), program.bound(applied, *self._allowed), program.unknown)
             previous = program.known(applied, commanded)
-        inputs, offset = self.inputs(readings, applied, commanded, previous, state)
+        told = (previous, state[self._wanted]) if self._tracks else (applied, commanded)
+        inputs, offset = self.inputs(readings, *told, previous, state)
         usable = xp.isfinite(inputs)
-        bad = ~usable.all(1, keepdims=True)
+        bad = program.any(~usable)
         action = offset
         if respond:
-            inputs = xp.where(usable, inputs, program.zero)
+            inputs = inputs if program.never(bad) else xp.where(usable, inputs, program.zero)
             if offset is None:
                 action = respond(inputs, previous)
             else:
                 action = offset + respond(inputs, previous - state[self._offset])
                 state[self._offset] = offset
-        proposed = action = self._whole(action if offset is None else program.clip(action, *self._bounds))
+        proposed = action = self._whole(action if offset is None else program.bound(action, *self._bounds))
         if offset is None and self.config.limits.actions:
-            action = program.clip(action, *self._bounds)
+            action = program.bound(action, *self._bounds)
 
         incumbent = (
             self._incumbent(readings, applied, commanded, previous, state) if self._incumbent else offset
         )
         if self._distance is not None:
-            bad = bad | xp.isnan(incumbent).any(1, keepdims=True)
+            bad = bad | program.any(xp.isnan(incumbent))
         unfamiliar, gives_up = None, bad
         if self._familiar:
             axes, low, high = self._familiar
             position = readings @ axes
-            unfamiliar = ((position < low) | (position > high)).any(1, keepdims=True)
+            unfamiliar = program.any((position < low) | (position > high))
             gives_up = bad | unfamiliar
-        if self.fallback == "incumbent":
-            action = xp.where(gives_up, program.known(self._whole(incumbent), previous), action)
-        else:
-            action = xp.where(gives_up, previous if self.fallback == "hold" else self._safe, action)
+        if not program.never(gives_up):
+            action = xp.where(gives_up, self._fallen_back(incumbent, previous), action)
         if self._distance is not None:
             action = self._within(action, incumbent, self._distance)
+        if self._tracks:
+            # The base's integral takes up whatever was not done as it wanted, so that it cannot wind up.
+            # Where it is the incumbent itself, falling back to it or keeping near it is what it wanted.
+            wanted = action if self._base_is_incumbent else proposed
+            state[self._wanted] = program.known(wanted, state[self._wanted])
         if self._rate is not None:
             action = self._within(action, previous, self._rate)
         action, overridden = self._override(raw, action, state)
@@ -252,7 +261,7 @@ class Chain:
         row = int(np.isnan(outcome.action).any(1).argmax())
         if np.isnan(outcome.readings[row]).any():
             column = int(np.isnan(outcome.readings[row]).argmax())
-            value, (low, high) = outcome.raw[row, column], (ends[column] for ends in self._possible)
+            value, (low, high) = outcome.raw[row, column], (ends[0, column] for ends in self._possible)
             side = f"below its lowest, {low:g}" if value < low else f"above its highest, {high:g}"
             fault = f"reads {value:g}, {side}" if math.isfinite(value) else "is NaN or infinite"
             cause = f"{self.names.sensor_name(column)!r} {fault}"
@@ -278,6 +287,11 @@ class Chain:
             state[self._offset] = offset
         return inputs
 
+    def _fallen_back(self, incumbent: Array, previous: Array) -> Array:
+        if self.fallback == "incumbent":
+            return self.program.known(self._whole(incumbent), previous)
+        return previous if self.fallback == "hold" else self._safe
+
     def _whole(self, action: Array) -> Array:
         return self.program.xp.round(action) if self.names.whole_numbers else action
 
@@ -301,7 +315,8 @@ class Chain:
                 ends, slot = until
                 active = active | ((state[slot] > program.zero) & ~ends(believed, state))
                 state[slot] = where(active, self._one, program.zero)
-            action = where(active, program.known(values, action), action)
+            if not program.never(active):
+                action = where(active, program.known(values, action), action)
             overridden = active if overridden is None else overridden | active
         return action, overridden
 
@@ -315,7 +330,20 @@ class Chain:
                 return None
             assert config.incumbent
             pid = PIDStep(config.incumbent, program, formulas, self.names, self.bounds, "incumbent")
-            return lambda readings, applied, commanded, _, state: pid(readings, applied, commanded, state)[0]
+            # If it followed the policy, no distance from it would hold the policy back.
+            if config.limits.distance or not config.incumbent.tracking:
+                return lambda readings, applied, commanded, _, state: pid(
+                    readings, applied, commanded, state
+                )[0]
+            own_last = program.slot(self.names.action_size)
+
+            def standing_by(readings: Array, _: Any, __: Any, previous: Array, state: State) -> Array:
+                """It tracks the action in force, so that it takes over without a bump."""
+                action = pid(readings, previous, state[own_last], state)[0]
+                state[own_last] = program.known(action, state[own_last])
+                return action
+
+            return standing_by
 
         self.names.require_continuous("An incumbent")
         own = NetworkInputs(cloned.config, cloned.ranges, program, self.names, self.bounds)

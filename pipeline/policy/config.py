@@ -35,6 +35,9 @@ class PID(Settings):
     """A controller of one or more PID loops."""
 
     loops: tuple[Loop, ...] = Field(min_length=1, description="At least one for each action.")
+    tracking: bool = Field(
+        True, description="The integrals follow limits and fallbacks, as they do `applied`."
+    )
 
     @model_validator(mode="before")
     @classmethod

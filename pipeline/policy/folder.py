@@ -183,7 +183,17 @@ def _read_spec(path: Path) -> PolicySpec:
         raise DataError(f"{path} is not valid JSON: {error}.") from None
     if isinstance(values, dict) and isinstance(found := values.get("format"), int) and found > FORMAT:
         raise DataError(f"{path} has format {found}, and this release reads {FORMAT}. Upgrade replaylake.")
-    return PolicySpec.parse(values, str(path), DataError)
+    spec = PolicySpec.parse(values, str(path), DataError)
+    if spec.chain is None:
+        return spec
+    # A PID that was stored without the key `tracking` did not track.
+    pids = {key: getattr(spec.chain, key) for key in ("base", "incumbent")}
+    earlier = {
+        key: pid.model_copy(update={"tracking": False})
+        for key, pid in pids.items()
+        if pid and "tracking" not in pid.model_fields_set
+    }
+    return spec.model_copy(update={"chain": spec.chain.model_copy(update=earlier)})
 
 
 def _read_tensors(path: Path) -> Tensors:

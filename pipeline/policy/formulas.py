@@ -54,10 +54,14 @@ class Program:
         self.xp = xp
         self.widths: list[int] = []
         self.terms = 0
-        self.zero, self.unknown = self.constant([0]), self.constant([math.nan])
+        self.zero, self.unknown = self.constant(0), self.constant(math.nan)
 
     def constant(self, values: Any, dtype: type = np.float64) -> Array:
         return self.xp.asarray(np.array(values, dtype))
+
+    def row(self, values: Any) -> Array:
+        """Return a constant `[1, n]`. NumPy is twice as quick on one row where the shapes are equal."""
+        return self.constant(np.reshape(values, (1, -1)))
 
     def slot(self, width: int) -> int:
         self.widths.append(width)
@@ -82,6 +86,14 @@ class Program:
     def join(self, parts: Sequence[Array]) -> Array:
         return parts[0] if len(parts) == 1 else self.xp.concatenate(parts, 1)
 
+    def never(self, flags: Array) -> bool:
+        """Tell whether no flag is set, so that NumPy may skip work. A traced graph skips nothing."""
+        return self.xp is np and not np.count_nonzero(flags)
+
+    def any(self, flags: Array) -> Array:
+        """Reduce `[B, n]` to `[B, 1]`."""
+        return flags[:, :1] if flags.shape[1] == 1 or self.never(flags) else flags.any(1, keepdims=True)
+
     def known(self, values: Array, otherwise: Array) -> Array:
         """Return `values`, with `otherwise` in place of what is unknown."""
         return self.xp.where(self.xp.isnan(values), otherwise, values)
@@ -90,6 +102,10 @@ class Program:
         """Clip so that an unknown value stays unknown, and an unknown bound does not bind."""
         where = self.xp.where
         return where(values < low, low, where(values > high, high, values))
+
+    def bound(self, values: Array, low: Array, high: Array) -> Array:
+        """Clip to bounds that are known. Only NumPy's `minimum` is sure to keep a value unknown."""
+        return np.maximum(np.minimum(values, high), low) if self.xp is np else self.clip(values, low, high)
 
     def delay(self, width: int, steps: int) -> Callable[[Array, State], Array]:
         """Return a step from values `[B, width]` to those of the `steps` before, the latest first."""

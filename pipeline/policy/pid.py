@@ -44,13 +44,14 @@ class PIDStep:
         parts = [errors, changing, direct, errors @ ki]
         ends = np.cumsum([part.shape[1] for part in parts]).tolist()
         self._parts = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
-        constant = program.constant
-        self._weights, self._kd, self._bias = constant(np.hstack(parts)), constant(kd), constant(bias.sum(0))
+        constant = program.row
+        self._weights, self._kd = program.constant(np.hstack(parts)), program.constant(kd)
+        self._bias = constant(bias.sum(0))
         filters = [loop.filter for loop in loops]
         self._has_kd, self._kept = kd.any(), constant(filters) if any(filters) else None
         self._low, self._high = constant(bounds[0]), constant(bounds[1])
         winds_up = moved[[not loop.anti_windup for loop in loops]].any(0)
-        self._stop_below, self._stop_above = constant(np.where(winds_up, [[-np.inf], [np.inf]], bounds))
+        self._stop_below, self._stop_above = map(constant, np.where(winds_up, [[-np.inf], [np.inf]], bounds))
         self._tracks = constant(np.where(ki.any(0), 0, np.nan))  # a loop without an integral keeps its bias
         self._integral, self._last, self._derivative = map(
             program.slot, (names.action_size, len(loops), len(loops))
@@ -66,7 +67,7 @@ class PIDStep:
         """
         program, xp, zero = self._program, self._program.xp, self._program.zero
         linear = program.join([each(readings, state) for each in self._inputs]) @ self._weights
-        errors, changing, direct, added = (linear[:, part] for part in self._parts)
+        errors, changing, direct, added = [linear[:, part] for part in self._parts]
         action, before = direct + added + self._bias, state[self._integral]
         if self._has_kd:
             derivative = program.known(changing - state[self._last], zero)
@@ -81,9 +82,8 @@ class PIDStep:
             expected = xp.where(xp.isnan(before), action, commanded)
             integral = integral + program.known(applied - expected + self._tracks, zero)
         action = action + integral
-        stops = xp.where(added > zero, action, -action) > xp.where(
-            added > zero, self._stop_above, -self._stop_below
-        )
+        rises = added > zero
+        stops = (rises & (action > self._stop_above)) | (~rises & (action < self._stop_below))
         works = xp.isfinite(action)
         state[self._integral] = xp.where(works, xp.where(stops, integral, integral + added), before)
-        return xp.where(works, program.clip(action, self._low, self._high), program.unknown), errors
+        return xp.where(works, program.bound(action, self._low, self._high), program.unknown), errors

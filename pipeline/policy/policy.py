@@ -462,7 +462,7 @@ class Policy:
         with np.errstate(all="ignore"):
             raw = layout.vector(columns, state.batch)
             outcome = chain.step(raw, applied, slots, None if isinstance(self.actor, NoNetwork) else respond)
-        if math.isnan(outcome.action.sum()):
+        if np.count_nonzero(np.isnan(outcome.action)):
             raise DataError(chain.refusal(outcome))
         actions = outcome.action.astype(space.dtype).reshape(-1, *space.shape)
         return actions, PolicyState(
@@ -509,7 +509,7 @@ class Policy:
             raise ConfigError(f"A policy with history, derived inputs or an action_mode cannot {what}.")
 
     def _decoded(self, scaled: np.ndarray, scalers: Scalers) -> np.ndarray:
-        if not np.isfinite(scaled).all():
+        if np.count_nonzero(np.isfinite(scaled)) < scaled.size:  # quicker than all(), for one row
             cause = self.spec.divergence or "its weights are not finite"
             raise DataError(f"This policy cannot act: {cause}.")
         return scalers.actions.decode(scaled)

@@ -100,9 +100,29 @@ def test_an_override_lasts_until_its_end_and_believes_a_reading_off_the_scale():
 
 def test_unfamiliar_readings_get_the_incumbents_action():
     policy, incumbent = trained(incumbent=PID, limits={"familiar_margin": 0.1}), pid_policy(SCHEMA, PID)
+    last = None
     for reading, status in [([50, 50], "ok"), ([25, 25], "unfamiliar"), ([51, 50], "ok")]:
-        same = policy.act(reading) == incumbent.act(reading)
+        theirs = incumbent.act(reading, applied=last)
+        same = (last := policy.act(reading)) == pytest.approx(theirs)
         assert (policy.status, same) == (status, status == "unfamiliar")
+
+
+def test_the_incumbent_takes_over_without_a_bump_and_no_pid_winds_up_meanwhile():
+    limits = {"familiar_margin": 0, "overrides": [{"when": "setpoint > 90", "set": {"valve": 10}}]}
+    policy = pid_policy(
+        SCHEMA, PID | {"bias": 20}, incumbent=PID | {"kp": 0.1, "ki": 0.01}, limits=limits, data=logs()
+    )
+    assert (policy.act([50, 50]), policy.status) == (20, "ok")
+    assert (policy.act([30, 30]), policy.status) == (pytest.approx(20), "unfamiliar")
+    held = [policy.act([30, 35]).item() for _ in range(100)][-1]
+    assert (policy.act([48, 53]), policy.status) == (pytest.approx(held + 0.3 * 5), "ok")
+    assert [policy.act([90, 91]) for _ in range(100)][-1] == 10
+    assert policy.act([50, 51]) == pytest.approx(10 + 0.3)
+
+
+def test_a_correction_that_is_cut_short_does_not_move_the_pid_that_it_corrects():
+    policy = wild("correction").with_limits({"distance": 0.01})
+    assert [policy.act([50, 50]).item() for _ in range(50)] == pytest.approx([50] * 50, abs=0.011)
 
 
 def test_readings_that_were_never_seen_together_are_unfamiliar():

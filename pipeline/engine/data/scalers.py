@@ -57,7 +57,8 @@ class ObservationScaler:
 
     def standardise(self, vector: np.ndarray) -> np.ndarray:
         scaled = (vector - self.mean) / self.deviation
-        return scaled.clip(-LARGEST_FEATURE, LARGEST_FEATURE, out=scaled).astype(np.float32)
+        np.minimum(scaled, LARGEST_FEATURE, out=scaled)  # quicker than clip, for one row
+        return np.maximum(scaled, -LARGEST_FEATURE, out=scaled).astype(np.float32)
 
     def vectors(self, columns: Columns, rows: np.ndarray) -> np.ndarray:
         """Return the standardised vectors at `rows` of columns that may be memory-mapped."""
@@ -148,7 +149,8 @@ class BoxActions:
         raw = self.low + (actions.astype(np.float64) + 1) * ((self.high - self.low) / 2)
         if not self.space.dtype.startswith("float"):
             raw = raw.round()
-        return raw.clip(self.low, self.high).astype(self.space.dtype).reshape(-1, *self.space.shape)
+        raw = np.minimum(np.maximum(raw, self.low), self.high)  # quicker than clip, for one row
+        return raw.astype(self.space.dtype).reshape(-1, *self.space.shape)
 
     def choose(self, outputs: Tensor) -> Tensor:
         """Return the action for an actor's outputs. Those past the first `size` serve only its training."""

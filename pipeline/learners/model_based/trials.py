@@ -77,6 +77,11 @@ class BatchedPID:
         self._memory = integral + added * (1 - winding), level, slope, average
         return output
 
+    def track(self, shortfall: Tensor) -> None:
+        """Let each integral take up what a limit kept from its action, as the policy's PID does."""
+        assert self._memory is not None
+        self._memory = self._memory[0] + shortfall * (self._ki != 0), *self._memory[1:]
+
 
 @dataclass(frozen=True)
 class Caution:
@@ -130,6 +135,7 @@ class Trials:
             if largest is None:
                 return wanted
             applied = wanted.clamp(applied - largest, applied + largest)
+            pid.track(applied - wanted)
             return applied
 
         return self.rolled_out(act, len(controllers))
