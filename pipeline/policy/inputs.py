@@ -43,7 +43,7 @@ def check_observations(
             )
             raise DataError(f"{name} is NaN or infinite at {where}.")
         if isinstance(leaf, Discrete | MultiDiscrete):
-            choices = values.reshape(batch, -1) - np.asarray(leaf.start)
+            choices = values.reshape(batch, int(np.prod(leaf.shape))) - np.asarray(leaf.start)
             count = leaf.n if isinstance(leaf, Discrete) else leaf.nvec
             if ((choices < 0) | (choices >= count) | (choices % 1 != 0)).any():
                 raise DataError(f"{name} holds a value that is not one of its space's choices.")
