@@ -42,7 +42,9 @@ def faults(trials: Trials, name: str, free: int | None) -> tuple[str, list[str]]
         code = trials.run(case.command)["code"]
     said = trials.log.read_text()
     errors = [line for line in said.splitlines() if line.startswith("Error:")]
-    is_clear = code == 2 and len(errors) == 1 and str(trials.root) in said[said.find("Error:") :]
+    is_clear = (
+        code == 2 and len(errors) == 1 and any(place in errors[0] for place in (str(trials.root), "out/"))
+    )
     found = [] if "Traceback" not in said and (is_clear or code == whole["code"]) else [said[-1500:]]
     found += [f"{path} is left over" for path in trials.root.rglob(".*.tmp")]
     return errors[0] if errors else "", found + trials.aftermath(name)
