@@ -7,7 +7,7 @@ from . import aliases  # noqa: F401  (importing it makes the old spellings work)
 from .core.errors import ReplaylakeError
 
 if TYPE_CHECKING:
-    from .api import compare, continual_train, evaluate, import_files, train, transform
+    from .api import compare, continual_train, evaluate, import_files, pretrain, train, transform
     from .collect.recording import RecordEpisodes, RecordVectorEpisodes
     from .lake import Lake
     from .registry.loading import load_policy
@@ -22,6 +22,7 @@ __all__ = [
     "evaluate",
     "import_files",
     "load_policy",
+    "pretrain",
     "train",
     "transform",
 ]
@@ -33,6 +34,7 @@ _HOMES = {
     "RecordVectorEpisodes": "collect.recording",
     "compare": "api",
     "continual_train": "api",
+    "pretrain": "api",
     "evaluate": "api",
     "import_files": "api",
     "load_policy": "registry.loading",

@@ -12,6 +12,7 @@ import polars as pl
 
 from .catalogue import PROCEDURES
 from .config import CONFIG_FILE, EvaluationSection, RegistrySection
+from .continual.base import defaults_from
 from .continual.config import ContinualConfig
 from .core.arguments import checked
 from .core.errors import ConfigError
@@ -33,6 +34,7 @@ from .runner.run import record_run, run_stage, worker_count
 from .runner.tasks import pin_task
 from .stages import import_ as importing
 from .stages.evaluate import EvaluateConfig, EvaluateMethod, EvaluatePolicy, Scores
+from .stages.pretrain import Pretrain
 from .stages.register import Register
 from .stages.report import MethodFolders
 from .stages.train import Evaluated, Train
@@ -125,6 +127,42 @@ def train(
 
 
 @checked
+def pretrain(
+    datasets: Sequence[Data],
+    *,
+    steps: int,
+    learner: str | type = "td3bc",
+    seeds: Sequence[int] = (0,),
+    settings: Mapping[str, Any] | None = None,
+    trust: Sequence[str] = (),
+    eval_every: int | None = None,
+    validation: Sequence[Data] = (),
+    keep: str | None = None,
+    callback: Callable[[dict[str, Any]], object] | None = None,
+    register: str | None = None,
+    workers: int | None = None,
+    force: bool = False,
+) -> TrainingResult:
+    """Train one network per seed on many datasets at once, as a base for `continual_train`."""
+    project, registration = Project.current(), _registration(register)
+    if not datasets:
+        raise ConfigError("A base needs at least one dataset.")
+    given = {"learner": name_of(learner, "learner"), "steps": steps}
+    stage = Pretrain(
+        project=project,
+        name="base",
+        config=TrainConfig.parse(given | {"settings": _settings(settings, eval_every, keep)}, "pretrain"),
+        tasks=[pin_task(project, _ref(dataset), trust) for dataset in datasets],
+        seeds=list(map(int, seeds)),
+        workers=worker_count(workers),
+        trusted=trust,
+        validation=[pin_task(project, _ref(dataset), trust) for dataset in validation],
+        validate_in_simulator=not validation,
+    )
+    return _run(stage, registration, force, callback)
+
+
+@checked
 def continual_train(
     datasets: Sequence[Data],
     *,
@@ -134,6 +172,7 @@ def continual_train(
     replay_rows: int | None = None,
     learner: str | type | None = None,
     start: str | os.PathLike[str] | None = None,
+    base: str | os.PathLike[str] | None = None,
     seeds: Sequence[int] = (0,),
     settings: Mapping[str, Any] | None = None,
     score_episodes: int = 10,
@@ -151,7 +190,7 @@ def continual_train(
     """Learn datasets one after another, as `replaylake continual` does. `steps` is per task.
 
     What is not given is as in the policy `start`, or else graft and td3bc. Any word on a memory
-    makes the default oer, with mbes and 1,000 rows.
+    makes the default oer, with mbes and 1,000 rows. A `base` gives the learner and its sizes.
     """
     project, registration = Project.current(), _registration(register)
     fields = {"strategy": strategy, "selector": selector, "learner": learner}
@@ -159,6 +198,9 @@ def continual_train(
     given |= {} if replay_rows is None else {"replay_rows": replay_rows}
     given |= {"steps": steps, "settings": _settings(settings, eval_every, keep)}
     policy = open_policy(project, os.fspath(start)) if start else None
+    pretrained = open_policy(project, os.fspath(base)) if base else None
+    if pretrained and not policy:
+        given = defaults_from(pretrained, given)
     config = (
         ContinualConfig.following(policy.spec, given) if policy else ContinualConfig.parse(given, "continual")
     )
@@ -172,6 +214,7 @@ def continual_train(
         workers=worker_count(workers),
         score_episodes=score_episodes,
         start=policy,
+        base=pretrained,
         trusted=trusted,
         validation=[pin_task(project, _ref(dataset), trusted) for dataset in validation],
         validate_in_simulator=env is not None or not validation,

@@ -77,6 +77,7 @@ ACTORS = {
     "latent-planning": "learners.pldm:LatentActor",
     "masked": "learners.mtm.actor:MaskedActor",
     "mlp": "policy.actors:MLPActor",
+    "multi-task": "learners.pretraining.actor:MultiTaskActor",
     "none": "policy.actors:NoNetwork",
     "owned": "continual.strategies.packnet:OwnedActor",
     "planning": "continual.strategies.world_models:PlanningActor",

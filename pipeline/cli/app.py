@@ -62,6 +62,7 @@ _COMMANDS: dict[str, dict[str, Any]] = {
     },
     "Policies": {
         "train": learn.train,
+        "pretrain": learn.pretrain,
         "continual": learn.continual,
         "evaluate": judge.evaluate,
         "gate": judge.gate,

@@ -153,6 +153,49 @@ def train(
     return _training_output(result, *lines)
 
 
+def pretrain(
+    *refs: str,
+    steps: int,
+    learner: str = "td3bc",
+    seeds: Seeds = "0",
+    sets: Sets = None,
+    trust: Trust = None,
+    eval_every: EvalEvery = None,
+    validation: Annotated[list[str] | None, Parameter(negative=())] = None,
+    keep: Keep = None,
+    register: Register = None,
+    workers: Workers = None,
+    force: Force = False,
+) -> Output:
+    """Train one network on many datasets at once, as a base for `continual --base`.
+
+    Args:
+        refs: A dataset for each task. They need the same spaces.
+        steps: Updates, over all tasks together.
+        learner: bc for demonstrations, a value learner such as iql for mixed data, or dt.
+        validation: Held-out episodes to score on. Repeat it for each task, in their order.
+    """
+    seed_list, settings = parse_seeds(seeds), parse_pairs(sets, "--set")
+    from .. import api
+
+    with showing_events():
+        result = api.pretrain(
+            refs,
+            steps=steps,
+            learner=learner,
+            seeds=seed_list,
+            settings=settings,
+            trust=trust or (),
+            eval_every=eval_every,
+            validation=validation or (),
+            keep=keep,
+            register=register,
+            workers=workers,
+            force=force,
+        )
+    return _training_output(result)
+
+
 def continual(
     *refs: str,
     steps: int,
@@ -161,6 +204,7 @@ def continual(
     replay_rows: int | None = None,
     learner: str | None = None,
     start: Annotated[str | None, Parameter(name="--from")] = None,
+    base: str | None = None,
     seeds: Seeds = "0",
     sets: Sets = None,
     score_episodes: int = 10,
@@ -186,6 +230,8 @@ def continual(
         learner: The offline method for each task. By default td3bc.
         start: A continual policy to add these tasks to. Its settings become the defaults, and a dataset
             with a known task's name updates that task.
+        base: A policy from `pretrain`, which each task's learner starts from. It gives the learner and its
+            sizes.
         score_episodes: Episodes per cell of the score matrix, where the tasks have a simulator.
         validation: Held-out episodes to score on. Repeat it for each task, in their order.
     """
@@ -202,6 +248,7 @@ def continual(
             replay_rows=replay_rows,
             learner=learner,
             start=start,
+            base=base,
             seeds=seed_list,
             settings=settings,
             score_episodes=score_episodes,

@@ -41,6 +41,8 @@ class TaskContext:
     scalers: Sequence[Scalers]  # of each task
     learner: Learner | None = None  # set by `train`
     shared_fits: SharedFits | None = None
+    base: Policy | None = None
+    base_network: Network | None = None  # the base as a plain network, for this task
     validation: "Callable[[TaskContext, int], Probe | None] | None" = None  # for a fit of so many steps
     explore: Explore | None = None  # for the bound `online` alone
     watch: "tuple[int, Callable[[TaskContext], list[float | None]]] | None" = (
@@ -71,8 +73,12 @@ class TaskContext:
         return range(head * self.action_size, (head + 1) * self.action_size)
 
     def new_learner(self) -> Learner:
-        """Build a learner whose initial weights depend on the seed and the task's position alone."""
-        return build_learner(self.config, self.data, self.pack)
+        """Build a learner whose actor is the base, or else depends on the seed and the task's position."""
+        learner = build_learner(self.config, self.data, self.pack)
+        if self.base_network:
+            learner.mlp_actor.copy_weights(self.base_network, range(self.action_size))
+            learner.reset_targets()
+        return learner
 
     def continuing_learner(self, network: Network | None, shared_head: bool = False) -> Learner:
         """Build a learner with fresh critics whose actor is `network`, with a head for this task."""
@@ -183,6 +189,10 @@ class TaskContext:
             self.pack.streams("actor"), self.data.layout, source.hidden if source else hidden,
             heads * self.action_size, self.columns(own), outputs - self.action_size,
         ).to(self.pack.device)  # fmt: skip
+        if self.base_network:  # its head stays wherever `source` has none
+            actor.copy_weights(self.base_network, range(self.action_size))
+            for head in actor.mlp.layers[-1]:
+                head.data[..., list(self.columns(own))] = head.data[..., : self.action_size].clone()
         if source:
             actor.copy_weights(source, range(source.outputs))
         return actor

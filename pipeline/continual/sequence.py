@@ -29,6 +29,7 @@ from ..learners.training import (
 from ..learners.validation import Validate, validation_probe
 from ..policy import Policy
 from ..policy.folder import TaskSpec, Tensors
+from .base import starting_network
 from .config import ContinualConfig
 from .context import Explore, TaskContext
 from .settings import TaskInferenceConfig
@@ -125,6 +126,7 @@ def learn_sequence(
     seeds: Sequence[int],
     *,
     start: Policy | None = None,
+    base: Policy | None = None,
     score: Score | None = None,
     scored: Scored = "matrix",
     curve_points: int = 0,
@@ -136,17 +138,20 @@ def learn_sequence(
     """Learn the tasks in order, on top of `start` if given. Each is loaded in its turn and then dropped.
 
     A second call with the same tasks and `checkpoints` folder carries on where the first was stopped.
-    With `curve_points`, that many of each learner's logs hold its `return`.
+    With `curve_points`, that many of each learner's logs hold its `return`. With a `base`, every task has its
+    scalers, and every new learner starts from it.
     """
     inputs = [str(len(tasks)), start.fingerprint if start else None]
+    inputs += [base.fingerprint] if base else []
     trainer, scorer = make_trainer(config, seeds, checkpoints, inputs), Scorer(score, scored)
     progress = SequenceProgress.restore(trainer) or SequenceProgress.beginning(
         start, len(seeds), scorer.of_stage(start, False) if start else {}
     )
     strategy = config.strategy_class(config.part(config.strategy_class.Config))
     for load in tasks[progress.finished :]:
-        context = _task_context(load(), config, trainer, progress.policies[0] if progress.policies else None)
-        context.shared_fits = None if strategy.learner_class else shared_fits
+        earlier = progress.policies[0] if progress.policies else None
+        context = _task_context(load(), config, trainer, earlier, base)
+        context.shared_fits = None if strategy.learner_class or base else shared_fits
         context.explore = explore if config.needs_simulator else None
         if curve_points:
             context.watch = curve_points, partial(_learner_returns, strategy, scorer)
@@ -179,7 +184,7 @@ def learn_sequence(
 
 
 def _task_context(
-    data: Transitions, config: ContinualConfig, trainer: Trainer, earlier: Policy | None
+    data: Transitions, config: ContinualConfig, trainer: Trainer, earlier: Policy | None, base: Policy | None
 ) -> TaskContext:
     """A dataset with a known task's name updates that task, which keeps its scalers."""
     config.check_tasks({data.name: data.schema}, earlier.spec if earlier else None)
@@ -199,8 +204,11 @@ def _task_context(
         tasks[index] = known.model_copy(update={"ranges": task.ranges})
     else:
         tasks.append(task)
-        scalers.append(Scalers.fit(data))
-    return TaskContext(prepare(data, scalers[index], trainer), config, trainer, index, tasks, scalers)
+        scalers.append(base.scalers[0] if base else Scalers.fit(data))
+    context = TaskContext(prepare(data, scalers[index], trainer), config, trainer, index, tasks, scalers)
+    if base:
+        context.base, context.base_network = base, starting_network(base, context.data, len(trainer.pack))
+    return context
 
 
 def _learn_task(

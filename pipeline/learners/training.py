@@ -80,6 +80,7 @@ def train_pack(
     warm_start: Policy | None = None,
     advise: bool = True,
     validate: Validate | None = None,
+    scalers: Scalers | None = None,
 ) -> Trained:
     """Train one policy per seed. A second call with the same `checkpoints` resumes the first.
 
@@ -107,8 +108,8 @@ def train_pack(
     if warm_start:
         _check_warm_start(warm_start, data, config)
     task, data = chained_task(data, config.chain, warm_start.spec.tasks[0] if warm_start else None)
-    scalers = warm_start.scalers[0] if warm_start else Scalers.fit(data).with_encoder(config.encoder)
-    prepared = prepare(data, scalers, trainer)
+    fitted = scalers or (warm_start.scalers[0] if warm_start else Scalers.fit(data).with_encoder(config.encoder))
+    prepared = prepare(data, fitted, trainer)
     learner = build_learner(config, prepared, trainer.pack, warm_start.spec.network if warm_start else None)
     sampler = learner.sampler(prepared, config.engine)
     if warm_start:
@@ -131,7 +132,7 @@ def train_pack(
         return Policy(
             spec,
             weights_of_seed(learner.actor.network, index),
-            [scalers],
+            [fitted],
             critics=learner.kept_critics(index),
         )
 

@@ -5,13 +5,14 @@ import math
 import shutil
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from ..continual.base import check_base
 from ..continual.config import ContinualConfig
 from ..continual.sequence import Learned, Scored, learn_sequence
 from ..continual.shared_fits import SharedFits
@@ -22,8 +23,9 @@ from ..core.errors import ConfigError, blaming
 from ..core.events import Event, Metrics, Progress, emit, listening, note
 from ..core.files import publishing, remove
 from ..core.parallel import cores, current_cluster
-from ..core.schema import with_keys
+from ..core.schema import Schema, with_keys
 from ..core.settings import Settings
+from ..core.transitions import Transitions
 from ..engine.logs import Log
 from ..engine.runtime import Hardware, OutOfDeviceMemory, budget_on_device, explaining_device_memory
 from ..engine.selection import SCORE
@@ -32,6 +34,7 @@ from ..evaluation.results import POLICY_FOLDER, Curve, SeedRecord, SeedResult, T
 from ..evaluation.summary import Summary
 from ..learners.config import TrainConfig, ValidationConfig
 from ..learners.training import Trained, plan_packs, train_pack
+from ..learners.validation import Validate
 from ..policy import Policy
 from ..policy.config import ChainConfig
 from ..project import Project
@@ -85,6 +88,7 @@ class Train(Stage[TrainResult]):
     curve_points: int = 0
     validation: Sequence[PinnedTask] = ()  # a dataset for each task, to score on during training
     validate_in_simulator: bool = True
+    base: Policy | None = None  # what a continual run's learners start from
 
     def __post_init__(self) -> None:
         self._check()
@@ -119,6 +123,7 @@ class Train(Stage[TrainResult]):
             "tasks": [{"ref": task.ref, "env": str(task.env)} for task in self.task_records],
             "scoring": scoring,
             "start": self.start and self.start.start_key,
+            **({"base": self.base.fingerprint} if self.base else {}),
             "log_every": config.engine.log_every,
             "arithmetic": self.hardware.arithmetic,
         }
@@ -207,6 +212,8 @@ class Train(Stage[TrainResult]):
             run.log_metrics(means, step)
         if self.start:
             run.log_params({"parent": self.start.fingerprint})
+        if self.base:
+            run.log_params({"base": self.base.fingerprint})
         run.log_metrics(Summary(training).metrics() | {"updates_per_second": speed})
         run.log_file(draft / Training.FILE)
         return TrainResult(updates_per_second=speed)
@@ -219,12 +226,18 @@ class Train(Stage[TrainResult]):
             raise ConfigError(f"Scoring needs 1 episode or more, got {self.score_episodes}.")
         keys = config.engine.observation_keys
         schemas = {t.about.name: with_keys(t.dataset.schema, keys, t.about.name) for t in self.tasks}
-        config.check_tasks(schemas, self.start.spec if self.start else None)
+        self._check_tasks(schemas)
         offline = [task.about.name for task in self.tasks if not task.about.env]
         if isinstance(config, ContinualConfig) and config.needs_simulator and offline:
             raise ConfigError(f"{config.selector} needs a simulator, and {offline[0]!r} has none.")
         plan_packs(config, self.seeds, self.workers)  # refuses bad seeds
         self._check_validation(offline)
+
+    def _check_tasks(self, schemas: Mapping[str, Schema]) -> None:
+        start = self.start.spec if self.start else None
+        self.config.check_tasks(schemas, start)
+        if isinstance(self.config, ContinualConfig):
+            check_base(self.base, self.config, schemas, start)
 
     def _check_validation(self, offline: Sequence[str]) -> None:
         if not self.config.validation.eval_every:
@@ -321,9 +334,7 @@ class Train(Stage[TrainResult]):
         played = self.task_records if self.validate_in_simulator else []
         validate = Validator(played, held_out, config.validation.eval_episodes, self.trusted)
         if not isinstance(config, ContinualConfig):
-            return train_pack(
-                loaders[0](), config, seeds, checkpoints=checkpoints, warm_start=self.start, validate=validate
-            )
+            return self._fit_plain(loaders, seeds, checkpoints, validate)
         envs = [task.env for task in self.task_records]
         scoring = f"{self.score_episodes} {envs} {self._measures()} {code_digest(self.code())}"
         return learn_sequence(
@@ -331,6 +342,7 @@ class Train(Stage[TrainResult]):
             config,
             seeds,
             start=self.start,
+            base=self.base,
             score=simulators.score if self.score_episodes else None,
             scored=self.scored,
             curve_points=self.curve_points,
@@ -338,6 +350,22 @@ class Train(Stage[TrainResult]):
             validate=validate,
             shared_fits=SharedFits(simulators.cache, scoring) if simulators.cache else None,
             checkpoints=checkpoints,
+        )
+
+    def _fit_plain(
+        self,
+        loaders: Sequence[Callable[[], Transitions]],
+        seeds: list[int],
+        checkpoints: Path,
+        validate: Validate,
+    ) -> Trained:
+        return train_pack(
+            loaders[0](),
+            self.config,
+            seeds,
+            checkpoints=checkpoints,
+            warm_start=self.start,
+            validate=validate,
         )
 
     def _training(self, policy: Policy, seed: SeedRecord) -> Training:

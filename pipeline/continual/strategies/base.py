@@ -115,6 +115,7 @@ def policy_of(
     data, config, network = context.data.transitions, context.config, state.network
     models = placed(earlier.task_models if earlier else (), context.index, task_model) if task_model else []
     memory: dict[str, Any] = config.model_dump(include=strategy.memory_fields())
+    ancestor = earlier or context.base
     spec = PolicySpec(
         tasks=tuple(context.tasks),
         network=strategy.actor_spec(network, context),
@@ -123,8 +124,8 @@ def policy_of(
         chain=config.chain if config.chain.declared else None,
         seed=context.pack.seeds[position],
         steps=config.steps,
-        settings=config.recorded_settings(),
-        trained_on=(*(earlier.spec.trained_on if earlier else ()), f"{data.name}@{data.version}"),
+        settings=config.recorded_settings() | ({"base": context.base.fingerprint} if context.base else {}),
+        trained_on=(*(ancestor.spec.trained_on if ancestor else ()), f"{data.name}@{data.version}"),
         divergence=(earlier.spec.divergence if earlier else None) or divergence,
         **memory,
     )

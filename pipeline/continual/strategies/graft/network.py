@@ -1,7 +1,8 @@
 """One frozen backbone and a graft for each task, all in half precision.
 
-The backbone is the matrices between the hidden layers, as the first task left them. A graft is all else that
-a task needs: its first and last layers, its biases, and a low-rank change to each matrix of the backbone.
+The backbone is the matrices between the hidden layers, as the first task or a base left them. A graft is all
+else that a task needs: its first and last layers, its biases, and a low-rank change to each matrix of the
+backbone.
 """
 
 import math
@@ -38,6 +39,12 @@ class FrozenBackbone(nn.Module):
             initial_weights(streams, shape, shape[0]) for shape in pairwise(hidden)
         )
 
+    def take_from(self, network: Network) -> None:
+        """Become the middle of that network, rounded as it will be stored."""
+        for matrix, (weight, _) in zip(self.matrices, network.mlp.layers[1:-1], strict=True):
+            matrix.data = weight.detach().half().float().contiguous()
+        self.requires_grad_(False)
+
 
 class GraftedLayers(nn.Module):
     def __init__(self, streams: Streams, scalers: Scalers, hidden: Sequence[int], rank: int) -> None:
@@ -54,12 +61,36 @@ class GraftedLayers(nn.Module):
         self.downs = nn.ParameterList(initial_weights(streams, (size, rank), size) for size, _ in between)
         self.ups = nn.ParameterList(torch.zeros(len(streams), rank, size) for _, size in between)
 
+    @property
+    def gain(self) -> float:
+        return 4 / math.sqrt(self.rank)  # so that any rank learns at about the pace of a full matrix
+
+    @torch.no_grad()
+    def approximate(self, network: Network, backbone: FrozenBackbone) -> None:
+        """Copy a network, keeping the largest singular values of its difference from the backbone."""
+        weights, biases = zip(*network.mlp.layers, strict=True)
+        for own, theirs in zip(
+            [self.first, self.last, *self.biases], [weights[0], weights[-1], *biases], strict=True
+        ):
+            own.copy_(theirs)
+        for down, up, frozen, learned in zip(
+            self.downs, self.ups, backbone.matrices, weights[1:], strict=False
+        ):
+            left, values, right = torch.linalg.svd(
+                (learned - frozen).nan_to_num(0, 0, 0), full_matrices=False
+            )
+            kept = min(self.rank, values.shape[1])
+            scale = (values[:, :kept] / self.gain).sqrt()
+            down[..., :kept], up[:, :kept] = (
+                left[..., :kept] * scale[:, None],
+                right[:, :kept] * scale[..., None],
+            )
+
     def layers(self, backbone: FrozenBackbone) -> list[tuple[Tensor, Tensor]]:
         """Return the weights and biases of the task's plain network."""
         middle = [matrix.float() for matrix in backbone.matrices]
         for depth, (down, up) in enumerate(zip(self.downs, self.ups, strict=True)):
-            gain = 4 / math.sqrt(self.rank)  # so that any rank learns at about the pace of a full matrix
-            middle[depth] = torch.baddbmm(middle[depth], down.float(), up.float(), alpha=gain)
+            middle[depth] = torch.baddbmm(middle[depth], down.float(), up.float(), alpha=self.gain)
         weights = [self.first.float(), *middle, self.last.float()]
         return list(zip(weights, (bias.float() for bias in self.biases), strict=True))
 

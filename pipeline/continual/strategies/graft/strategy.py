@@ -42,10 +42,13 @@ class Graft(Strategy):
 
         streams, hidden = context.pack.streams("graft"), self.config.keeper_hidden or learner.mlp_actor.hidden
         backbone = earlier.backbone.float() if earlier else FrozenBackbone(streams, hidden)
-        graft = GraftedLayers(
-            streams, context.data.scalers, backbone.hidden, self.config.rank if earlier else 0
-        )
-        trained = [graft] if earlier else [graft, backbone]
+        is_frozen = bool(earlier or context.base)
+        graft = GraftedLayers(streams, context.data.scalers, backbone.hidden, self.config.rank * is_frozen)
+        if context.base_network:
+            if not earlier:
+                backbone.take_from(context.base_network)
+            graft.to(context.pack.device).approximate(context.teacher(), backbone)
+        trained = [graft] if is_frozen else [graft, backbone]
         Distillation(partial(graft.forward, backbone=backbone), trained, context, self.config).fit()
         grafts = [earlier.graft(task) for task in range(len(earlier.grafts))] if earlier else []
         return ContinualState(GraftedNetworks(backbone, placed(grafts, context.index, graft)))
@@ -66,8 +69,10 @@ def start_from_nearest(
         context.network(actor.hidden, 1),
         torch.full_like(batch.rows[:, 0], torch.inf, dtype=torch.float),
     )
-    for task in tasks:
-        network = _in_present_units(earlier, task, context)
+    candidates = [_in_present_units(earlier, task, context) for task in tasks]
+    if context.base_network:
+        candidates.append(context.network(actor.hidden, 1, context.base_network))
+    for network in candidates:
         error = context.data.scalers.actions.cloning_loss(network(batch.observations), batch.actions).mean(1)
         for best, weights in zip(nearest.parameters(), network.parameters(), strict=True):
             best.data[error < lowest] = weights.data[error < lowest]

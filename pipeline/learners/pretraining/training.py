@@ -1,0 +1,133 @@
+"""Training a base: an ordinary learner on all tasks' episodes at once, each marked with its task."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from ...core.errors import ConfigError, DataError
+from ...core.limits import check_fits
+from ...core.schema import Schema
+from ...core.spaces import Box
+from ...core.transitions import Transitions
+from ...engine.data import Scalers
+from ...engine.layout import Layout
+from ...policy import Policy
+from ...policy.folder import ActorSpec, TaskSpec
+from ..config import TrainConfig
+from ..goal_base import GoalLearner
+from ..training import Procedure, Trained, train_pack, usable_episodes
+from ..validation import Validate
+from .actor import KIND, with_task_codes
+
+
+def check_pretraining(config: TrainConfig, tasks: Mapping[str, Schema]) -> None:
+    """Refuse, before any training, a learner or tasks that cannot make one base."""
+    if issubclass(config.learner_class, Procedure | GoalLearner):
+        raise ConfigError(f"{config.learner} cannot make a base. Use bc, a value learner such as iql, or dt.")
+    if key := next(iter(config.chain.declared), None):
+        raise ConfigError(f"A base cannot have the setting {key}.")
+    first, *others = (TaskSpec(name=name, dataset=schema) for name, schema in tasks.items())
+    if Layout.of(first.dataset.observation_space).images:
+        raise DataError(
+            f"A base cannot read the images of {first.name!r}. Leave them out with observation_keys."
+        )
+    for task in others:
+        if how := first.spaces_differ(task):
+            raise DataError(
+                f"A base's tasks share their spaces, but {first.name!r} and {task.name!r} differ in {how}."
+            )
+
+
+def pretrain_pack(
+    tasks: Sequence[Transitions],
+    config: TrainConfig,
+    seeds: Sequence[int],
+    *,
+    checkpoints: Path | None = None,
+    validate: Validate | None = None,
+) -> Trained:
+    """Train a base for each seed. All tasks share one set of scalers, and each step counts alike."""
+    check_pretraining(config, {task.name: task.schema for task in tasks})
+    usable = [usable_episodes(task, config) for task in tasks]
+    data = _joined(usable)
+    scalers = Scalers.fit(data)
+
+    def as_base(policy: Policy) -> Policy:
+        changes = {
+            "tasks": tuple(TaskSpec(name=task.name, dataset=task.schema) for task in tasks),
+            "network": ActorSpec(kind=KIND, settings=policy.spec.network.model_dump()),
+            "trained_on": tuple(f"{task.name}@{task.version}" for task in tasks),
+            "settings": config.recorded_settings(),
+        }
+        weights = policy.actor.network.state_dict()
+        return Policy(policy.spec.model_copy(update=changes), weights, [scalers] * len(tasks))
+
+    def on_all_tasks(policy: Policy, _: int) -> dict[str, float]:
+        base = as_base(policy)
+        figures = [validate(base, index) for index in range(len(tasks))] if validate else [{}]
+        return {name: fmean(own[name] for own in figures) for name in set.intersection(*map(set, figures))}
+
+    # The data has only the chosen keys by now, in one vector.
+    flat = {key: value for key, value in config.settings.items() if key != "observation_keys"}
+    trained = train_pack(
+        _with_codes(data, [len(task.lengths) for task in usable]),
+        config.model_copy(update={"settings": flat}),
+        seeds,
+        checkpoints=checkpoints,
+        advise=False,
+        validate=on_all_tasks,
+        scalers=with_task_codes(scalers, len(tasks)),
+    )
+    return replace(trained, policies=list(map(as_base, trained.policies)))
+
+
+def _joined(tasks: Sequence[Transitions]) -> Transitions:
+    first = tasks[0]
+    width = Layout.of(first.schema.observation_space).vector_size + len(tasks)
+    check_fits(16 * width * sum(task.steps for task in tasks), "Pre-training on all these datasets at once")
+
+    def joined(field: str, absent: Any = None) -> Any:
+        parts = [getattr(task, field) for task in tasks]
+        if absent is None or all(part is None for part in parts):
+            return None if any(part is None for part in parts) else np.concatenate(parts)
+        return np.concatenate(
+            [
+                np.zeros(absent(task), bool) if part is None else part
+                for task, part in zip(tasks, parts, strict=True)
+            ]
+        )
+
+    rewards = joined("rewards")
+    changes = {"env": None, "references": None} | ({"reward_dtype": None} if rewards is None else {})
+    return Transitions(
+        schema=first.schema.model_copy(update=changes),
+        lengths=joined("lengths"),
+        observations={
+            path: np.concatenate(
+                [task.observations[path][: task.steps] for task in tasks]
+                + [task.observations[path][task.steps :] for task in tasks]
+            )
+            for path in first.observations
+        },
+        actions={"": np.concatenate([task.actions[""] for task in tasks if task.actions])},
+        rewards=rewards,
+        terminated=joined("terminated"),
+        has_final_observation=joined("has_final_observation"),
+        isolated=joined("isolated", lambda task: len(task.lengths)),
+        manual=joined("manual", lambda task: task.steps),
+        name="base",
+        version="+".join(task.version for task in tasks),
+    )
+
+
+def _with_codes(data: Transitions, episodes_by_task: Sequence[int]) -> Transitions:
+    of_episode = np.repeat(np.arange(len(episodes_by_task)), episodes_by_task)
+    of_row = np.append(np.repeat(of_episode, data.lengths), of_episode)
+    vectors = Layout.of(data.schema.observation_space).vector(data.observations, len(of_row))
+    coded = np.concatenate([vectors, np.eye(len(episodes_by_task))[of_row]], 1)
+    schema = data.schema.model_copy(update={"observation_space": Box.of([coded.shape[1]], "float64")})
+    return replace(data, schema=schema, observations={"": coded})
