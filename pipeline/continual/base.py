@@ -33,7 +33,10 @@ def base_sizes(base: Policy) -> list[int]:
 
 def defaults_from(base: Policy, given: Mapping[str, Any]) -> dict[str, Any]:
     """Fill in what a run leaves open: the base's learner, unless that is a plug-in, and its sizes."""
-    settings = {"hidden": base_sizes(base)} | given["settings"]
+    grafts = ContinualConfig.parse(dict(given), "continual").strategy == "graft"
+    # A graft starts close to its learner, and the usual rate would undo that.
+    gentle = {"keeper_learning_rate": 3e-4} if grafts else {}
+    settings = {"hidden": base_sizes(base)} | gentle | given["settings"]
     learner = {} if ":" in base.spec.learner else {"learner": base.spec.learner}
     return learner | dict(given) | {"settings": settings}
 
