@@ -108,7 +108,9 @@ def train_pack(
     if warm_start:
         _check_warm_start(warm_start, data, config)
     task, data = chained_task(data, config.chain, warm_start.spec.tasks[0] if warm_start else None)
-    fitted = scalers or (warm_start.scalers[0] if warm_start else Scalers.fit(data).with_encoder(config.encoder))
+    fitted = scalers or (
+        warm_start.scalers[0] if warm_start else Scalers.fit(data).with_encoder(config.encoder)
+    )
     prepared = prepare(data, fitted, trainer)
     learner = build_learner(config, prepared, trainer.pack, warm_start.spec.network if warm_start else None)
     sampler = learner.sampler(prepared, config.engine)

@@ -28,7 +28,7 @@ def check_pretraining(config: TrainConfig, tasks: Mapping[str, Schema]) -> None:
     """Refuse, before any training, a learner or tasks that cannot make one base."""
     if issubclass(config.learner_class, Procedure | GoalLearner):
         raise ConfigError(f"{config.learner} cannot make a base. Use bc, a value learner such as iql, or dt.")
-    if key := next(iter(config.chain.declared), None):
+    if key := next(iter(config.chain.declared), config.encoder and "encoder"):
         raise ConfigError(f"A base cannot have the setting {key}.")
     first, *others = (TaskSpec(name=name, dataset=schema) for name, schema in tasks.items())
     if Layout.of(first.dataset.observation_space).images:
