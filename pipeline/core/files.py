@@ -45,7 +45,10 @@ def writing_to(place: Path) -> Iterator[None]:
             if getattr(error, "errno", None) == code or os.strerror(code) in str(error):
                 file = str(getattr(error, "filename", None) or place)
                 if code != errno.EACCES or place.name in file or place.is_relative_to(file):  # not an input
-                    raise StorageError.of(f"write {place}", code) from error
+                    parts = (
+                        _DRAFT.sub(r"\g<target>", part) for part in place.parts
+                    )  # a draft is gone by now
+                    raise StorageError.of(f"write {Path(*parts)}", code) from error
         raise
 
 

@@ -71,3 +71,9 @@ def test_a_full_disk_names_the_target_and_leaves_no_draft(tmp_path, failure):
 def test_an_input_that_may_not_be_read_is_not_blamed_on_the_target(tmp_path):
     with pytest.raises(PermissionError, match="source"), publishing(tmp_path / "target"):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(Path("/data/source")))
+
+
+def test_a_full_disk_inside_a_draft_names_the_target(tmp_path):
+    with pytest.raises(OSError) as raised, publishing(tmp_path / "out") as draft, publishing(draft):
+        raise OSError(errno.ENOSPC, "full")
+    assert str(raised.value).startswith(f"Cannot write {tmp_path / 'out'}:")
