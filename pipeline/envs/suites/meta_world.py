@@ -38,6 +38,7 @@ class Task(gymnasium.Wrapper):
         env.observation_space = env.sawyer_observation_space
         super().__init__(env)
         self.task, self._succeeded = task, False
+        self._is_upside_down = camera_name.startswith("corner")
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if seed is not None:  # its own reset ignores the seed
@@ -49,6 +50,10 @@ class Task(gymnasium.Wrapper):
         *transition, info = self.env.step(action)
         self._succeeded |= bool(info["success"])
         return *transition, info | {"success": self._succeeded}
+
+    def render(self) -> Any:
+        image: Any = self.env.render()
+        return np.rot90(image, 2) if self._is_upside_down and image is not None else image
 
 
 class Expert:
