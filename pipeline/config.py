@@ -62,10 +62,10 @@ class TransformEntry(TransformConfig):
 
 class TrainingSection(Settings):
     tasks: list[str] = Field([], min_length=1)  # in the order of learning
-    seeds: list[NonNegativeInt] = Field([0], min_length=1)
-    learner: str = "td3bc"
+    seeds: list[NonNegativeInt] = Field([0], min_length=1)  # a policy is trained for each
+    learner: str = "td3bc"  # a built-in name, or module:Class
     steps: PositiveInt | None = None  # updates per task
-    settings: Fields = {}
+    settings: Fields = {}  # any field of the learner or the engine
     score_episodes: PositiveInt = 10  # per cell of the score matrix
 
     @field_validator("tasks", "seeds")
@@ -77,7 +77,7 @@ class TrainingSection(Settings):
 
 
 class EvaluationSection(Settings):
-    episodes: PositiveInt = 10
+    episodes: PositiveInt = 10  # for each saved policy and task
     seed: PositiveInt = 1  # 0 gives the episodes of the score matrix
     metric: Metric = Field(
         "return",
@@ -97,7 +97,7 @@ class EvaluationSection(Settings):
 
 
 class RegistrySection(Settings):
-    model: ModelName
+    model: ModelName  # the name in the registry
 
 
 class Range(Settings):
@@ -124,12 +124,12 @@ class SearchSection(Settings):
 
 
 class CompareSection(Settings):
-    sequences: dict[Annotated[str, Field(min_length=1)], Refs] = {}
-    grid: list[Fields] = Field([{}], min_length=1)
-    exclude: list[Fields] = []
+    sequences: dict[Annotated[str, Field(min_length=1)], Refs] = {}  # named lists of datasets
+    grid: list[Fields] = Field([{}], min_length=1)  # the axes, whose every combination is a cell
+    exclude: list[Fields] = []  # points of the grid to leave out
     search: SearchSection | None = Field(None, description="Settings to tune for each cell, with Optuna.")
-    scored: Literal["matrix", "final"] = "matrix"
-    curve_points: NonNegativeInt = 0
+    scored: Literal["matrix", "final"] = "matrix"  # after every task, or only after the last
+    curve_points: NonNegativeInt = 0  # how often each task's learner is scored as it trains
     baseline: str | None = None  # by default the first method
     held_out: dict[str, str] = {}  # for a task with no simulator, the dataset to estimate on
     holdout: float = Field(0.2, gt=0, lt=1)  # the share set aside where `held_out` names none
@@ -142,21 +142,21 @@ class CompareSection(Settings):
 
 
 class Holdout(Settings):
-    share: float = Field(0.2, gt=0, lt=1)
+    share: float = Field(0.2, gt=0, lt=1)  # of the episodes, which are held out
     last: Duration | None = None  # in place of the share, such as 14d
     by: Literal["auto", "time", "random"] = "auto"  # by time where every episode has one
     min_episodes: int = Field(10, ge=2)  # a smaller dataset waits for more
 
 
 class NightlySection(Settings):
-    update: Literal["retrain", "warm-start", "continual"] = "retrain"
+    update: Literal["retrain", "warm-start", "continual"] = "retrain"  # how a challenger is trained
     methods: list[str] | None = None  # by default all; with none, the plain learner
     judge: Literal["auto", "logs", "simulator"] = "auto"  # the simulator where every task has one
     window: Duration | None = None  # of logs, older episodes are neither learned nor judged on
     holdout: Holdout = Holdout()
     gate: GateConfig = GateConfig()
-    approval_wait: Wait = 0
-    min_new_steps: NonNegativeInt = 0
+    approval_wait: Wait = 0  # how long a run waits for approval
+    min_new_steps: NonNegativeInt = 0  # less new data than this counts as none
     settle: Wait = 5.0  # a file that changed within this time may be half copied
     worse_champion: Literal["alert", "step-down"] = Field(
         "alert", description="Whether one that is worse than the incumbent fails the run, or gives way to it."
@@ -179,15 +179,15 @@ class FlywheelSection(Placement):
     """What it leaves out is taken from the command's flags, or from the rest of the file."""
 
     data: str | None = None  # the dataset to start from
-    model: ModelName | None = None
+    model: ModelName | None = None  # the name in the registry
     into: str | None = None  # the dataset that grows; by default MODEL-flywheel
     rounds: PositiveInt = 3  # in all, with those that the model has had
     episodes: PositiveInt = 20  # collected per round
-    noise: NonNegativeFloat = 0.2
+    noise: NonNegativeFloat = 0.2  # added to the champion's actions as it collects
     seed: NonNegativeInt = 0  # of the collections
-    learner: str = "td3bc"
+    learner: str = "td3bc"  # a built-in name, or module:Class
     steps: PositiveInt | None = None  # updates per round
-    settings: Fields = {}
+    settings: Fields = {}  # any field of the learner or the engine
     seeds: list[NonNegativeInt] = Field([0], min_length=1)  # of training; the gate picks the best
     warm_start: bool = False  # from the champion's weights
     gate: GateConfig = GateConfig()
@@ -196,7 +196,7 @@ class FlywheelSection(Placement):
 
 class MaintenanceSection(Settings):
     budget: ByteSize = ByteSize(20 * 10**9)  # for caches and unfinished work together
-    grace: Wait = 7.0 * _DAY
+    grace: Wait = 7.0 * _DAY  # how long unused data is kept
 
 
 class ProjectConfig(Placement):

@@ -27,19 +27,19 @@ class TrainerSettings(Settings):
 
 
 class SearchSettings(TrainerSettings):
-    iterations: PositiveInt = 80
+    iterations: PositiveInt = 80  # the rounds of the search
     directions: PositiveInt = 8  # each is tried both ways
     kept_share: Share = 0.5  # of the directions, those with the best return
-    spread: PositiveFloat = 0.04
-    step_size: PositiveFloat = 0.025
+    spread: PositiveFloat = 0.04  # the size of each trial change to the weights
+    step_size: PositiveFloat = 0.025  # the size of each step of the search
     step_cost: float = 0.0  # cancels a bonus for staying alive, which would teach standing still
     horizon: PositiveInt | None = None  # the search's own episodes stop after this many steps
     action_noise: NonNegativeFloat = 0.0  # during the search, so that the gait survives the collection's
 
 
 class OscillatorSettings(SearchSettings):
-    spread: PositiveFloat = 0.15
-    step_size: PositiveFloat = 0.06
+    spread: PositiveFloat = 0.15  # the size of each trial change to the weights
+    step_size: PositiveFloat = 0.06  # the size of each step of the search
     period: float = Field(14.0, gt=2)  # in steps
     stiffness: PositiveFloat = 0.3  # action per radian between a joint and its goal
     damping: NonNegativeFloat = 0.02  # action per radian a second
@@ -48,12 +48,12 @@ class OscillatorSettings(SearchSettings):
 class SacSettings(TrainerSettings):
     steps: PositiveInt = 20_000  # in the env
     warm_up_steps: NonNegativeInt = 1000  # of random play
-    updates_per_step: PositiveFloat = 1.0
-    hidden: tuple[PositiveInt, ...] = Field((64, 64), min_length=1)
-    batch_size: PositiveInt = 128
-    learning_rate: PositiveFloat = 1e-3
-    discount: Share = 0.99
-    target_rate: Share = 0.01
+    updates_per_step: PositiveFloat = 1.0  # for each step played
+    hidden: tuple[PositiveInt, ...] = Field((64, 64), min_length=1)  # the width of each hidden layer
+    batch_size: PositiveInt = 128  # the samples in each update
+    learning_rate: PositiveFloat = 1e-3  # the optimiser's step size
+    discount: Share = 0.99  # what a reward one step later counts for
+    target_rate: Share = 0.01  # how fast target networks follow, per update
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -65,14 +65,14 @@ class SacSettings(TrainerSettings):
 class PolicySettings(Settings):
     """What a saved policy is told at the start of each episode."""
 
-    task: NonNegativeInt | str | None = None
-    target: float | None = None
+    task: NonNegativeInt | str | None = None  # the policy's task to act for
+    target: float | None = None  # the return asked of a return-conditioned policy
     goal: JsonValue = None  # by default, the one that the env sets
 
 
 class JumpStartSettings(SacSettings, PolicySettings):
     guide: str = Field(min_length=1, exclude=True)  # a folder or URI; keys hold its fingerprint instead
-    schedule: Literal["curriculum", "random"] = "curriculum"
+    schedule: Literal["curriculum", "random"] = "curriculum"  # how the guide's share of an episode is set
     guide_steps: PositiveInt | None = None  # the most in an episode; by default, its longest episode alone
     stages: PositiveInt = 10  # equal cuts, from `guide_steps` down to none
     window: PositiveInt = 5  # the latest episodes, whose mean return judges a stage
@@ -97,15 +97,15 @@ BEHAVIOURS = ("random", "scripted", *TRAINER_SETTINGS)
 
 
 class CollectConfig(Settings):
-    env: str
-    env_args: dict[str, JsonValue] = {}
+    env: str  # a Gymnasium id, or module:Class
+    env_args: dict[str, JsonValue] = {}  # keyword arguments for the env
     time_limit: PositiveInt | None = None  # replaces the env's own
-    episodes: PositiveInt
+    episodes: PositiveInt  # how many the dataset holds
     behaviour: str = "random"  # or scripted, a trained one, module:Name, or a policy's folder or URI
     quality: Quality | None = None  # of a trained behaviour; expert unless given
     medium_level: Share = 0.5  # the normalised score that counts as medium
     noise: NonNegativeFloat | None = None  # 0.1 for search and oscillator, otherwise none
-    seed: NonNegativeInt = 0
+    seed: NonNegativeInt = 0  # fixes all random draws
     settings: dict[str, JsonValue] = {}  # of the behaviour
 
     @model_validator(mode="after")

@@ -31,10 +31,10 @@ class EnvSpec(Settings):
 class ReferenceScores(Settings):
     """The returns that a normalised score maps to 0 and 1. They hold for one time limit only."""
 
-    random: float
-    expert: float
-    time_limit: PositiveInt | None = None
-    source: str = "measured"
+    random: float  # the return of random play
+    expert: float  # the return of an expert
+    time_limit: PositiveInt | None = None  # the episode length that they were measured with
+    source: str = "measured"  # where they come from
 
     def normalise(self, episode_return: float) -> float:
         """Return 0 for the random return and 1 for the expert's."""

@@ -13,12 +13,12 @@ class FilesConfig(Settings):
     """What to read, and how."""
 
     paths: tuple[str, ...] = Field(min_length=1)  # files, folders, globs, d4rl:NAME or minari:ID
-    format: str | None = None
-    spec: Path | None = None
-    env: str | None = None
-    env_args: dict[str, JsonValue] = {}
-    time_limit: PositiveInt | None = None
-    normalised_actions: bool = False
+    format: str | None = None  # the reader to use; by default it is detected
+    spec: Path | None = None  # a file that says what the columns or arrays mean
+    env: str | None = None  # the simulator that the data came from
+    env_args: dict[str, JsonValue] = {}  # keyword arguments for the env
+    time_limit: PositiveInt | None = None  # the steps after which an episode timed out
+    normalised_actions: bool = False  # actions are in [-1, 1], and are mapped to the env's range
 
     @field_validator("paths", mode="before")
     @classmethod

@@ -61,8 +61,8 @@ class Problem:
 
 
 class LearnerConfig(Settings):
-    batch_size: PositiveInt = 256
-    learning_rate: PositiveFloat = 3e-4
+    batch_size: PositiveInt = 256  # the samples in each update
+    learning_rate: PositiveFloat = 3e-4  # the optimiser's step size
 
     @property
     def widest_layer(self) -> int:
@@ -71,7 +71,7 @@ class LearnerConfig(Settings):
 
 
 class MLPConfig(LearnerConfig):
-    hidden: tuple[PositiveInt, ...] = Field((256, 256), min_length=1)
+    hidden: tuple[PositiveInt, ...] = Field((256, 256), min_length=1)  # the width of each hidden layer
 
     @property
     def widest_layer(self) -> int:
@@ -79,8 +79,8 @@ class MLPConfig(LearnerConfig):
 
 
 class ValueConfig(MLPConfig):
-    discount: float = Field(0.99, ge=0, lt=1)
-    target_rate: Fraction = 0.005
+    discount: float = Field(0.99, ge=0, lt=1)  # what a reward one step later counts for
+    target_rate: Fraction = 0.005  # how fast target networks follow, per update
     reward_scale: PositiveFloat | Literal["auto"] = "auto"  # auto gives the rewards a standard deviation of 1
 
 

@@ -11,7 +11,7 @@ from .base import Fraction, Learner, LearnerNeeds, MLPConfig, Problem
 
 
 class BCConfig(MLPConfig):
-    learning_rate: Fraction = 1e-3
+    learning_rate: Fraction = 1e-3  # the optimiser's step size
     top_fraction: Fraction = 1.0  # the share of episodes to keep, best return first
 
 

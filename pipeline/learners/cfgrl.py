@@ -36,18 +36,18 @@ _WAVE_FREQUENCY = 10.0  # in radians per standard deviation
 
 class GuidanceSettings(Settings):
     guidance: NonNegativeFloat = 1.5  # 0 samples the logged actions, 1 the conditioned ones, and more goes on
-    sampling_steps: int = Field(8, ge=1, le=1000)
+    sampling_steps: int = Field(8, ge=1, le=1000)  # the denoising steps of a sample
     sampling_noise: float = Field(0.0, ge=0, le=1)  # 0 gives the central action, and 1 a faithful sample
 
 
 class CFGRLConfig(GoalConfig, GuidanceSettings):
-    condition: Literal["advantage", "goal"] = "advantage"
+    condition: Literal["advantage", "goal"] = "advantage"  # what guidance steers towards
     blank_share: float = Field(0.2, gt=0, lt=1)  # of the rows, which are learned without their condition
     # IQL's, for the advantage.
-    discount: float = Field(0.99, ge=0, lt=1)
-    expectile: float = Field(0.7, ge=0.5, lt=1)
-    target_rate: Fraction = 0.005
-    reward_scale: PositiveFloat | Literal["auto"] = "auto"
+    discount: float = Field(0.99, ge=0, lt=1)  # what a reward one step later counts for
+    expectile: float = Field(0.7, ge=0.5, lt=1)  # higher values favour better actions
+    target_rate: Fraction = 0.005  # how fast target networks follow, per update
+    reward_scale: PositiveFloat | Literal["auto"] = "auto"  # auto gives the rewards a standard deviation of 1
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -23,10 +23,10 @@ _SMALLEST_WEIGHT = 0.05
 
 
 class CFPIConfig(ValueConfig):
-    learning_rate: PositiveFloat = 1e-3
-    components: PositiveInt = 2
+    learning_rate: PositiveFloat = 1e-3  # the optimiser's step size
+    components: PositiveInt = 2  # the Gaussians in the model of the logged policy
     likelihood_bound: NonNegativeFloat = 0.5  # how far the log density may fall below its peak
-    actor_every: PositiveInt = 2
+    actor_every: PositiveInt = 2  # critic updates for each of the actor's
 
 
 class Mixture(NamedTuple):

@@ -17,7 +17,7 @@ from .base import Learner, LearnerNeeds, Problem, ValueConfig, ValueLearner
 class CQLConfig(ValueConfig):
     conservatism: NonNegativeFloat | None = None  # by default 5 for continuous actions and 1 for discrete
     action_samples: PositiveInt = 10  # from each of three sources; the cost grows with it
-    actor_learning_rate: PositiveFloat = 3e-4
+    actor_learning_rate: PositiveFloat = 3e-4  # the actor's step size
 
 
 class CQL(ValueLearner):

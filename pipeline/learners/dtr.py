@@ -35,10 +35,10 @@ from .dt.network import TransformerSettings
 
 class DTRConfig(DTConfig):
     context: int = Field(20, ge=2)  # a step's target comes from the later steps of its window
-    critic_hidden: tuple[PositiveInt, ...] = Field((256, 256), min_length=1)
-    critic_learning_rate: PositiveFloat = 1e-3
-    discount: float = Field(0.99, ge=0, lt=1)
-    target_rate: Fraction = 0.02
+    critic_hidden: tuple[PositiveInt, ...] = Field((256, 256), min_length=1)  # the critics' layers
+    critic_learning_rate: PositiveFloat = 1e-3  # the critics' step size
+    discount: float = Field(0.99, ge=0, lt=1)  # what a reward one step later counts for
+    target_rate: Fraction = 0.02  # how fast target networks follow, per update
     value_weight: NonNegativeFloat = 1.0  # by the last update; it rises from 0
     prompts: PositiveInt = 4  # returns that are asked for when acting, from the target down
     predict_rewards: bool = True  # act on its own guess of each reward, and ignore the one that is given

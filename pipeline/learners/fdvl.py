@@ -13,9 +13,9 @@ _HUBER_DELTA = 20.0
 
 
 class FDVLConfig(WeightedCloningConfig):
-    f_divergence: Literal["chi-square", "total-variation"] = "chi-square"
+    f_divergence: Literal["chi-square", "total-variation"] = "chi-square"  # which shapes the value's loss
     # Under total variation, V is the quantile that Q exceeds with probability (1 - optimism) / optimism.
-    optimism: float = Field(0.7, gt=0.5, lt=1)
+    optimism: float = Field(0.7, gt=0.5, lt=1)  # higher values favour better actions
 
 
 class FDVL(IQL):

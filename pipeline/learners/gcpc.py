@@ -24,12 +24,12 @@ _MOST_MASKED = 0.8
 
 
 class GCPCConfig(GoalConfig):
-    batch_size: PositiveInt = 128
-    width: PositiveInt = 64
-    layers: PositiveInt = 2
-    attention_heads: PositiveInt = 2
+    batch_size: PositiveInt = 128  # the samples in each update
+    width: PositiveInt = 64  # the numbers in each token
+    layers: PositiveInt = 2  # the blocks of the backbone
+    attention_heads: PositiveInt = 2  # in each attention layer
     context: PositiveInt = 5  # the states that it reads, the current one included
-    slots: PositiveInt = 4
+    slots: PositiveInt = 4  # the vectors that sum up a trajectory
     future: PositiveInt = 20  # how many steps ahead it predicts
     future_stride: PositiveInt = 4  # of those, every so many
 

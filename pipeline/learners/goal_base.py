@@ -30,8 +30,8 @@ _OUTPUT_SCALE = 10.0  # values count steps, and a network starts out near 1 in s
 
 
 class GoalConfig(LearnerConfig):
-    hidden: tuple[PositiveInt, ...] = Field((256, 256), min_length=1)
-    learning_rate: Fraction = 1e-3
+    hidden: tuple[PositiveInt, ...] = Field((256, 256), min_length=1)  # the width of each hidden layer
+    learning_rate: Fraction = 1e-3  # the optimiser's step size
     goal_coordinates: tuple[int | str, ...] | None = None  # by default `achieved_goal`, or else everything
     goal_horizon: float | None = Field(None, gt=1)  # the mean steps to a goal; by default any later is alike
 

@@ -15,7 +15,7 @@ from .dt.learner import DecisionTransformer, DTConfig
 
 
 class MambaConfig(DTConfig):
-    state_size: PositiveInt = 16
+    state_size: PositiveInt = 16  # of each channel in a state-space layer
     refinement: float = Field(0.5, ge=0, lt=1)  # its own share of a label at the end, up from 0 at the start
     target_rate: Fraction = 0.02  # how closely the earlier self trails
     forecast_weight: float = Field(0.05, ge=0, lt=0.5)  # of the next state and of the next return

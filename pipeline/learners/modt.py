@@ -21,13 +21,13 @@ from .dt.learner import DecisionTransformer, DTConfig
 
 
 class MODTConfig(DTConfig):
-    attention_heads: PositiveInt = 4
+    attention_heads: PositiveInt = 4  # in each attention layer
     # The action's likelihood weighs 1.
-    state_weight: NonNegativeFloat = 0.1
-    return_weight: NonNegativeFloat = 0.1
-    region_weight: NonNegativeFloat = 1.0
-    trust_region: bool = False
-    region_bins: int = Field(3, ge=2)
+    state_weight: NonNegativeFloat = 0.1  # of the loss on the next observation
+    return_weight: NonNegativeFloat = 0.1  # of the loss on the return
+    region_weight: NonNegativeFloat = 1.0  # of the loss on the action's region
+    trust_region: bool = False  # first choose a region of each action's range
+    region_bins: int = Field(3, ge=2)  # the regions of each action
 
     def network_options(self) -> dict[str, Any]:
         return {"forecasts": True, "regions": self.region_bins if self.trust_region else None}

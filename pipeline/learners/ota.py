@@ -34,12 +34,12 @@ from .goal_base import (
 
 class OTAConfig(GoalConfig):
     option_steps: PositiveInt = 5  # in one jump of the high level's value; 1 gives HIQL
-    subgoal_steps: PositiveInt = 10
+    subgoal_steps: PositiveInt = 10  # how many steps ahead a subgoal lies
     random_goals: float = Field(0.5, ge=0, le=1)  # the share of the high level's goals from other episodes
-    discount: float = Field(0.99, gt=0, lt=1)
-    expectile: float = Field(0.7, ge=0.5, lt=1)
-    target_rate: Fraction = 0.02
-    inverse_temperature: NonNegativeFloat = 3.0
+    discount: float = Field(0.99, gt=0, lt=1)  # what a reward one step later counts for
+    expectile: float = Field(0.7, ge=0.5, lt=1)  # higher values favour better actions
+    target_rate: Fraction = 0.02  # how fast target networks follow, per update
+    inverse_temperature: NonNegativeFloat = 3.0  # higher values weigh good actions more
 
 
 class HierarchicalNetwork(nn.Module):

@@ -26,17 +26,17 @@ from .goal_base import GoalLearner
 
 
 class PLDMConfig(LearnerConfig, PlannerSettings):
-    batch_size: int = Field(64, ge=2)
-    learning_rate: PositiveFloat = 3e-3
-    hidden: tuple[PositiveInt, ...] = Field((64, 64), min_length=1)
-    latent_size: PositiveInt = 16
+    batch_size: int = Field(64, ge=2)  # the samples in each update
+    learning_rate: PositiveFloat = 3e-3  # the optimiser's step size
+    hidden: tuple[PositiveInt, ...] = Field((64, 64), min_length=1)  # the width of each hidden layer
+    latent_size: PositiveInt = 16  # the numbers in a latent state
     context: PositiveInt = 4  # steps that the predictor is unrolled for
-    goal_coordinates: tuple[int | str, ...] | None = None
-    variance_weight: NonNegativeFloat = 4.0
-    covariance_weight: NonNegativeFloat = 6.9
-    time_variance_weight: NonNegativeFloat = 0.25
-    smoothness_weight: NonNegativeFloat = 0.75
-    inverse_weight: NonNegativeFloat = 1.0
+    goal_coordinates: tuple[int | str, ...] | None = None  # the parts of an observation that make a goal
+    variance_weight: NonNegativeFloat = 4.0  # keeps each latent varying across the batch
+    covariance_weight: NonNegativeFloat = 6.9  # keeps the latents uncorrelated
+    time_variance_weight: NonNegativeFloat = 0.25  # keeps each latent varying along a window
+    smoothness_weight: NonNegativeFloat = 0.75  # keeps consecutive latents close
+    inverse_weight: NonNegativeFloat = 1.0  # of the loss on the action between two latents
 
     @property
     def widest_layer(self) -> int:

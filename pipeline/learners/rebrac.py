@@ -10,11 +10,11 @@ from .td3 import TD3, TD3Config
 
 
 class ReBRACConfig(TD3Config):
-    hidden: tuple[PositiveInt, ...] = Field((256, 256, 256), min_length=1)
-    batch_size: PositiveInt = 1024
-    learning_rate: PositiveFloat = 1e-3
+    hidden: tuple[PositiveInt, ...] = Field((256, 256, 256), min_length=1)  # the width of each hidden layer
+    batch_size: PositiveInt = 1024  # the samples in each update
+    learning_rate: PositiveFloat = 1e-3  # the optimiser's step size
     actor_penalty: NonNegativeFloat = 0.05  # tune this first: higher stays nearer the data
-    critic_penalty: NonNegativeFloat = 0.01
+    critic_penalty: NonNegativeFloat = 0.01  # on the next action's distance from the logged one
 
 
 class ReBRAC(TD3):

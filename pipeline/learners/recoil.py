@@ -24,8 +24,8 @@ from .iql import IQL, IQLConfig
 class ReCOILConfig(IQLConfig):
     demonstrations: str | None = None  # a SQL condition on the episodes, as in `dataset select`
     top_fraction: Fraction | None = None  # or else this share of them, best return first
-    batch_size: int = Field(256, ge=2)
-    discount: float = Field(0.98, ge=0, lt=1)
+    batch_size: int = Field(256, ge=2)  # the samples in each update
+    discount: float = Field(0.98, ge=0, lt=1)  # what a reward one step later counts for
     inverse_temperature: NonNegativeFloat = 10.0
 
 

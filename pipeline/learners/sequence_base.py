@@ -15,15 +15,15 @@ from .base import LearnerConfig, LearnerNeeds, OwnActorLearner
 
 
 class SequenceModelConfig(LearnerConfig):
-    batch_size: PositiveInt = 64
-    learning_rate: PositiveFloat = 1e-3
-    weight_decay: NonNegativeFloat = 1e-4
-    max_gradient_norm: PositiveFloat = 0.25
-    width: PositiveInt = 128
-    layers: PositiveInt = 3
-    attention_heads: PositiveInt = 1
-    context: PositiveInt = 20
-    dropout: float = Field(0.1, ge=0, lt=1)
+    batch_size: PositiveInt = 64  # the samples in each update
+    learning_rate: PositiveFloat = 1e-3  # the optimiser's step size
+    weight_decay: NonNegativeFloat = 1e-4  # AdamW's pull of the weights towards 0
+    max_gradient_norm: PositiveFloat = 0.25  # larger gradients are scaled down to this
+    width: PositiveInt = 128  # the numbers in each token
+    layers: PositiveInt = 3  # the blocks of the backbone
+    attention_heads: PositiveInt = 1  # in each attention layer
+    context: PositiveInt = 20  # the steps that the model sees at once
+    dropout: float = Field(0.1, ge=0, lt=1)  # the share of activations dropped in training
 
     @model_validator(mode="after")
     def _check(self) -> Self:

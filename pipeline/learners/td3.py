@@ -13,9 +13,9 @@ from .base import Problem, ValueConfig, ValueLearner
 
 
 class TD3Config(ValueConfig):
-    target_noise: NonNegativeFloat = 0.2
-    target_noise_limit: NonNegativeFloat = 0.5
-    actor_every: PositiveInt = 2
+    target_noise: NonNegativeFloat = 0.2  # added to the target's action, to smooth the values
+    target_noise_limit: NonNegativeFloat = 0.5  # the most of that noise
+    actor_every: PositiveInt = 2  # critic updates for each of the actor's
 
 
 class TD3(ValueLearner):

@@ -43,7 +43,7 @@ _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False
 class RayResources(Settings):
     """Says what one job reserves."""
 
-    cpus: PositiveInt = 1
+    cpus: PositiveInt = 1  # the cores of each job
     gpus: NonNegativeFloat | None = None  # for training alone; by default 1 if the cluster has any
     autoscaled: bool = False  # wait for nodes that the cluster does not have yet
     shared_folder: bool = Field(
@@ -61,7 +61,7 @@ class RayResources(Settings):
 class Placement(Settings):
     """Says where parallel work runs. Several configs share these keys."""
 
-    runner: Literal["processes", "ray"] = "processes"
+    runner: Literal["processes", "ray"] = "processes"  # where parallel work runs
     ray: RayResources = RayResources()
 
     def check_runner(self) -> None:

@@ -26,8 +26,8 @@ Part = TypeVar("Part", bound=Settings)
 
 
 class TransformConfig(Settings):
-    kind: str
-    seed: NonNegativeInt = 0
+    kind: str  # a built-in transform's name, or module:Class
+    seed: NonNegativeInt = 0  # fixes all random draws
     settings: dict[str, JsonValue] = {}  # any field of the kind, and those of the engine that it reads
 
     @property

@@ -39,11 +39,11 @@ class InverseDynamicsConfig(TransformSettings):
     keep_labelled: bool = True  # its episodes are part of the result
     history: NonNegativeInt = 1  # the earlier observations that the model reads
     holdout: float = Field(0.1, gt=0, lt=1)  # the share of the labelled episodes that picks the checkpoint
-    steps: PositiveInt = 2000
-    hidden: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)
-    members: PositiveInt = 3
-    batch_size: PositiveInt = 128
-    learning_rate: PositiveFloat = 3e-3
+    steps: PositiveInt = 2000  # the updates of the fit
+    hidden: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)  # the width of each hidden layer
+    members: PositiveInt = 3  # the models in the ensemble
+    batch_size: PositiveInt = 128  # the samples in each update
+    learning_rate: PositiveFloat = 3e-3  # the optimiser's step size
 
 
 class InverseDynamics(Transform):

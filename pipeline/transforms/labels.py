@@ -27,7 +27,7 @@ _ABOUT_A_SEGMENT = r"([ab]_)?(start|stop|begin|end|from|to|first|last)(_step)?(_
 class LabelSettings(TransformSettings):
     labels: str  # a path
     by: str = "id"  # the column of the episode table that the labels name
-    skip_unknown: bool = False
+    skip_unknown: bool = False  # pass over labels of episodes that the dataset lacks
     decimal: Literal[".", ","] | None = None  # by default it is found from the numbers
 
 

@@ -15,9 +15,9 @@ from .labels import LabelSettings
 
 class RewardModelSettings(LabelSettings):
     holdout: float = Field(0.15, ge=0, le=0.5)  # the share of the labels that the fit is checked on
-    hidden: tuple[PositiveInt, ...] = Field((64, 64), min_length=1)
-    steps: PositiveInt = 1500
-    learning_rate: PositiveFloat = 3e-3
+    hidden: tuple[PositiveInt, ...] = Field((64, 64), min_length=1)  # the width of each hidden layer
+    steps: PositiveInt = 1500  # the updates of the fit
+    learning_rate: PositiveFloat = 3e-3  # the optimiser's step size
 
 
 class LearnedRewards(Transform):

@@ -33,7 +33,7 @@ class OTRConfig(TransformSettings):
     cost: Literal["cosine", "squared"] = "cosine"  # on raw observations, or on standardised ones
     sharpness: PositiveFloat = 1.0  # a step pays exp(-sharpness * its cost)
     epsilon: PositiveFloat = 0.01  # higher blurs the alignment
-    iterations: PositiveInt = 100
+    iterations: PositiveInt = 100  # of Sinkhorn's algorithm, at most
 
 
 class OTR(Transform):

@@ -25,8 +25,8 @@ _TYPICAL_WEIGHT = 25.0  # of a side of the mean length, whatever that is
 
 
 class PreferencesSettings(RewardModelSettings):
-    steps: PositiveInt = 600
-    members: PositiveInt = 3
+    steps: PositiveInt = 600  # the updates of the fit
+    members: PositiveInt = 3  # the models in the ensemble
     batch_size: PositiveInt | None = None  # pairs; by default fewer, the longer they are
 
 

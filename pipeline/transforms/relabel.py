@@ -34,7 +34,7 @@ class RelabelConfig(TransformSettings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     reward: str | None = None  # SQL over a step's columns
-    scale: float = 1.0
+    scale: float = 1.0  # a factor on every reward
     return_range: PositiveFloat | None = None  # in place of scale: the best return minus the worst
     shift: float = 0.0  # added after scaling
     goals: NonNegativeInt = 0  # hindsight goals per episode

@@ -32,10 +32,10 @@ class StitchConfig(TransformSettings):
     max_novelty: PositiveFloat = 2.0  # a step's distance from the nearest logged one, as such a multiple too
     keep_source: bool = True  # the source's episodes are part of the result
     steps: PositiveInt = 2000  # for each model
-    hidden: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)
-    members: int = Field(5, ge=2)
-    batch_size: PositiveInt = 128
-    sampling_steps: PositiveInt = 10
+    hidden: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)  # the width of each hidden layer
+    members: int = Field(5, ge=2)  # the models in the ensemble
+    batch_size: PositiveInt = 128  # the samples in each update
+    sampling_steps: PositiveInt = 10  # the denoising steps of a sample
 
 
 class Stitching(Transform):

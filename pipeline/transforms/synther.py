@@ -30,14 +30,14 @@ _QUERIES = 512
 
 
 class SynthERConfig(TransformSettings):
-    samples: PositiveInt = 100_000
+    samples: PositiveInt = 100_000  # the steps to generate
     keep_source: bool = True  # the source's episodes are part of the result
     holdout: float = Field(0.1, ge=0, lt=1)  # the share of steps that picks the checkpoint; with 0, all do
-    steps: PositiveInt = 4000
-    hidden: tuple[PositiveInt, ...] = Field((128, 128, 128), min_length=1)
-    batch_size: PositiveInt = 256
-    learning_rate: PositiveFloat = 3e-3
-    sampling_steps: PositiveInt = 16
+    steps: PositiveInt = 4000  # the updates of the fit
+    hidden: tuple[PositiveInt, ...] = Field((128, 128, 128), min_length=1)  # the width of each hidden layer
+    batch_size: PositiveInt = 256  # the samples in each update
+    learning_rate: PositiveFloat = 3e-3  # the optimiser's step size
+    sampling_steps: PositiveInt = 16  # the denoising steps of a sample
 
 
 class RowModel(Objective):

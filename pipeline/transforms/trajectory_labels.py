@@ -23,7 +23,7 @@ _STEPS_PER_BATCH, _FEWEST_EPISODES, _MOST_EPISODES = 2000, 4, 32
 class TrajectoryLabelsSettings(RewardModelSettings):
     memory: NonNegativeInt = 4  # the LSTM's units; with 0, a reward depends on its own step alone
     sparsity: NonNegativeFloat = 0.1  # the penalty on rewards of one episode that cancel each other
-    learning_rate: PositiveFloat = 5e-3
+    learning_rate: PositiveFloat = 5e-3  # the optimiser's step size
     batch_size: PositiveInt | None = None  # episodes; by default fewer, the longer they are
 
 

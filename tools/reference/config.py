@@ -14,10 +14,12 @@ from replaylake.catalogue import SELECTORS
 from replaylake.collect.config import TRAINER_SETTINGS
 from replaylake.config import CompareSection, ProjectConfig
 from replaylake.continual.config import STRATEGIES
+from replaylake.continual.settings import TaskInferenceConfig
 from replaylake.core.resolve import resolve_built_in
 from replaylake.engine.config import EngineConfig
 from replaylake.formats.logs.spec import LogSpec
-from replaylake.learners.config import LEARNERS, PROCEDURES
+from replaylake.learners.config import LEARNERS, PROCEDURES, EncoderConfig, ValidationConfig
+from replaylake.policy.config import ChainConfig
 from replaylake.transforms.config import TRANSFORMS
 
 _COMMENTED_FIELD = re.compile(r"^    (\w+): .*  # (.+)$", re.MULTILINE)
@@ -31,6 +33,10 @@ def config_page() -> str:
         *("## The compare section", _table(CompareSection)),
         *("## A log's spec", _table(LogSpec)),
         *("## Engine", _table(EngineConfig)),
+        *("## Scores during training", _table(ValidationConfig)),
+        *("## Inputs and limits", _table(ChainConfig)),
+        *("## Your own encoder", _table(EncoderConfig)),
+        *("## Inferring the task", _table(TaskInferenceConfig)),
     ]
     tables = {
         "Learners": LEARNERS | PROCEDURES,
@@ -61,7 +67,9 @@ def _rows(model: type[BaseModel], prefix: str) -> Iterator[str]:
             yield from _rows(section[0], f"{key}.{section[1]}")
             continue
         choices = ", ".join(f"`{choice}`" for choice in _choices(field.annotation))
-        notes = "; ".join(filter(None, [choices, field.description or _comments(model).get(name)]))
+        if not (description := field.description or _comments(model).get(name)):
+            raise ValueError(f"{model.__name__}.{name} needs a description, or a comment on its line.")
+        notes = "; ".join(filter(None, [choices, description]))
         yield f"| `{key}` | {_default(field)} | {notes.replace('|', '&#124;')} |"
 
 

@@ -84,8 +84,8 @@ class TDError(Selector):
 
 
 class ReservoirConfig(BudgetConfig):
-    replay_scope: Literal["total"] = "total"
-    replay_unit: Literal["rows"] = "rows"
+    replay_scope: Literal["total"] = "total"  # what the memory's budget is for
+    replay_unit: Literal["rows"] = "rows"  # what is kept or dropped whole
 
 
 def hashed_uniform(*identity: np.ndarray | int) -> np.ndarray:

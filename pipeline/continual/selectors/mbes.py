@@ -24,9 +24,9 @@ _ROWS_FOR_MEAN_UNCERTAINTY = 2048
 
 
 class DynamicsConfig(BudgetConfig):
-    dynamics_steps: PositiveInt = 2000
-    dynamics_hidden: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)
-    dynamics_members: int = Field(5, ge=2)
+    dynamics_steps: PositiveInt = 2000  # the updates of the dynamics model
+    dynamics_hidden: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)  # its layers
+    dynamics_members: int = Field(5, ge=2)  # the models in its ensemble
 
 
 class DynamicsSelector(VectorSelector):
@@ -106,11 +106,11 @@ class Chains:
 
 
 class MBESConfig(DynamicsConfig):
-    chains: PositiveInt = 60
+    chains: PositiveInt = 60  # the model's rollouts in each round
     chain_noise: NonNegativeFloat = 0.1  # on the actions; it grows with each round of chains
     # The model is trusted up to a factor of its uncertainty on the logged action there, or on all the data.
-    uncertainty_reference: Literal["logged", "mean"] = "mean"
-    uncertainty_factor: PositiveFloat = 2.0
+    uncertainty_reference: Literal["logged", "mean"] = "mean"  # the usual disagreement
+    uncertainty_factor: PositiveFloat = 2.0  # the model is trusted up to this times the reference
 
 
 class MBES(DynamicsSelector):

@@ -18,7 +18,7 @@ from .student import Distillation, DistillationConfig
 
 
 class FinetuneConfig(Settings):
-    heads: Literal["per-task", "shared"] = "per-task"
+    heads: Literal["per-task", "shared"] = "per-task"  # whether tasks have their own last layer
 
 
 class Finetune(Strategy):

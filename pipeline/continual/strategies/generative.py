@@ -29,7 +29,7 @@ _CODE_SIZE = 16
 
 class GenerativeConfig(StudentConfig):
     generator_steps: PositiveInt | None = None  # per task; by default the learner's
-    generator_hidden: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)
+    generator_hidden: tuple[PositiveInt, ...] = Field((128, 128), min_length=1)  # the generator's layers
     generated_rows: PositiveInt = 10_000  # over all earlier tasks; made for each new task, then dropped
 
 

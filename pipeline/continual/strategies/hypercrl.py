@@ -16,7 +16,7 @@ from .world_models import WorldModelLearner, WorldModelStrategy
 
 
 class HyperCRLConfig(HyperShape):
-    penalty: NonNegativeFloat = 0.5
+    penalty: NonNegativeFloat = 0.5  # the weight of the loss that protects earlier tasks
 
 
 class HyperLearner(WorldModelLearner):

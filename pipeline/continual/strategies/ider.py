@@ -29,8 +29,8 @@ from .student import ReplayStudent, StudentConfig
 
 
 class IDERConfig(StudentConfig):
-    memory_distillation: NonNegativeFloat = 0.5
-    new_distillation: NonNegativeFloat = 0.4
+    memory_distillation: NonNegativeFloat = 0.5  # of the earlier student's loss on the memory
+    new_distillation: NonNegativeFloat = 0.4  # of the same loss on the new observations
 
 
 class IdempotentNetwork(nn.Module):

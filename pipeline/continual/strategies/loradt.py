@@ -37,9 +37,9 @@ from .transformers import (
 
 class LoRADTConfig(Settings):
     merge_weight: float = Field(0.02, ge=0, le=1)  # at 0, earlier tasks' actions never change
-    rank: PositiveInt = 8
+    rank: PositiveInt = 8  # of each adapter
     adapter_steps: PositiveInt | None = None  # per task; by default the learner's
-    adapter_learning_rate: PositiveFloat = 1e-2
+    adapter_learning_rate: PositiveFloat = 1e-2  # the adapters' step size
 
 
 class Adapters(nn.Module):

@@ -20,8 +20,8 @@ from .base import Strategy, trained_network
 
 
 class EWCConfig(Settings):
-    penalty: NonNegativeFloat = 100.0
-    fisher_samples: PositiveInt = 256
+    penalty: NonNegativeFloat = 100.0  # the weight of the loss that protects earlier tasks
+    fisher_samples: PositiveInt = 256  # the steps that measure each weight's importance
 
 
 class EWCPenalty(Hooks):
@@ -72,8 +72,8 @@ def fisher_information(context: TaskContext, samples: int) -> Tensor:
 
 
 class SIConfig(Settings):
-    penalty: NonNegativeFloat = 100.0
-    damping: PositiveFloat = 0.1
+    penalty: NonNegativeFloat = 100.0  # the weight of the loss that protects earlier tasks
+    damping: PositiveFloat = 0.1  # keeps the importance of a weight that hardly moved finite
 
 
 class PathIntegral(EWCPenalty):

@@ -18,7 +18,7 @@ from .base import Strategy, other_tasks, remember, trained_network
 
 
 class ReplayConfig(Settings):
-    replay_weight: NonNegativeFloat = 1.0
+    replay_weight: NonNegativeFloat = 1.0  # of the loss on the memory, against the new task's
 
 
 class DERConfig(ReplayConfig):

@@ -24,9 +24,9 @@ _CANDIDATES_PER_ROW = 4  # for retrieval other than uniform
 class StudentConfig(Settings):
     keeper_steps: PositiveInt | None = None  # per task; by default half the learner's
     keeper_hidden: tuple[PositiveInt, ...] | None = Field(None, min_length=1)  # by default the learner's
-    keeper_learning_rate: PositiveFloat = 2e-3
-    replay_weight: NonNegativeFloat = 1.0
-    retrieval: Literal["uniform", "interfered", "forgotten"] = "uniform"
+    keeper_learning_rate: PositiveFloat = 2e-3  # the student's step size
+    replay_weight: NonNegativeFloat = 1.0  # of the loss on the memory, against the new task's
+    retrieval: Literal["uniform", "interfered", "forgotten"] = "uniform"  # which memory rows are replayed
 
 
 class ReplayStudent(Objective):
@@ -111,8 +111,8 @@ class ReplayStudent(Objective):
 
 class DistillationConfig(Settings):
     keeper_steps: PositiveInt | None = None  # per task; by default half the learner's
-    keeper_hidden: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
-    keeper_learning_rate: PositiveFloat = 1e-2
+    keeper_hidden: tuple[PositiveInt, ...] | None = Field(None, min_length=1)  # the student's
+    keeper_learning_rate: PositiveFloat = 1e-2  # the student's step size
     perturbation: NonNegativeFloat = 0.2  # in standard deviations of each sensor
 
 

@@ -76,16 +76,16 @@ class WorldModel(nn.Module, ABC):
 
 
 class NeuralShape(Settings):
-    hidden: tuple[PositiveInt, ...] = Field((64, 64), min_length=1)
+    hidden: tuple[PositiveInt, ...] = Field((64, 64), min_length=1)  # the width of each hidden layer
 
 
 class HeadedShape(NeuralShape):
-    heads: Literal["per-task", "shared"] = "per-task"
+    heads: Literal["per-task", "shared"] = "per-task"  # whether tasks have their own last layer
 
 
 class HyperShape(NeuralShape):
-    hyper_hidden: tuple[PositiveInt, ...] = Field((32, 32), min_length=1)
-    embedding_size: PositiveInt = 10
+    hyper_hidden: tuple[PositiveInt, ...] = Field((32, 32), min_length=1)  # the hypernetwork's layers
+    embedding_size: PositiveInt = 10  # the numbers that stand for a task
 
 
 class HeadedModel(WorldModel):
@@ -140,7 +140,7 @@ class HyperModel(WorldModel):
 
 
 class SparseShape(Settings):
-    grids: PositiveInt = 30
+    grids: PositiveInt = 30  # the random grids that encode an input
     bins: PositiveInt = 5  # along each side of a grid
 
     @model_validator(mode="after")

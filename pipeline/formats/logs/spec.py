@@ -45,10 +45,10 @@ class Section(Settings):
 class FileSpec(Section):
     """These settings override what is otherwise found from a file's content."""
 
-    separator: str | None = Field(None, pattern=r"^[\t -!#-~]$")
-    decimal: Literal[".", ","] | None = None
-    encoding: str | None = None
-    sheet: str | None = None
+    separator: str | None = Field(None, pattern=r"^[\t -!#-~]$")  # between cells
+    decimal: Literal[".", ","] | None = None  # the decimal mark
+    encoding: str | None = None  # of the text; by default it is detected
+    sheet: str | None = None  # the sheet of a workbook
     header: bool | None = Field(None, description="Whether a row of column names comes first.")
 
     @field_validator("encoding")
@@ -63,10 +63,10 @@ class FileSpec(Section):
 
 class TimeSpec(Section):
     column: Names = Field(min_length=1, max_length=2)  # two: a date and a time of day
-    zone: str | None = None
-    format: str | None = None
-    max_gap: Duration | None = None
-    split_every: Duration | None = None
+    zone: str | None = None  # the time zone of times that name none
+    format: str | None = None  # how the times are written
+    max_gap: Duration | None = None  # a longer gap between rows ends the episode
+    split_every: Duration | None = None  # cuts a continuous log into episodes this long
 
     @field_validator("zone")
     @classmethod
@@ -79,13 +79,15 @@ class TimeSpec(Section):
 class ActionSpec(Section):
     model_config = ConfigDict(allow_inf_nan=True)
 
-    columns: Names = ()
+    columns: Names = ()  # those that hold the action
     continuous: bool = Field(False, description="Whole numbers are quantities, not choices.")
-    low: Bound | None = None
-    high: Bound | None = None
-    labels: tuple[str, ...] | None = Field(None, min_length=1, max_length=MAX_CHOICES)
-    choices: int | None = Field(None, ge=1, le=MAX_CHOICES)
-    belongs_to: Row = "this_row"
+    low: Bound | None = None  # the smallest value of each
+    high: Bound | None = None  # the largest value of each
+    labels: tuple[str, ...] | None = Field(
+        None, min_length=1, max_length=MAX_CHOICES, description="The names of discrete choices."
+    )
+    choices: int | None = Field(None, ge=1, le=MAX_CHOICES)  # how many discrete choices
+    belongs_to: Row = "this_row"  # the row whose step it is part of
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -105,9 +107,9 @@ class ActionSpec(Section):
 
 
 class RewardSpec(Section):
-    column: str | None = None
-    sql: str | None = None
-    belongs_to: Row = "this_row"
+    column: str | None = None  # the one that holds the reward
+    sql: str | None = None  # an expression that computes the reward
+    belongs_to: Row = "this_row"  # the row whose step it is part of
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -126,27 +128,27 @@ class LongSpec(Section):
 
 
 class LogSpec(Section):
-    version: Literal[1] = 1
+    version: Literal[1] = 1  # of the spec's format
     file: FileSpec = FileSpec()
-    unit: Names = ()
-    unit_from_file: bool = False
-    episode: Names = ()
-    step: str | None = None
+    unit: Names = ()  # the columns that identify a machine across files
+    unit_from_file: bool = False  # each file is a unit of its own
+    episode: Names = ()  # the columns that identify an episode
+    step: str | None = None  # a counter that orders the rows
     time: TimeSpec | None = None
     long: LongSpec | None = Field(None, description="The log has a row for each time and tag.")
-    observation: Names = ()
+    observation: Names = ()  # the columns that the policy reads
     categories: dict[str, Annotated[tuple[str, ...], Field(min_length=1, max_length=MAX_CHOICES)]] = Field(
         {}, description="The possible values of each sensor that is no quantity."
     )
     channels: Literal["first", "last"] | None = Field(None, description="Where images have their channels.")
     image_size: tuple[Side, Side] | None = Field(None, description="Resize images to this height and width.")
-    next_observation: Names = ()
+    next_observation: Names = ()  # the same columns after the step
     action: ActionSpec | None = None
-    action_probability: str | None = None
+    action_probability: str | None = None  # the column with the logged action's probability
     reward: RewardSpec | None = None
-    terminated: str | None = None
-    truncated: str | None = None
-    done: str | None = None
+    terminated: str | None = None  # flags a step that ended its episode
+    truncated: str | None = None  # flags a step at which its episode was cut off
+    done: str | None = None  # flags an end of either kind
     episode_start: str | None = Field(None, description="Flags on first rows, or an array of their numbers.")
     episode_end: str | None = Field(None, description="Flags on last rows, or an array of their numbers.")
     episode_length: str | None = Field(None, description="An array of the episodes' lengths.")
@@ -159,10 +161,10 @@ class LogSpec(Section):
     )
     manual: str | None = Field(None, description="A flag column or SQL condition for rows in manual mode.")
     fill_gaps: int = Field(0, ge=0, description="Hold a sensor's last good reading for up to this many rows.")
-    infos: Names = ()
-    tags: Names = ()
-    task: str | None = None
-    non_finite: Literal["refuse", "skip"] = "refuse"
+    infos: Names = ()  # columns to keep for each step
+    tags: Names = ()  # columns to keep for each episode
+    task: str | None = None  # the column that names each episode's task
+    non_finite: Literal["refuse", "skip"] = "refuse"  # whether a NaN stops the import or costs its row
 
     @classmethod
     def load(cls, path: Path) -> Self:

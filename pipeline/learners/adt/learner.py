@@ -35,17 +35,17 @@ from .network import PromptedNetwork
 
 
 class ADTConfig(SequenceModelConfig):
-    prompt: Literal["value", "goal"] = "value"
-    context: PositiveInt = 5
+    prompt: Literal["value", "goal"] = "value"  # what the transformer is told to aim for
+    context: PositiveInt = 5  # the steps that the model sees at once
     inverse_temperature: NonNegativeFloat = 3.0  # 0 clones everything; higher keeps only the best actions
     largest_weight: float = Field(LARGEST_WEIGHT, gt=0, le=LARGEST_WEIGHT)  # 1 only plays down poor actions
     hidden: tuple[PositiveInt, ...] = Field((256, 256), min_length=1)  # of the values and the subgoals
-    value_batch_size: PositiveInt = 256
-    value_learning_rate: PositiveFloat = 1e-3
-    discount: float = Field(0.99, gt=0, lt=1)
-    expectile: float = Field(0.7, ge=0.5, lt=1)
-    target_rate: Fraction = 0.02
-    subgoal_steps: PositiveInt = 8
+    value_batch_size: PositiveInt = 256  # the samples in each update of the values
+    value_learning_rate: PositiveFloat = 1e-3  # the values' step size
+    discount: float = Field(0.99, gt=0, lt=1)  # what a reward one step later counts for
+    expectile: float = Field(0.7, ge=0.5, lt=1)  # higher values favour better actions
+    target_rate: Fraction = 0.02  # how fast target networks follow, per update
+    subgoal_steps: PositiveInt = 8  # how many steps ahead a subgoal lies
     goal_coordinates: tuple[int | str, ...] | None = None  # by default `achieved_goal`, or else everything
 
     @model_validator(mode="after")

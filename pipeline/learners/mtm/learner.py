@@ -22,13 +22,16 @@ _CUTS = (0.1, 0.3)  # the probability that the cut falls on a step's return, and
 
 class MTMConfig(DTConfig):
     layers: PositiveInt = 2  # of the encoder
-    decoder_layers: PositiveInt = 1
-    attention_heads: PositiveInt = 4
-    context: int = Field(4, ge=2)
-    dropout: float = Field(0.0, ge=0, lt=1)
+    decoder_layers: PositiveInt = 1  # the blocks after the encoder
+    attention_heads: PositiveInt = 4  # in each attention layer
+    context: int = Field(4, ge=2)  # the steps that the model sees at once
+    dropout: float = Field(0.0, ge=0, lt=1)  # the share of activations dropped in training
     action_weight: PositiveFloat = 5.0  # of the actions' error; the other kinds weigh 1
-    # Each kind of token in each window is hidden with one of these probabilities.
-    hidden_shares: tuple[Annotated[float, Field(ge=0, le=1)], ...] = Field((0.0, 0.0, 0.5, 1.0), min_length=1)
+    hidden_shares: tuple[Annotated[float, Field(ge=0, le=1)], ...] = Field(
+        (0.0, 0.0, 0.5, 1.0),
+        min_length=1,
+        description="Each kind of token in each window is hidden with one of these probabilities.",
+    )
 
 
 class MTM(SequenceLearner):

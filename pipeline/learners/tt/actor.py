@@ -22,11 +22,11 @@ _TOKENS_PER_PASS = 2**16  # bounds the cache, however large the batch
 
 
 class BeamSearchSettings(Settings):
-    beam_width: PositiveInt = 32
-    horizon: PositiveInt = 3
+    beam_width: PositiveInt = 32  # the plans kept at each step of the search
+    horizon: PositiveInt = 3  # the steps planned ahead
     expansions: PositiveInt = 2  # actions tried per beam and step
     cutoff: float = Field(0.6, ge=0, lt=1)  # the probability, least likely first, that is never tried
-    discount: float = Field(0.99, ge=0, le=1)
+    discount: float = Field(0.99, ge=0, le=1)  # what a reward one step later counts for
 
 
 class Beams(NamedTuple):

@@ -24,10 +24,10 @@ _MOST_TOKENS = 1024  # in a window: attention's memory grows with the square
 
 
 class TTConfig(SequenceModelConfig, BeamSearchSettings):
-    attention_heads: PositiveInt = 4
-    context: int = Field(5, ge=2)
-    max_gradient_norm: PositiveFloat = 1.0
-    bins: int = Field(100, ge=2)
+    attention_heads: PositiveInt = 4  # in each attention layer
+    context: int = Field(5, ge=2)  # the steps that the model sees at once
+    max_gradient_norm: PositiveFloat = 1.0  # larger gradients are scaled down to this
+    bins: int = Field(100, ge=2)  # the tokens into which each number is cut
     action_weight: PositiveFloat = 5.0  # of an action's tokens; the others weigh 1
     termination_penalty: NonNegativeFloat = 0.0  # taken off the reward of a step that terminates
 

@@ -24,7 +24,7 @@ from .network import FrozenBackbone, GraftedLayers, GraftedNetworks
 
 class GraftConfig(DistillationConfig):
     rank: NonNegativeInt = 4  # of a task's change to each matrix of the backbone
-    learner_start: Literal["fresh", "nearest"] = "fresh"
+    learner_start: Literal["fresh", "nearest"] = "fresh"  # nearest uses an earlier task's weights
 
 
 class Graft(Strategy):

@@ -33,7 +33,7 @@ class MHDTConfig(Settings):
     student_learning_rate: PositiveFloat | None = None  # by default the teacher's
     distillation_weight: NonNegativeFloat = 1.0  # of the teacher's actions
     hidden_weight: NonNegativeFloat = 0.01  # of the teacher's hidden states
-    replay_weight: NonNegativeFloat = 2.0
+    replay_weight: NonNegativeFloat = 2.0  # of the loss on the memory, against the new task's
     least_similar: PositiveInt = 2  # how many tasks rehearsal favours
     selective_share: float = Field(0.25, ge=0, le=1)  # of the rehearsed windows; the rest come from all tasks
 
