@@ -60,12 +60,13 @@ class _Builder:
 @contextmanager
 def _as_global(rng: np.random.Generator) -> Iterator[None]:
     """Let NumPy's global functions, which OGBench draws from, use `rng`."""
-    before = np.random.get_bit_generator()
-    np.random.set_bit_generator(rng.bit_generator)
+    legacy: Any = np.random  # its stubs leave these two functions out
+    before = legacy.get_bit_generator()
+    legacy.set_bit_generator(rng.bit_generator)
     try:
         yield
     finally:
-        np.random.set_bit_generator(before)
+        legacy.set_bit_generator(before)
 
 
 class Seeded(gymnasium.Wrapper):

@@ -25,6 +25,6 @@ def registrations() -> dict[str, Registration]:
     }
 
 
-def _build(entry_point: str, **arguments: Any) -> gymnasium.Env:
+def _build(entry_point: str, **arguments: Any) -> Any:
     """A worker process has to import this module to call this, and so gets the repair above too."""
     return load_env_creator(entry_point)(**arguments)
