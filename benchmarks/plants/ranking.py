@@ -1,4 +1,4 @@
-"""How the gate's estimate ranks NeoRL-2's 1,030 other PIDs for DMSD, from 50 episodes of the one that logged.
+"""How the gate's estimate ranks NeoRL-2's 1,030 other PIDs for DMSD, from 50 validation episodes.
 
 python -m benchmarks.plants.ranking
 """
@@ -9,6 +9,8 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from benchmarks.plants import neorl
+from replaylake.engine.plant.incumbent import find_pid
+from replaylake.engine.plant.runs import Runs
 from replaylake.evaluation.config import GateConfig
 from replaylake.evaluation.ope.episodes import LoggedEpisodes
 from replaylake.evaluation.ope.estimator import estimate_value, uses_model
@@ -22,11 +24,12 @@ def main() -> None:
     table = np.loadtxt(neorl.FOLDER / "DMSD-pid-candidates.csv", delimiter=",", skiprows=1)
     data = neorl.logs("DMSD", "val")
     logs = LoggedEpisodes(data.subset(np.arange(len(data.lengths)) < EPISODES), GateConfig())
-    assert logs.judge and (loops := logs.judge.model.incumbent)  # noqa: RUF018
+    runs = Runs.of(neorl.logs("DMSD"))
+    loops = find_pid(runs) or []  # the candidates have its form, with other gains
     estimates = []
     for gains in table[:, :6].reshape(-1, 2, 3) * [1, SECONDS, 1 / SECONDS]:
         own = [replace(loop, kp=kp, ki=ki, kd=kd) for loop, (kp, ki, kd) in zip(loops, gains, strict=True)]
-        policy = pid_policy(data.schema, as_pid(own, logs.judge.model.runs))
+        policy = pid_policy(data.schema, as_pid(own, runs))
         estimates.append(estimate_value(policy, 0, logs, uses_model([(policy, 0)], logs)))
     values = [each.estimate for each in estimates]
     print(f"{len(values):,} PIDs, of which {sum(bool(each.doubts) for each in estimates)} are in doubt.")

@@ -4,11 +4,13 @@ from functools import cache
 import numpy as np
 import pytest
 
+from benchmarks.plants import neorl
 from replaylake.continual.config import ContinualConfig
 from replaylake.core.errors import ConfigError, DataError
 from replaylake.core.events import Note, listening
+from replaylake.engine.plant.incumbent import find_pid
 from replaylake.engine.plant.model import fit_plant
-from replaylake.engine.plant.runs import Windows
+from replaylake.engine.plant.runs import Runs, Windows
 from replaylake.engine.plant.variation import Variation
 from replaylake.envs.plants import PLANTS, simulate
 from replaylake.envs.plants.logs import logged_transitions
@@ -187,3 +189,10 @@ def test_tasks_in_turn_need_a_plain_learner():
         ContinualConfig.parse({"learner": "auto", "strategy": "finetune"}, "continual").check_tasks(
             {"a": logs().schema}
         )
+
+
+def test_a_noiseless_pd_controller_is_paired_with_its_own_set_points(samples, monkeypatch):
+    monkeypatch.setattr(neorl, "FOLDER", samples / "neorl2")
+    data = neorl.logs("DMSD", "val")
+    loops = find_pid(Runs.of(data.subset(np.arange(len(data.lengths)) < 50)))
+    assert [(loop.measurement, loop.setpoint) for loop in loops] == [(0, 4), (1, 5)]

@@ -101,7 +101,14 @@ def _likely_pairs(runs: Runs, action: int, rows: np.ndarray, moves: np.ndarray) 
         for one, other in product(measurable, range(size))
         if one != other and _follows(runs, one, other)
     ]
-    best_pairs = sorted(pairs, key=lambda pair: misfit(*pair))[:2]
+
+    def rank(pair: tuple[int, int]) -> float:
+        """Without an integral or noise, many pairs fit exactly. The set point is then the nearest sensor."""
+        measured, target = runs.observations[:_SEARCH_ROWS, pair].T
+        distance = np.abs(measured - target).mean() / runs.deviation[pair[0]]
+        return misfit(*pair) + 1e-6 * gram[-1, -1] * min(distance, 10)
+
+    best_pairs = sorted(pairs, key=rank)[:2]
     best_alone = sorted(((at, None) for at in measurable), key=lambda pair: misfit(*pair))[:1]
     return [Loop(*pair) for pair in (*best_pairs, *best_alone)]
 
