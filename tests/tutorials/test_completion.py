@@ -15,7 +15,7 @@ done
 def test_bash_completes_commands_flags_and_choices(tmp_path):
     expected = {
         "nigh": "nightly",
-        "model roll": "rollback",
+        "model rollb": "rollback",
         "train data --lea": "--learner",
         "dataset split data --by t": "time",
     }
