@@ -211,3 +211,11 @@ def test_a_search_tunes_on_its_own_seeds_and_is_retraced_from_the_cache(project)
     assert (again.trained, again.trials) == (0, result.trials)
     with pytest.raises(ReplaylakeError, match="must differ from the reported seeds"):
         replaylake.compare(config | {"compare": {"search": search | {"seeds": [0]}}})
+
+
+def test_a_comparison_draws_a_plain_learners_curve(project):
+    config = {"collect": {"right": door(1)}, "compare": {"curve_points": 2}}
+    config["training"] = {"tasks": ["right"], "learner": "bc", "steps": 10, "settings": SMALL}
+    (entry,) = replaylake.compare(config, workers=1).comparison.entries
+    (curve,) = entry.results[0].training.seeds[0].curves
+    assert (curve.steps, curve.values["score"]) == ([5, 10], [-12, -12])

@@ -92,6 +92,9 @@ class Train(Stage[TrainResult]):
 
     def __post_init__(self) -> None:
         self._check()
+        if self.curve_points and not isinstance(self.config, ContinualConfig) and self.tasks[0].about.env:
+            every = {"eval_every": math.ceil(self.config.steps / self.curve_points)}
+            self.config = self.config.model_copy(update={"settings": self.config.settings | every})
         self.task_records = [task.about for task in self.tasks]
         if self.start and isinstance(self.config, ContinualConfig):
             spec, names = self.start.spec, [task.name for task in self.task_records]
