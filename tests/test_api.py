@@ -148,7 +148,8 @@ def test_no_wrong_argument_gives_a_raw_exception(project, dataset, wrong):
         replaylake.transform: {"kind": "relabel", "dataset": "absent", "into": "e"},
         replaylake.evaluate: {"policy": "absent"},
         replaylake.compare: {},
-        replaylake.load_policy: {},
+        replaylake.load_policy: {"source": "absent"},
+        replaylake.pretrain: {"datasets": ["absent"], "steps": 1},
         replaylake.RecordEpisodes: {"env": gymnasium.make("Pendulum-v1"), "lake": project.lake, "into": "e"},
         project.lake.from_arrays: {"name": "e", **arrays()},
     }

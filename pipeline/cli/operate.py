@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from ..core.trust import trusting
 from ..project import Project
 from .options import Sets, Switch, Workers, parse_pairs, parse_seeds
 from .output import Output, fields, short, showing_events, table
@@ -70,6 +69,7 @@ def monitor(
         sets: KEY=VALUE for the section `monitor`, such as period=hour. Repeat it for more.
     """
     from ..config import ProjectConfig, read_config
+    from ..core.trust import trusting
     from ..evaluation.monitor.config import MonitorConfig
     from ..workflows import monitor as monitoring
     from .tables import monitor_lines

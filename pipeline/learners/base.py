@@ -189,10 +189,10 @@ class ValueLearner(Learner):
 
     def kept_critics(self, index: int) -> Tensors:
         """They are kept in the user's reward units, so that they hold for data that is scaled otherwise."""
-        factor, shift = self._to_reward_units
         critic = getattr(self.value_networks().get("critic"), "network", None)
-        if not isinstance(critic, Network | Ensemble):  # a plug-in's own
+        if not (self._has_reward_units and isinstance(critic, Network | Ensemble)):  # not a plug-in's own
             return {}
+        factor, shift = self._to_reward_units
         kept = {"layer_norm": torch.tensor(critic.mlp.layer_norm)}
         for name, group in self.value_networks().items():
             weights = rescaled(members_of(group.network, index, len(self.problem.pack)), factor, shift)
@@ -200,6 +200,8 @@ class ValueLearner(Learner):
         return kept
 
     def resume_critics(self, kept: Tensors) -> None:
+        if not self._has_reward_units:
+            return
         factor, shift = self._to_reward_units
         for name, group in self.value_networks().items():
             own, old = group.network.state_dict(), named_under(f"{name}.", kept)
@@ -239,6 +241,11 @@ class ValueLearner(Learner):
         """Return each critic's `values` minus the one-step target, `[S, K, B]`."""
         target = torch.addcmul(batch.rewards, batch.continues, next_value, value=self.config.discount)
         return values - target[:, None]
+
+    @property
+    def _has_reward_units(self) -> bool:
+        """A learner that needs no rewards, such as recoil, has values in units of its own."""
+        return self.needs.rewards and self.problem.data.rewards is not None
 
     @property
     def _to_reward_units(self) -> tuple[float, float]:

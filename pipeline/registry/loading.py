@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..core.arguments import checked
-from ..core.trust import trusting
 from ..project import Project
 
 if TYPE_CHECKING:
@@ -22,6 +21,8 @@ def load_policy(source: str | os.PathLike[str], *, trust: Sequence[str] = ()) ->
     Only safetensors and JSON are read, so no stored code runs. A folder needs no MLflow. A policy with your
     own encoder imports its module, and only if that is among those that you `trust`.
     """
+    from ..core.trust import trusting
+
     with trusting([trust] if isinstance(trust, str) else trust):
         return open_policy(Project.current(), os.fspath(source))
 

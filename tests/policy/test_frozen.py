@@ -15,6 +15,7 @@ from tests.toys import Slider
 FROZEN = Path(__file__).parents[1] / "frozen" / "policies"
 EPISODES = json.loads((FROZEN / "episodes.json").read_text())
 WITH_CHAINS = FROZEN.with_name("policies-2")
+BASES = FROZEN.with_name("bases")
 CONTINUAL = [name for name in EPISODES if json.loads((FROZEN / name / "policy.json").read_text())["strategy"]]
 
 
@@ -34,6 +35,15 @@ def test_a_format_2_policy_acts_as_when_it_was_written():
         )
 
 
+def test_a_base_acts_as_when_it_was_written():
+    policy = replaylake.load_policy(BASES / "base")
+    for task, episode in json.loads((BASES / "episodes.json").read_text()).items():
+        policy.reset(task=task)
+        np.testing.assert_allclose(
+            list(map(policy.act, episode["observations"])), episode["actions"], atol=1e-4
+        )
+
+
 def test_a_format_1_replay_memory_is_still_read():
     carried = replaylake.load_policy(FROZEN / "continual").carried
     assert carried["memory.tasks"].tolist() == [0] * 4 + [1] * 4
@@ -41,7 +51,7 @@ def test_a_format_1_replay_memory_is_still_read():
 
 
 def test_every_kind_of_network_is_frozen():
-    folders = [*(FROZEN / name for name in EPISODES), WITH_CHAINS / "pid"]
+    folders = [*(FROZEN / name for name in EPISODES), WITH_CHAINS / "pid", BASES / "base"]
     assert {replaylake.load_policy(folder).spec.network.kind for folder in folders} == set(ACTORS)
 
 

@@ -13,6 +13,7 @@ from replaylake.continual.sequence import learn_sequence
 from replaylake.core.errors import ConfigError
 from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, label, nest
+from replaylake.learners.pretraining.training import pretrain_pack
 from replaylake.learners.training import train_pack
 from replaylake.policy import Policy
 from replaylake.policy.actors import ACTORS
@@ -65,6 +66,9 @@ WITHOUT_ONNX = {"beam-search", "latent-planning", "planning"}
 
 
 def learned(kind, **settings):
+    if kind == "multi-task":
+        config = small("bc", 4, batch_size=8, learning_rate=0.02)
+        return pretrain_pack([plant_data(), plant_data("later", 1)], config, [0]).policies[0]
     if kind in LEARNERS:
         learner, settings = LEARNERS[kind]
         config = small(learner, 4, batch_size=8, learning_rate=0.02, **settings)
