@@ -33,7 +33,7 @@ class MultiTaskActor(Actor):
     def step(self, features: Tensor, rewards: Tensor, memory: Any) -> tuple[Tensor, Any]:
         code, inner = memory
         actions, inner = self.inner.step(
-            torch.cat([features, code.expand(len(features), -1)], 1), rewards, inner
+            torch.cat([features, code.expand(features.shape[0], -1)], 1), rewards, inner
         )
         return actions, (code, inner)
 
