@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from benchmarks.recording import Entries, markdown
 from benchmarks.score_data import HOME
 from replaylake.core.parallel import cores, parallel_map
 from replaylake.core.schema import EnvSpec
@@ -103,8 +104,5 @@ def shown(values: Sequence[float]) -> str:
     return f"{mean:,.{digits}f}{spread}"
 
 
-def print_table(title: str, entries: dict[tuple[str, str], str]) -> None:
-    rows, columns = (list(dict.fromkeys(names)) for names in zip(*entries, strict=True))
-    print(f"\n| {title} | {' | '.join(columns)} |\n{'| --- ' * (len(columns) + 1)}|")
-    for row in rows:
-        print(f"| {row} | {' | '.join(entries.get((row, column), '') for column in columns)} |")
+def print_table(title: str, entries: Entries) -> None:
+    print(f"\n{markdown(title, entries)}")

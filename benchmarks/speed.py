@@ -17,11 +17,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.own_side import noise, save_for_d3rlpy
+from benchmarks.recording import Entries, markdown, record
 from benchmarks.workers import Worker, d3rlpy_worker, jax_worker
 from replaylake.core.parallel import cores
 
 EPISODES = 100
 PEERS = {"d3rlpy": d3rlpy_worker, "jax": jax_worker}
+COLUMNS = ("Precision", "replaylake", "d3rlpy", "JAX", "Share of matmul peak")
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def together(workers: Sequence[Worker], question: str, **arguments: Any) -> list
     return [worker.receive() for worker in workers]
 
 
-def measure(work: Work, team: Callable[[str, int], list[Worker]], runs: int, seconds: float) -> str:
+def measure(work: Work, team: Callable[[str, int], list[Worker]], runs: int, seconds: float) -> Entries:
     count = min(work.seeds, cores())
     sides = {("replaylake", count): work.seeds // count, ("d3rlpy", count): 1}  # the seeds of each process
     if work.learner in ("td3bc", "iql") and work.question == "train":
@@ -95,7 +97,8 @@ def measure(work: Work, team: Callable[[str, int], list[Worker]], runs: int, sec
         peak = sum(together(ours, "matmul_peak", precision=precision))
         share = f"{own * ours[0].ask('operations_per_update') / peak:.0%} of {peak / 1e9:.0f} GFLOP/s"
     peers = [f"{best[peer]:,.1f} ({own / best[peer]:.2f}x)" if peer in best else "" for peer in PEERS]
-    return f"| {work.title} | {precision} | {own:,.1f} | {' | '.join(peers)} | {share} |"
+    cells = zip(COLUMNS, [precision, f"{own:,.1f}", *peers, share], strict=True)
+    return {(work.title, column): cell for column, cell in cells}
 
 
 def main() -> None:
@@ -104,7 +107,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=2, help="of each run")
     arguments = parser.parse_args()
-    print("| Work | Precision | replaylake | d3rlpy | JAX | Share of matmul peak |\n" + "| --- " * 6 + "|")
+    entries: Entries = {}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         path = save_for_d3rlpy(noise(EPISODES), folder / "data.npz")
@@ -119,7 +122,11 @@ def main() -> None:
             return workers
 
         for work in (work for work in WORK if arguments.only in work.title):
-            print(measure(work, team, arguments.runs, arguments.seconds), flush=True)
+            entries |= measure(work, team, arguments.runs, arguments.seconds)
+    if arguments.only:
+        print(markdown("Work", entries))
+    else:
+        record("speed", "Work", entries)
 
 
 if __name__ == "__main__":
