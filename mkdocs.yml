@@ -12,7 +12,7 @@ validation: {omitted_files: warn, absolute_links: warn, unrecognized_links: warn
 nav:
   - index.md
   - Tutorials: [tutorials/researcher.md, tutorials/engineer.md, tutorials/roboticist.md]
-  - Data: [lake.md, formats.md, logs.md, collect.md, suites.md, transforms.md]
-  - Learning: [learners.md, limits.md, plants.md, sequence-models.md, goals.md, continual.md, compare.md, gate.md, gpu.md]
-  - Running: [pipeline.md, python.md, registry.md, operations.md, deploying.md]
+  - Data: [how-to/lake.md, how-to/formats.md, how-to/logs.md, how-to/collect.md, how-to/suites.md, methods/transforms.md]
+  - Learning: [methods/learners.md, how-to/limits.md, methods/plants.md, methods/sequence-models.md, methods/goals.md, methods/continual.md, how-to/compare.md, how-to/gate.md, how-to/gpu.md]
+  - Running: [how-to/pipeline.md, how-to/python.md, how-to/registry.md, how-to/operations.md, how-to/deploying.md]
   - Reference: [reference/commands.md, reference/config.md, reference/python.md, benchmarks.md, architecture.md]

@@ -1,4 +1,4 @@
-"""Run the continual studies of this folder, and print the tables of docs/continual.md.
+"""Run the continual studies of this folder, and print their tables.
 
     python -m benchmarks.continual [--tables-only]
 

@@ -1,4 +1,4 @@
-"""The spec, which says what a log's columns or a file's arrays mean. See docs/logs.md."""
+"""The spec, which says what a log's columns or a file's arrays mean. See docs/how-to/logs.md."""
 
 import math
 import re

@@ -65,7 +65,7 @@ def test_a_pipelines_config_compares_its_methods():
 
 
 def test_the_manuals_example():
-    text = (REPOSITORY / "docs" / "compare.md").read_text("utf-8").split("```yaml")[1].split("```")[0]
+    text = (REPOSITORY / "docs/how-to/compare.md").read_text("utf-8").split("```yaml")[1].split("```")[0]
     found = cells_of(ProjectConfig.parse(parse_yaml(text, "docs"), "docs"))
     assert [cell.sequence for cell in found] == ["rising"] * 8 + ["falling"] * 6
     assert "finetune" in names(found)
