@@ -19,6 +19,7 @@ coverage: .venv/installed-dev
 
 docs: .venv/installed-dev
 	$(BIN)/python -m tools.reference
+	$(BIN)/python -m tools.results
 	$(BIN)/mkdocs build
 
 lint: .venv/installed-dev
