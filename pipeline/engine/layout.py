@@ -49,6 +49,16 @@ class Layout:
         empty = {path: np.empty((0, *box.shape), np.uint8) for path, box in self.images.items()}
         return [(image.shape[1], image.shape[2], image.shape[3]) for image in self.pixels(empty)]
 
+    @cached_property
+    def image_widths(self) -> list[int]:
+        """How many of the features each image takes."""
+        return [math.prod(box.shape) for box in self.images.values()]
+
+    @property
+    def feature_size(self) -> int:
+        """The width of an observation as a network gets it: the vector, and then the images."""
+        return self.vector_size + sum(self.image_widths)
+
     def boxes(self) -> Iterator[tuple[str, Box, range]]:
         """Yield each Box of the vector with its path and its columns."""
         first = 0
