@@ -48,12 +48,12 @@ def score(policy: "Policy", env: EnvSpec | None = None, episodes: int = EPISODES
     return float(rollout_returns(policy, env, episodes=episodes, seed=EVALUATION_SEED, **options).mean())
 
 
-def kept(name: str, inputs: object, measure: Callable[[], Any]) -> Any:
+def kept(name: str, inputs: object, measure: Callable[[], Any], cap: int = _CAP_SECONDS) -> Any:
     """Measured once for these `inputs`, under a time limit, so that an interrupted benchmark carries on."""
     path = HOME / "kept" / f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]}.json"
     if not path.exists():
-        signal.signal(signal.SIGALRM, partial(_give_up, name))
-        signal.alarm(_CAP_SECONDS)
+        signal.signal(signal.SIGALRM, partial(_give_up, name, cap))
+        signal.alarm(cap)
         began = time.process_time()
         result = json.dumps(measure())
         signal.alarm(0)
@@ -63,8 +63,8 @@ def kept(name: str, inputs: object, measure: Callable[[], Any]) -> Any:
     return json.loads(path.read_text())
 
 
-def _give_up(name: str, *_: object) -> None:
-    raise TimeoutError(f"{name} took over {_CAP_SECONDS} s.")
+def _give_up(name: str, cap: int, *_: object) -> None:
+    raise TimeoutError(f"{name} took over {cap} s.")
 
 
 def parse_rows(description: str | None, rows: Sequence[str]) -> argparse.Namespace:
