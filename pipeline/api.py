@@ -10,7 +10,7 @@ from typing import Any, cast
 import gymnasium
 import polars as pl
 
-from .catalogue import PROCEDURES
+from .catalogue import NEED_NO_STEPS
 from .config import CONFIG_FILE, EvaluationSection, RegistrySection
 from .continual.base import defaults_from
 from .continual.config import ContinualConfig
@@ -96,15 +96,15 @@ def train(
     workers: int | None = None,
     force: bool = False,
 ) -> TrainingResult:
-    """Train a policy per seed on a dataset, as `replaylake train` does. `auto` needs no `steps`.
+    """Train a policy per seed on a dataset, as `replaylake train` does. `auto` and `flow` need no `steps`.
 
     With `eval_every`, each score's figures go to `callback` as a dict.
     """
     project, registration = Project.current(), _registration(register)
     given = {"learner": name_of(learner, "learner"), "settings": _settings(settings, eval_every, keep)}
-    if steps is None and given["learner"] not in list(PROCEDURES):
+    if steps is None and given["learner"] not in NEED_NO_STEPS:
         raise ConfigError(
-            f"Say how many updates {given['learner']} takes, with --steps. Only auto picks its own."
+            f"Say how many updates {given['learner']} takes, with --steps. Only auto and flow need none."
         )
     config = TrainConfig.parse(given if steps is None else given | {"steps": steps}, "train")
     simulator, trusted = _simulator(env, env_args, trust)

@@ -10,14 +10,18 @@ LEARNERS = {
     "dt": "learners.dt.learner:DecisionTransformer",
     "dtr": "learners.dtr:DTR",
     "fdvl": "learners.fdvl:FDVL",
+    "flow": "learners.flow.learner:FlowCloning",
+    "fql": "learners.fql:FQL",
     "gcbc": "learners.gcbc:GCBC",
     "gcpc": "learners.gcpc:GCPC",
     "iql": "learners.iql:IQL",
+    "ldcq": "learners.ldcq:LDCQ",
     "mamba": "learners.mamba:Mamba",
     "modt": "learners.modt:MODT",
     "mtm": "learners.mtm.learner:MTM",
     "ota": "learners.ota:OTA",
     "pldm": "learners.pldm:PLDM",
+    "qc": "learners.qc:QC",
     "rebrac": "learners.rebrac:ReBRAC",
     "recoil": "learners.recoil:ReCOIL",
     "td3bc": "learners.td3bc:TD3BC",
@@ -29,7 +33,8 @@ PROCEDURES = {
     "auto": "learners.auto:Auto",
     "model-based": "learners.model_based.learner:ModelBased",
 }
-DEFAULT_STEPS = 20_000  # of a procedure
+NEED_NO_STEPS = (*PROCEDURES, "flow")
+DEFAULT_STEPS = 20_000  # of those
 
 STRATEGIES = {
     "agem": "continual.strategies.gem:AGEM",
@@ -53,6 +58,18 @@ STRATEGIES = {
     "si": "continual.strategies.regularisation:SI",
 }
 
+# The forms that strategies take for the learner flow.
+FLOW_STRATEGIES = {
+    "agem": "continual.strategies.flows:AGEM",
+    "ewc": "continual.strategies.flows:EWC",
+    "finetune": "continual.strategies.flows:Finetune",
+    "gem": "continual.strategies.flows:GEM",
+    "joint": "continual.strategies.flows:Joint",
+    "replay": "continual.strategies.flows:Replay",
+    "separate": "continual.strategies.flows:Separate",
+    "si": "continual.strategies.flows:SI",
+}
+
 SELECTORS = {
     "coverage": "continual.selectors.heuristics:Coverage",
     "match": "continual.selectors.heuristics:Match",
@@ -69,6 +86,7 @@ SELECTORS = {
 ACTORS = {
     "adapted-transformer": "continual.strategies.loradt:AdaptedTransformerActor",
     "beam-search": "learners.tt.actor:BeamActor",
+    "chunk-mlp": "learners.bc:ChunkMLPActor",
     "goal-mlp": "learners.gcbc:GoalActor",
     "grafted": "continual.strategies.graft.network:GraftedActor",
     "guided": "learners.cfgrl:GuidedActor",

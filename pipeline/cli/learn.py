@@ -117,7 +117,7 @@ def train(
 
     Args:
         ref: NAME, NAME@VERSION, or a snapshot's folder.
-        steps: Updates. All learners but auto and model-based need it.
+        steps: Updates. All learners but auto, model-based and flow need it.
         learner: A built-in learner's name, or module:Class. auto picks one from the data, and says why.
         warm_start: A policy to start from: its folder or a models:/ URI.
         validation: Held-out episodes to score on, by the error against their actions.

@@ -78,7 +78,8 @@ class PolicyBehaviour(GoalBehaviour):
         self.reset_options = None if settings.goal is None else {"goal": settings.goal}
 
     def reset(self, rng: np.random.Generator) -> None:
-        """Do nothing: a policy draws no numbers, and starts once it knows its goal."""
+        """Take the episode's seed. The policy starts once it knows its goal."""
+        self._seed = int(rng.integers(2**31)) if self._policy.samples else 0
 
     def aim(self, info: dict[str, Any]) -> None:
         goal = self._settings.goal
@@ -87,7 +88,9 @@ class PolicyBehaviour(GoalBehaviour):
                 'This policy needs a goal, and the env sets none in info["goal"] at reset. '
                 "Give one in the behaviour's settings, as in --set 'goal=[1,1]'."
             )
-        self._state = self._policy.initial_state(1, self._settings.task, self._settings.target, goal)
+        self._state = self._policy.initial_state(
+            1, self._settings.task, self._settings.target, goal, seed=self._seed
+        )
 
     def act(self, observation: Any, reward: float) -> Any:
         actions, self._state = self._policy.step(_as_batch(self._space, observation), [reward], self._state)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import model_validator
 
-from ..catalogue import LEARNERS, PROCEDURES, STRATEGIES
+from ..catalogue import FLOW_STRATEGIES, LEARNERS, PROCEDURES, STRATEGIES
 from ..core.errors import ConfigError, DataError
 from ..core.resolve import resolve_subclass
 from ..core.schema import Schema
@@ -37,6 +37,8 @@ class ContinualConfig(ContinualSettings):
         if isinstance(given.get("strategy"), str):
             with suppress(ConfigError):  # a name that does not resolve is refused when the config is checked
                 return _for_strategy(given, _strategy_named(given["strategy"]))
+        if given.get("learner") == "flow":
+            return {"strategy": "replay"} | given
         settings = given.get("settings")
         keys = [*given, *(settings if isinstance(settings, dict) else ())]
         return (
@@ -45,7 +47,7 @@ class ContinualConfig(ContinualSettings):
 
     @property
     def strategy_class(self) -> "type[Strategy]":
-        return _strategy_named(self.strategy)
+        return _strategy_named(self.strategy, self.learner)
 
     @property
     def learner_class(self) -> "type[Learner]":
@@ -163,10 +165,10 @@ def training_config(fields: Mapping[str, Any], task_count: int, where: str) -> T
     return (TrainConfig if is_plain else ContinualConfig).parse(given, where)
 
 
-def _strategy_named(name: str) -> "type[Strategy]":
+def _strategy_named(name: str, learner: str | None = None) -> "type[Strategy]":
     from .strategies.base import Strategy
 
-    return resolve_subclass(name, STRATEGIES, Strategy)
+    return resolve_subclass(name, STRATEGIES | FLOW_STRATEGIES if learner == "flow" else STRATEGIES, Strategy)
 
 
 def _for_strategy(given: dict[str, Any], strategy: "type[Strategy]") -> dict[str, Any]:

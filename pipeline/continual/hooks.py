@@ -16,7 +16,8 @@ class Hooks:
     """Three hooks around each update of the actor. Like a loss, they read no tensor's value on the host."""
 
     def __init__(self, learner: Learner) -> None:
-        self.learner, self.actor, self.network = learner, learner.actor, learner.mlp_actor
+        self.learner, self.actor = learner, learner.actor
+        self.network: Any = learner.actor.network  # an MLP or a flow
 
     def noise(self) -> dict[str, tuple[int, ...]]:
         return {}

@@ -78,7 +78,8 @@ def play(
     The env is offered a given `goal` as an option of `reset`, so that it can pay for reaching that one.
     """
     is_told_by_env = goal is None and getattr(policy, "needs_goal", False)  # other tools' policies lack it
-    start = partial(policy.initial_state, len(seeds), task=task, target=target)
+    seeded: dict[str, Any] = {"seed": seeds} if getattr(policy, "samples", False) else {}
+    start = partial(policy.initial_state, len(seeds), task=task, target=target, **seeded)
     state: Any = None if is_told_by_env else start(goal=goal)
 
     def take_goals(infos: list[dict[str, Any]]) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 import numpy as np
 from pydantic import Field, JsonValue, PositiveInt, field_validator, model_validator
 
-from ..catalogue import DEFAULT_STEPS, LEARNERS, PROCEDURES
+from ..catalogue import DEFAULT_STEPS, LEARNERS, NEED_NO_STEPS, PROCEDURES
 from ..core.errors import ConfigError, DataError, suggest
 from ..core.resolve import name_of, resolve_subclass
 from ..core.schema import Schema, with_keys
@@ -86,7 +86,7 @@ class TrainConfig(Settings):
     @model_validator(mode="before")
     @classmethod
     def _fill_in_steps(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("learner") in list(PROCEDURES):
+        if isinstance(given, dict) and given.get("learner") in NEED_NO_STEPS:
             return {"steps": DEFAULT_STEPS} | given
         return given
 

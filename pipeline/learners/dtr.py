@@ -27,7 +27,7 @@ from ..policy.actors import (
     slide_window,
     with_last_action,
 )
-from .base import Fraction, Problem
+from .base import Fraction, LearnerNeeds, Problem
 from .dt.actor import blank_network
 from .dt.learner import DecisionTransformer, DTConfig
 from .dt.network import TransformerSettings
@@ -72,6 +72,7 @@ def critic_outputs(
 
 class DTR(DecisionTransformer):
     Config = DTRConfig
+    needs = LearnerNeeds(rewards=True, discrete_actions_allowed=True, seeds_can_share_a_pack=False)
     actor_kind = "valued-transformer"
     settings: ValuedSettings
 

@@ -1,17 +1,23 @@
 """What the learners on windows of steps share: their sizes, optimiser and sampler."""
 
+import copy
+from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import nn
 
+from ..core.errors import DataError
+from ..core.schema import Schema
+from ..core.transitions import Transitions
 from ..engine.config import EngineConfig
 from ..engine.data import TrainingData
 from ..engine.data.weighting import RowDistribution
 from ..engine.data.windows import WindowSampler
 from ..engine.groups import Group, cosine_decay
 from ..engine.objective import Sampler
-from .base import LearnerConfig, LearnerNeeds, OwnActorLearner
+from .base import LearnerConfig, LearnerNeeds, OwnActorLearner, Problem
 
 
 class SequenceModelConfig(LearnerConfig):
@@ -37,9 +43,19 @@ class SequenceModelConfig(LearnerConfig):
 
 
 class SequenceLearner(OwnActorLearner):
-    """A learner on windows of steps."""
+    """A learner on windows of steps. Without rewards every return is 0, and so it clones."""
 
-    needs = LearnerNeeds(rewards=True, discrete_actions_allowed=True, seeds_can_share_a_pack=False)
+    needs = LearnerNeeds(discrete_actions_allowed=True, seeds_can_share_a_pack=False)
+
+    def __init__(self, config: Any, problem: Problem) -> None:
+        super().__init__(config, replace(problem, data=_with_rewards(problem.data)))
+
+    @classmethod
+    def check_schema(cls, config: Any, schema: Schema, name: str) -> None:
+        if schema.reward_dtype is None and getattr(config, "target_return", None) is not None:
+            raise DataError(
+                f"{name!r} has no rewards, so there is no return to aim for. Leave target_return out."
+            )
 
     def group(self, network: nn.Module, steps: int, learning_rate: float | None = None) -> Group:
         """Give `network` this learner's optimiser, for `steps` updates."""
@@ -58,6 +74,13 @@ class SequenceLearner(OwnActorLearner):
         """Give the network the units of this data. A warm start then puts its own in their place."""
 
     def sampler(self, data: TrainingData, engine: EngineConfig) -> Sampler:
+        if data.transitions.rewards is None:
+            data = copy.copy(data)
+            data.transitions = _with_rewards(data.transitions)
         self.measure(data)
         starts = RowDistribution.over(data, self.usable_rows(data.transitions), engine)
         return WindowSampler(data, starts, self.config.batch_size, self.settings.context, engine.image_shift)
+
+
+def _with_rewards(data: Transitions) -> Transitions:
+    return replace(data, rewards=np.zeros(data.steps)) if data.rewards is None else data

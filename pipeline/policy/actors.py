@@ -20,6 +20,8 @@ from ..engine.data.scalers import Actions
 from ..engine.nets.networks import Network
 from .folder import ActorSpec
 
+SEEDS = 2**24  # that an episode can have. A float32 holds each exactly.
+
 
 class Actor(ABC):
     """Stateless: all that an episode has to remember goes in and out as `memory`."""
@@ -30,6 +32,9 @@ class Actor(ABC):
     goals: GoalSpace | None = None  # of an actor that needs a goal
     adjustable: tuple[str, ...] = ()  # those of its `settings` that may change after training
     takes_every_task = False  # it is built from the scalers of all tasks, since their spaces may differ
+    samples = False  # its actions depend on the episode's seed
+    chunk = 1  # the steps that it plans at once
+    packs_memory = False  # its memory's `state`, a tensor `[B, n]`, is all that changes in an episode
 
     def initial_memory(self, batch: int, task: int, target: float | None) -> Any:
         """Return the memory at the start of `batch` episodes. By default there is none."""
@@ -38,6 +43,10 @@ class Actor(ABC):
     @abstractmethod
     def step(self, features: Tensor, rewards: Tensor, memory: Any) -> tuple[Tensor, Any]:
         """Map features `[B, D]` to scaled actions `[B, A]`. `rewards` are the previous step's, raw."""
+
+    def seeded(self, memory: Any, seeds: Tensor) -> Any:
+        """Return a first `memory` with the episodes' seeds `[B]`, each below `SEEDS`."""
+        return memory
 
     def aim(self, memory: Any, goals: Tensor) -> Any:
         """Return `memory` with these standardised goals `[B, G]`. It may be called before any step."""

@@ -22,7 +22,7 @@ from ..engine.data import Scalers
 from ..engine.data.goals import DESIRED
 from ..engine.data.scalers import BoxActions, ObservationScaler, learnable_actions
 from ..engine.layout import Layout
-from .actors import NoNetwork, NumpyMLP, build_actor
+from .actors import SEEDS, NoNetwork, NumpyMLP, build_actor
 from .building import check_chain, check_constraints, familiar_region, ranges_of
 from .chain import STATUSES, Chain, ClonedIncumbent, Outcome
 from .config import PID, ChainConfig, Limits, LoggedRanges
@@ -84,6 +84,7 @@ class Policy:
         self._leaves = [leaves(task.dataset.observation_space) for task in spec.tasks]
         self._numpy_mlps: dict[int, NumpyMLP | None] = {}
         self._episode: PolicyState | None = None
+        self._next_seed = 0
         self._chains = [self.chain(task, np) for task in range(len(spec.tasks))] if spec.chain else []
 
     @classmethod
@@ -206,6 +207,16 @@ class Policy:
         return self.actor.reads_history or any(chain.remembers for chain in self._chains)
 
     @property
+    def samples(self) -> bool:
+        """Whether its actions are random, and so depend on the episode's seed."""
+        return self.actor.samples
+
+    @property
+    def has_packed_state(self) -> bool:
+        """Whether `pack_state` holds all that an episode remembers."""
+        return self.actor.packs_memory or not self.actor.reads_history
+
+    @property
     def handles_bad_inputs(self) -> bool:
         """Whether it judges missing readings itself, and then fills them, falls back or raises an error."""
         return bool(self._chains)
@@ -244,14 +255,24 @@ class Policy:
         """Whether it must be told its goal, since its observations do not hold one."""
         return self.actor.goals is not None and not self.actor.goals.is_observed
 
-    def reset(self, task: int | str | None = None, *, target: float | None = None, goal: Any = None) -> None:
+    def reset(
+        self,
+        task: int | str | None = None,
+        *,
+        target: float | None = None,
+        goal: Any = None,
+        seed: int | None = None,
+    ) -> None:
         """Start an episode. A continual policy needs its `task`: an index or a dataset name.
 
         One trained with `infer_task` tells the task itself, given none or "auto", from rewards and motion.
         `target` is the return that a Decision Transformer aims for, by default the best in its data.
         `goal` is a raw observation to reach, or just the coordinates named by `goal_coordinates`.
+        `seed` decides the samples of a policy such as flow's. By default it counts on from the last.
         """
-        self._episode = self.initial_state(1, task, target, goal)
+        seed = self._next_seed if seed is None else seed
+        self._episode = self.initial_state(1, task, target, goal, seed=seed)
+        self._next_seed = int(np.ravel(seed)[0]) + 1
 
     def set_goal(self, goal: Any) -> None:
         """Head for another goal, without forgetting the episode so far."""
@@ -264,7 +285,10 @@ class Policy:
         operator's override. By default it is the one that the policy gave.
         A discrete action comes as its label where the dataset has labels, and else as an int.
         """
-        state = self._episode or self.initial_state(1)
+        if self._episode is None:
+            self.reset()
+        state = self._episode
+        assert state
         columns = flatten(self.spec.tasks[state.task].dataset.observation_space, observation, "observation")
         rows = {at: value[None] for at, value in columns.items()}
         actions, self._episode = self._step(rows, reward, state, applied, self._numpy_mlp(state))
@@ -273,14 +297,16 @@ class Policy:
             return actions[0]
         return space.labels[actions[0] - space.start] if space.labels else int(actions[0])
 
-    def act_batch(self, observations: Any, task: int | str | None = None, *, goal: Any = None) -> np.ndarray:
+    def act_batch(
+        self, observations: Any, task: int | str | None = None, *, goal: Any = None, seed: ArrayLike = 0
+    ) -> np.ndarray:
         """Return an action for each of a batch of raw observations, without touching the episode of `act`.
 
         A policy that reads the history takes each for the first of an episode. `step` runs whole episodes.
         """
         index = self.task_index(task)
         (columns, rows), space = self._rows(observations, index), self._action_space(index)
-        actions, _ = self.step(columns, 0.0, self.initial_state(rows, index, goal=goal))
+        actions, _ = self.step(columns, 0.0, self.initial_state(rows, index, goal=goal, seed=seed))
         if isinstance(space, Discrete) and space.labels:
             return np.array(space.labels)[actions - space.start]
         return actions
@@ -290,6 +316,10 @@ class Policy:
 
         It is a discounted return in the data's reward units, and as pessimistic as the learner made it.
         """
+        if self.actor.chunk > 1:
+            raise ConfigError(
+                f"This policy plans {self.actor.chunk} steps at once, so one action has no value."
+            )
         if not self.critics:
             raise ConfigError(
                 f"This {self.spec.learner} policy has no critics. A learner such as iql keeps them when it "
@@ -331,11 +361,12 @@ class Policy:
 
     def initial_state(
         self, batch: int, task: int | str | None = None, target: float | None = None, goal: Any = None,
-        *, packed: ArrayLike | None = None,
+        *, packed: ArrayLike | None = None, seed: ArrayLike = 0,
     ) -> PolicyState:  # fmt: skip
         """Return what `step` takes at the start of `batch` episodes. The rest is as for `reset`.
 
         With `packed`, from `pack_state`, the episodes carry on from there.
+        `seed` has a number for each episode, or one for the first, from which the others count on.
         """
         if not isinstance(batch, Integral) or batch < 0:
             raise ConfigError(f"batch is the number of episodes, got {batch!r:.60}.")
@@ -345,7 +376,8 @@ class Policy:
         else:
             index = self.task_index(task)
             chain = self._chains[index].program.start(batch) if self._chains else None
-            state = PolicyState(index, batch, self.actor.initial_memory(batch, index, target), chain=chain)
+            memory = self.actor.seeded(self.actor.initial_memory(batch, index, target), _seeds(seed, batch))
+            state = PolicyState(index, batch, memory, chain=chain)
         if packed is not None:
             state = self._unpacked(state, packed)
         if goal is not None:
@@ -356,13 +388,13 @@ class Policy:
 
     def pack_state(self, state: PolicyState) -> np.ndarray:
         """Return the state as finite numbers `[B, S]`, for a client to keep between calls to a server."""
-        if self.actor.reads_history or state.belief:
+        if not self.has_packed_state or state.belief:
             raise ConfigError(
                 f"This {self.spec.learner} policy has no packed state. Send the episode so far."
             )
-        return (
-            self._chains[state.task].program.pack(state.chain) if state.chain else np.zeros((state.batch, 0))
-        )
+        parts = [self._chains[state.task].program.pack(state.chain)] if state.chain else []
+        parts += [state.memory.state.numpy()] if self.actor.packs_memory else []
+        return np.hstack([np.zeros((state.batch, 0)), *parts])
 
     def aimed(self, state: PolicyState, goal: Any) -> PolicyState:
         """Return the state with another goal."""
@@ -498,11 +530,13 @@ class Policy:
             raise DataError(
                 f"The state must be {math.prod(shape)} finite numbers from this policy's last answer."
             )
+        numbers = numbers.reshape(shape).astype(float)
+        if self.actor.packs_memory:
+            numbers, own = np.split(numbers, [-state.memory.state.shape[1]], axis=1)
+            state = state._replace(memory=state.memory._replace(state=torch.from_numpy(own).float()))
         if not self._chains:
             return state
-        return state._replace(
-            chain=self._chains[state.task].program.unpack(numbers.reshape(shape).astype(float))
-        )
+        return state._replace(chain=self._chains[state.task].program.unpack(numbers))
 
     def _require_plain_spaces(self, what: str) -> None:
         if self.spec.chain and self.spec.chain.adds_inputs:
@@ -617,6 +651,14 @@ def _encoded(scalers: Scalers, actions: np.ndarray) -> torch.Tensor:
     """A row with an unknown action becomes NaN."""
     known = np.isfinite(actions).all(1, keepdims=True)
     return torch.from_numpy(np.where(known, scalers.actions.encode(actions), np.float32("nan")))
+
+
+def _seeds(seed: ArrayLike, batch: int) -> torch.Tensor:
+    given = np.asarray(seed)
+    if given.dtype.kind not in "iu" or given.shape not in ((), (batch,)) or (given < 0).any():
+        raise ConfigError(f"A seed is a whole number from 0 up, alone or for each episode; got {seed!r:.60}.")
+    seeds = (given.astype(np.uint64) % SEEDS).astype(np.int64)
+    return torch.from_numpy((seeds if given.ndim else seeds + np.arange(batch)) % SEEDS)
 
 
 def _as_path(folder: Any) -> Path:

@@ -74,10 +74,12 @@ def _evidence(version: "RegisteredVersion", decision: Mapping[str, Any] | None) 
 
 def _interface(policy: "Policy") -> Iterator[str]:
     yield "All values are in the data's own units."
-    if policy.actor.reads_history:
+    if not policy.has_packed_state:
         yield "The policy reads the episode so far, with its rewards."
     elif policy.reads_history:
         yield "The policy remembers earlier steps, so it must be called once at every step."
+    if policy.samples:
+        yield "It samples its actions: `reset(seed=...)`, or the param `seed`, makes them repeatable."
     if policy.takes_goal:
         yield "It takes a goal: `reset(goal=...)`, or the param `goal`."
     yield ""

@@ -33,6 +33,7 @@ PARAMS = [
     ParamSpec("applied", "double", [], (-1,)),
     ParamSpec("state", "double", [], (-1,)),
     ParamSpec("details", "boolean", False),
+    ParamSpec("seed", "long", None),
 ]
 
 

@@ -5,6 +5,7 @@ their loader, so it must keep its name. It may need only the packages that `mode
 """
 
 import math
+import secrets
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -45,6 +46,7 @@ class ServedPolicy:
 
         Rows are separate episodes, each at its start or at the param `state`. With the param `rewards` they
         are one episode so far, and `rewards[i]` is the reward that came with row i (0 for the first).
+        A policy that samples does so afresh for new episodes, unless the param `seed` fixes them.
         """
         try:
             return self._answer(observations, params or {})
@@ -65,7 +67,9 @@ class ServedPolicy:
         applied = _read_applied(params, rows, size, is_history=bool(rewards.size))
         packed = self._resume(carried, applied[:batch]) if carried.size else None
         goal = self._goal(params, batch)
-        state = self.policy.initial_state(batch, task, params.get("target"), goal, packed=packed)
+        if (seed := params.get("seed")) is None:  # each call replays a history, which must not change
+            seed = 0 if rewards.size else secrets.randbits(31)
+        state = self.policy.initial_state(batch, task, params.get("target"), goal, packed=packed, seed=seed)
         if state.belief and not rewards.size and len(self.policy.spec.tasks) > 1:
             # It would take every row for the first task.
             raise ConfigError("Send the param task or task_name, or the episode so far with its rewards.")
@@ -91,7 +95,7 @@ class ServedPolicy:
     def _carry(self, state: PolicyState, actions: np.ndarray) -> list[float]:
         """For each episode: a number that names this policy, its action, and what it remembers."""
         parts = [np.full((state.batch, 1), self._author), actions.reshape(state.batch, -1)]
-        if self.policy.spec.chain and not self.policy.actor.reads_history:
+        if self.policy.has_packed_state and not state.belief:
             parts.append(self.policy.pack_state(state))
         return np.hstack(parts).ravel().tolist()
 

@@ -53,6 +53,7 @@ class Selector(ABC):
 
     Config: ClassVar[type[BudgetConfig]] = BudgetConfig
     needs_simulator: ClassVar[bool] = False  # true only of a bound, which is not offline
+    seeds: Sequence[SeedContext] = ()  # by default, those of the learner's MLP
 
     def __init__(self, config: Any, context: TaskContext) -> None:
         self.config, self.context, self.data = config, context, context.data
@@ -73,9 +74,10 @@ class Selector(ABC):
 
     def update(self, earlier: Sequence[ReplayMemory], with_logged_actions: bool) -> list[ReplayMemory]:
         """Return each seed's memory, with this task's best rows added and the budget kept."""
-        budget, memories = self._budget(with_logged_actions), []
+        memories = []
         with self.context.trainer.runtime.active():
-            for seed in seeds_of(self.context):
+            for seed in self.seeds or seeds_of(self.context):
+                budget = self._budget(seed, with_logged_actions)
                 new = self.new_rows(seed, budget, with_logged_actions)
                 memories.append(self.retain(earlier[seed.index] + new if earlier else new, seed, budget))
         return memories
@@ -95,11 +97,11 @@ class Selector(ABC):
             )
         return kept
 
-    def _budget(self, with_logged_actions: bool) -> int:
+    def _budget(self, seed: SeedContext, with_logged_actions: bool) -> int:
         if self.config.replay_bytes is None:
             return self.context.config.replay_rows
-        width = self.data.observations(self.data.tensor(np.zeros(1, int))).numel()
-        row = 4 * (width + self.context.action_size * (1 + with_logged_actions) + 3)
+        one = seed.memory_of(np.zeros(1, int))
+        row = 4 * (one.observations.numel() + one.actions.numel() * (1 + with_logged_actions) + 3)
         if self.config.replay_bytes < row:
             raise ConfigError(f"replay_bytes is {self.config.replay_bytes}, and one row takes {row}.")
         return self.config.replay_bytes // row

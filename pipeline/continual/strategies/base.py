@@ -4,11 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from ...catalogue import FLOW_STRATEGIES
 from ...core.errors import ConfigError
 from ...core.schema import Schema
 from ...core.settings import Settings
 from ...engine.nets.networks import Network
 from ...learners.base import Learner, MLPConfig
+from ...learners.bc import BCConfig
 from ...policy import Policy
 from ...policy.actors import mlp_spec, weights_of_seed
 from ...policy.folder import ActorSpec, PolicySpec, Tensors
@@ -42,7 +44,12 @@ class Strategy(ABC):
         if not issubclass(config.learner_class.Config, MLPConfig):
             raise ConfigError(
                 f"{config.strategy} needs a learner with an MLP actor of the observation alone, such as bc, "
-                f"iql or td3bc, not {config.learner}. For dt, mamba and modt, use mhdt or loradt."
+                f"iql or td3bc, not {config.learner}. For dt, mamba and modt, use mhdt or loradt. "
+                f"For flow, use {', '.join(FLOW_STRATEGIES)}."
+            )
+        if isinstance(learner := config.learner_config, BCConfig) and learner.chunk > 1:
+            raise ConfigError(
+                f"{config.strategy} needs an actor of single actions. For chunks, use the learner flow."
             )
 
     @classmethod

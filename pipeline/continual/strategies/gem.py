@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...core.settings import Settings
 from ...engine.objective import Noise
-from ..memory import ReplayBatch, replay_errors
+from ..memory import ReplayBatch
 from .replay import Replay, ReplayHooks
 
 _SWEEPS = 10
@@ -34,15 +34,17 @@ def project(gradient: Tensor, references: Tensor) -> Tensor:
 class ProjectOnAverage(ReplayHooks):
     def edit_gradient(self, noise: Noise) -> None:
         gradient = self.actor.gradient.clone()
-        references = torch.stack([self._gradient_on(rows) for rows in self.batches(noise["replayed"])], dim=1)
+        references = torch.stack(
+            [self._gradient_on(rows, noise) for rows in self.batches(noise["replayed"])], dim=1
+        )
         self.actor.gradient.copy_(project(gradient, references))
 
     def batches(self, noise: Tensor) -> list[ReplayBatch]:
         return [self.replay.draw(noise)]
 
-    def _gradient_on(self, rows: ReplayBatch) -> Tensor:
+    def _gradient_on(self, rows: ReplayBatch, noise: Noise) -> Tensor:
         self.actor.gradient.zero_()
-        replay_errors(self.network, rows, self.actions).mean(1).sum().backward()
+        self.errors(rows, noise).mean(1).sum().backward()
         return self.actor.gradient * self._in_trunk
 
     @cached_property

@@ -92,6 +92,10 @@ class PathIntegral(EWCPenalty):
     def after_step(self) -> None:
         self.credit.addcmul_(self._gradient, self._before - self.actor.weights)
 
+    def with_earned(self, damping: float) -> Tensor:
+        """Return the importance of each weight, with what it earned on this task."""
+        return self.importance + self.credit.relu() / ((self.actor.weights - self.anchor).square() + damping)
+
 
 class SI(Strategy):
     Config = SIConfig
@@ -100,5 +104,6 @@ class SI(Strategy):
     def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
         path = PathIntegral(context.continuing_learner(state.network), state.extras, self.config.penalty)
         context.train(path.learner, path)
-        earned = path.credit.relu() / ((path.actor.weights - path.anchor).square() + self.config.damping)
-        return ContinualState(trained_network(context), extras=path.of_trunk(path.importance + earned))
+        return ContinualState(
+            trained_network(context), extras=path.of_trunk(path.with_earned(self.config.damping))
+        )

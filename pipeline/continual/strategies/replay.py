@@ -12,7 +12,7 @@ from ...engine.objective import Noise
 from ...learners.base import Learner
 from ..context import TaskContext
 from ..hooks import Hooks
-from ..memory import ReplayMemory, ReplaySampler, replay_errors
+from ..memory import ReplayBatch, ReplayMemory, ReplaySampler, replay_errors
 from ..state import ContinualState
 from .base import Strategy, other_tasks, remember, trained_network
 
@@ -33,12 +33,15 @@ class ReplayHooks(Hooks):
     def noise(self) -> dict[str, tuple[int, ...]]:
         return {"replayed": (self.learner.config.batch_size,)}
 
+    def errors(self, rows: ReplayBatch, noise: Noise) -> Tensor:
+        return replay_errors(self.network, rows, self.actions)
+
 
 class CloneStored(ReplayHooks):
     config: ReplayConfig
 
     def extra_loss(self, noise: Noise) -> Tensor:
-        errors = replay_errors(self.network, self.replay.draw(noise["replayed"]), self.actions)
+        errors = self.errors(self.replay.draw(noise["replayed"]), noise)
         return self.config.replay_weight * errors.mean(1)
 
 
@@ -52,7 +55,7 @@ class CloneStoredAndLogged(CloneStored):
         assert self.replay.table.logged_actions is not None
         rows = self.replay.draw(noise["logged"])
         logged = rows._replace(actions=torch.embedding(self.replay.table.logged_actions, rows.rows))
-        errors = replay_errors(self.network, logged, self.actions)
+        errors = self.errors(logged, noise)
         return super().extra_loss(noise) + self.config.logged_weight * errors.mean(1)
 
 

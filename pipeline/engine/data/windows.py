@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...core.transitions import Transitions
 from ..objective import Sampler
 from .batches import Batch, TransitionSampler
 from .training_data import TrainingData
@@ -71,6 +72,10 @@ class Windows:
         return (by_step * among).sum((1, 2)) / among.sum((1, 2)).clamp(min=1)
 
 
+def returns_to_go(data: Transitions) -> np.ndarray:
+    return np.zeros(data.steps) if data.rewards is None else data.returns_to_go()
+
+
 class WindowSampler:
     def __init__(
         self, data: TrainingData, starts: RowDistribution, batch_size: int, length: int, image_shift: int = 0,
@@ -80,8 +85,7 @@ class WindowSampler:
         transitions = data.transitions
         self._last_rows = data.tensor(np.repeat(transitions.last_rows, transitions.lengths))
         self._steps = data.tensor(transitions.step_of_row())
-        to_go = np.zeros(transitions.steps) if transitions.rewards is None else transitions.returns_to_go()
-        self._returns_to_go = data.tensor(to_go.astype(np.float32))
+        self._returns_to_go = data.tensor(returns_to_go(transitions).astype(np.float32))
         self.automatic = None if transitions.manual is None else data.tensor(~transitions.manual)
         self._offsets = torch.arange(length, device=data.device)
         self.single_steps = TransitionSampler(data, starts, batch_size, image_shift, reward_scale)

@@ -1,4 +1,4 @@
-"""A conditional diffusion model of standardised vectors, on the straight path from noise to data."""
+"""Conditional generative models of standardised vectors, on the straight path from noise to data."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from .mlp import StackedMLP
 
 _FREQUENCIES = 4
 _SAMPLING_STEPS = 32
+_LEAST_NOISE = 0.25  # nearer to the data, a velocity weighs less in the loss, or it would swamp the rest
 
 
 class Denoiser(nn.Module):
@@ -24,8 +25,7 @@ class Denoiser(nn.Module):
         self.mlp = StackedMLP(streams, (size + condition_size + _FREQUENCIES, *hidden, size))
 
     def forward(self, blend: Tensor, condition: Tensor, data_share: Tensor) -> Tensor:
-        clock = (data_share * math.pi * torch.arange(1, _FREQUENCIES + 1, device=blend.device)).cos()
-        return self.mlp.forward(torch.cat([blend, condition, clock], -1))
+        return self.mlp.forward(torch.cat([blend, condition, _clock(data_share)], -1))
 
     def loss(self, data: Tensor, condition: Tensor, level: Tensor, noise: Tensor) -> Tensor:
         """Return each seed's denoising loss. `level`, `[S, B, 1]`, and `noise` are standard normal."""
@@ -57,3 +57,44 @@ class Denoiser(nn.Module):
                 velocity = unguided + guidance * (velocity - unguided)
             blend = blend + velocity / steps
         return blend
+
+
+class Flow(nn.Module):
+    """Flow matching with residual blocks, which predict the data: the velocity points from the blend to that.
+
+    A chunk of actions has far fewer degrees of freedom than numbers, so this is easier to learn than the
+    velocity itself, which holds all the noise.
+    """
+
+    def __init__(
+        self, streams: Sequence[np.random.Generator], size: int, condition_size: int, width: int, blocks: int
+    ) -> None:
+        super().__init__()
+        self.members, self.size = len(streams), size
+        self.first = StackedMLP(streams, (size + condition_size + _FREQUENCIES, width))
+        self.blocks = nn.ModuleList(StackedMLP(streams, (width, width, width)) for _ in range(blocks))
+        self.last = StackedMLP(streams, (width, size))
+
+    def forward(self, blend: Tensor, condition: Tensor, data_share: Tensor) -> Tensor:
+        hidden = self.first.forward(torch.cat([blend, condition, _clock(data_share)], -1))
+        for block in self.blocks:
+            hidden = hidden + block.forward(torch.layer_norm(hidden, hidden.shape[-1:]))
+        return self.last.forward(hidden)
+
+    def errors(self, data: Tensor, condition: Tensor, noise: Tensor) -> Tensor:
+        """Return the squared error of each number's velocity. `noise` has one number more, for the time."""
+        data_share = torch.special.ndtr(noise[..., :1])
+        predicted = self.forward(noise[..., 1:].lerp(data, data_share), condition, data_share)
+        return ((predicted - data) / (1 - data_share).clamp(min=_LEAST_NOISE)).square()
+
+    def sample(self, condition: Tensor, noise: Tensor, steps: int) -> Tensor:
+        """Take Euler steps from `noise` to data."""
+        blend = noise
+        for step in range(steps):
+            predicted = self.forward(blend, condition, torch.full_like(blend[..., :1], step / steps))
+            blend = blend + (predicted - blend) / (steps - step)
+        return blend
+
+
+def _clock(data_share: Tensor) -> Tensor:
+    return (data_share * math.pi * torch.arange(1, _FREQUENCIES + 1, device=data_share.device)).cos()

@@ -36,14 +36,12 @@ class MTMConfig(DTConfig):
 
 class MTM(SequenceLearner):
     Config = MTMConfig
-    needs = LearnerNeeds(
-        rewards=True, discrete_actions_allowed=True, seeds_can_share_a_pack=False, images_allowed=False
-    )
+    needs = LearnerNeeds(discrete_actions_allowed=True, seeds_can_share_a_pack=False, images_allowed=False)
     actor_kind = "masked"
 
     def __init__(self, config: MTMConfig, problem: Problem) -> None:
         super().__init__(config, problem)
-        longest, best = int(problem.data.lengths.max()), float(problem.data.returns().max())
+        longest, best = int(problem.data.lengths.max()), float(self.problem.data.returns().max())
         self.settings = MaskedSettings(
             **config.model_dump(include={"width", "layers", "decoder_layers", "attention_heads"}),
             context=self.fixed("context", min(config.context, longest + 1)),  # with the final observation

@@ -25,7 +25,8 @@ class MultiTaskActor(Actor):
     def __init__(self, settings: dict[str, Any], scalers: Sequence[Scalers]) -> None:
         self.settings, self.scalers = ActorSpec.model_validate(settings), scalers
         self.inner = build_actor(self.settings, [with_task_codes(scalers[0], len(scalers))])
-        self.network, self.reads_history = self.inner.network, self.inner.reads_history
+        self.network, self.samples, self.chunk = self.inner.network, self.inner.samples, self.inner.chunk
+        self.reads_history = self.inner.reads_history or self.inner.packs_memory
 
     def initial_memory(self, batch: int, task: int, target: float | None) -> tuple[Tensor, Any]:
         return TASK_CODE * torch.eye(len(self.scalers))[task], self.inner.initial_memory(batch, 0, target)
@@ -36,6 +37,9 @@ class MultiTaskActor(Actor):
             torch.cat([features, code.expand(features.shape[0], -1)], 1), rewards, inner
         )
         return actions, (code, inner)
+
+    def seeded(self, memory: Any, seeds: Tensor) -> Any:
+        return memory[0], self.inner.seeded(memory[1], seeds)
 
     def applied(self, memory: Any, actions: Tensor) -> Any:
         return memory[0], self.inner.applied(memory[1], actions)

@@ -17,7 +17,7 @@ from torch.nn.functional import cosine_similarity, pad
 from ....engine.config import EngineConfig
 from ....engine.data import Scalers, TrainingData
 from ....engine.data.weighting import RowDistribution
-from ....engine.data.windows import Windows
+from ....engine.data.windows import Windows, returns_to_go
 from ....learners.dt.network import DecisionNetwork
 from ...memory import ReplayMemory, episodes_that_fit
 from ...state import ContinualState
@@ -41,7 +41,7 @@ class WindowMemory:
         logged = data.actions(data.tensor(rows))
         return cls(
             replace(ReplayMemory.of_rows(data, task, rows, logged), logged_actions=logged),
-            data.tensor(data.transitions.returns_to_go()[rows]).float(),
+            data.tensor(returns_to_go(data.transitions)[rows]).float(),
             data.tensor(lengths).int(),
         )
 

@@ -1,0 +1,1 @@
+"""Cloning by flow matching over chunks of actions."""
