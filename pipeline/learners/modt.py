@@ -43,6 +43,7 @@ class MODT(DecisionTransformer):
 
     @classmethod
     def check_schema(cls, config: MODTConfig, schema: Schema, name: str) -> None:
+        super().check_schema(config, schema, name)
         if config.trust_region and isinstance(schema.action_space, Discrete):
             raise DataError(
                 f"trust_region cuts continuous actions into regions, and those of {name!r} are discrete. "

@@ -14,7 +14,7 @@ from tests.learners.cases import CASES
 from tests.toys import Slider
 
 OF_MLPS = {"awac", "bc", "cfpi", "cql", "fdvl", "iql", "rebrac", "recoil", "td3bc"}
-TAKEN = {"graft": OF_MLPS, "agem": OF_MLPS, "loradt": {"dt", "mamba", "modt"}}
+TAKEN = {"graft": OF_MLPS, "agem": {*OF_MLPS, "flow"}, "loradt": {"dt", "mamba", "modt"}}
 
 
 def config(strategy, learner, selector="random"):

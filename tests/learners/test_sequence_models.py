@@ -162,14 +162,22 @@ def test_images_in_a_dict_work_or_are_refused(variant):
 
 
 @every_variant
-def test_only_goal_prompts_do_without_rewards(variant):
+def test_without_rewards_it_clones_unless_it_plans_by_them(variant):
     data = random_steps([4])
     data = replace(data, rewards=None, schema=data.schema.model_copy(update={"reward_dtype": None}))
     if variant == "adt, goals":
         assert fitted(variant, data).needs_goal
-    else:
+    elif variant in ("adt", "tt"):
         with pytest.raises(DataError, match="has no rewards"):
             fitted(variant, data)
+    else:
+        policy, answers = fitted(variant, data), []
+        for reward in (0.0, 5.0):
+            policy.reset()
+            answers.append([policy.act([0.0, 1.0], reward) for _ in range(3)])
+        np.testing.assert_array_equal(*answers)
+        with pytest.raises(DataError, match="no return to aim for"):
+            fitted(variant, data, target_return=1.0)
 
 
 def test_settings_that_cannot_apply_are_refused():

@@ -51,6 +51,11 @@ SEQUENCES = {
 # By kind, or "kind, variant": the learner that makes it, and its settings beyond those of its contract case.
 LEARNERS = {
     "beam-search": ("tt", {}),
+    "chunk-mlp": ("bc", {"chunk": 4}),
+    "flow": ("flow", {"chunk": 4}),
+    "fql": ("fql", {}),
+    "ldcq": ("ldcq", {}),
+    "qc": ("qc", {}),
     "goal-mlp": ("gcbc", {}),
     "guided": ("cfgrl", {}),
     "latent-planning": ("pldm", {}),
@@ -87,7 +92,7 @@ def session_of(model):
 
 
 def acted(policy, task, rows, target=None, goal=None):
-    policy.reset(task, target=target, goal=goal)
+    policy.reset(task, target=target, goal=goal, seed=0)
     return [policy.act(*step) for step in zip(rows, REWARDS, strict=True)]
 
 
