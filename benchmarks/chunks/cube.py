@@ -1,0 +1,71 @@
+"""OGBench's cube-single-play with the rewards of its default task. It needs the extra `ogbench`.
+
+The data is made by the benchmark's recipe, which takes about an hour of one core at full size.
+"""
+
+import argparse
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from benchmarks.measuring import EVALUATION_SEED, shown
+from benchmarks.recording import record
+from benchmarks.score_data import HOME
+from replaylake.collect.collection import collect
+from replaylake.collect.config import CollectConfig
+from replaylake.core.schema import EnvSpec
+from replaylake.core.transitions import Transitions
+from replaylake.envs.factory import env_maker
+from replaylake.evaluation.rollout import rollouts
+from replaylake.lake import Lake
+from replaylake.learners.config import TrainConfig
+from replaylake.learners.training import train_pack
+
+TASK = EnvSpec(id="cube-single-singletask-v0")
+_CUBE, _CENTRE, _SCALE = slice(19, 22), (0.425, 0.0, 0.0), 10  # how an observation holds the cube's position
+_TOLERANCE = 0.04  # metres
+_SHARED = {"hidden": [512] * 3, "reward_scale": 1, "threads": 1}
+ROWS: dict[str, tuple[str, dict[str, Any]]] = {
+    "iql": ("iql", {"expectile": 0.9, "inverse_temperature": 1}),
+    "fql": ("fql", {"cloning_weight": 3}),
+    "fql, chunks of 5": ("fql", {"cloning_weight": 3, "chunk": 5}),
+    "qc": ("qc", {}),
+}
+
+
+def play_data(episodes: int) -> Transitions:
+    """A step pays -1, or else starts with the cube at the goal, pays 0 and ends the episode."""
+    lake, name = Lake(HOME / "lake"), f"cube-single-play-{episodes}"
+    if name not in lake:
+        config = {"env": "cube-single-v0", "behaviour": "scripted", "episodes": episodes, "time_limit": 1000}
+        collect(lake, name, CollectConfig.model_validate(config), cache_dir=HOME / "cache")
+    data = lake.open(name).transitions()
+    with env_maker(TASK, False)() as env:
+        env.reset(seed=0)
+        (goal,) = env.get_wrapper_attr("cur_task_info")["goal_xyzs"]
+    cube = data.observations[""][: data.steps, _CUBE] / _SCALE + _CENTRE
+    solved = np.linalg.norm(cube - goal, axis=1) <= _TOLERANCE
+    print(f"The cube is at the goal in {solved.sum():,} of {data.steps:,} steps.", flush=True)
+    return replace(data, rewards=solved - 1.0).terminated_at(solved)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--steps", type=int, default=200_000)
+    parser.add_argument("--data-episodes", type=int, default=1000)
+    parser.add_argument("--episodes", type=int, default=50)
+    options, entries = parser.parse_args(), {}
+    train = partial(train_pack, play_data(options.data_episodes), checkpoints=HOME / "cube")
+    for row, (learner, settings) in ROWS.items():
+        config = TrainConfig(learner=learner, steps=options.steps, settings=_SHARED | settings)
+        policies = [train(config, [seed]).policies[0] for seed in options.seeds]
+        played = [rollouts(each, TASK, episodes=options.episodes, seed=EVALUATION_SEED) for each in policies]
+        entries[row, "Success"] = shown([each.success_rate or 0.0 for each in played])
+    record("cube", f"{options.steps:,} updates, {options.data_episodes:,} episodes of data", entries)
+
+
+if __name__ == "__main__":
+    main()
