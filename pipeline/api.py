@@ -30,8 +30,9 @@ from .policy import Policy
 from .project import Project
 from .registry.loading import open_policy
 from .report.notebook import curves_table, training_html
+from .runner.instructions import split_by_instruction
 from .runner.run import record_run, run_stage, worker_count
-from .runner.tasks import pin_task
+from .runner.tasks import PinnedTask, pin_task
 from .stages import import_ as importing
 from .stages.evaluate import EvaluateConfig, EvaluateMethod, EvaluatePolicy, Scores
 from .stages.pretrain import Pretrain
@@ -134,6 +135,10 @@ def pretrain(
     learner: str | type = "td3bc",
     seeds: Sequence[int] = (0,),
     settings: Mapping[str, Any] | None = None,
+    warm_start: str | os.PathLike[str] | None = None,
+    by_instruction: bool = True,
+    env: Env | None = None,
+    env_args: Mapping[str, Any] | None = None,
     trust: Sequence[str] = (),
     eval_every: int | None = None,
     validation: Sequence[Data] = (),
@@ -143,21 +148,26 @@ def pretrain(
     workers: int | None = None,
     force: bool = False,
 ) -> TrainingResult:
-    """Train one network per seed on many datasets at once, as a base for `continual_train`."""
+    """Train one network per seed on many datasets at once, as a base for `continual_train`.
+
+    `warm_start` is an earlier base. With `by_instruction`, each instruction in a dataset is a task.
+    """
     project, registration = Project.current(), _registration(register)
     if not datasets:
         raise ConfigError("A base needs at least one dataset.")
     given = {"learner": name_of(learner, "learner"), "steps": steps}
+    simulator, trusted = _simulator(env, env_args, trust)
     stage = Pretrain(
         project=project,
         name="base",
         config=TrainConfig.parse(given | {"settings": _settings(settings, eval_every, keep)}, "pretrain"),
-        tasks=[pin_task(project, _ref(dataset), trust) for dataset in datasets],
+        tasks=_tasks(project, datasets, trusted, by_instruction, simulator),
         seeds=list(map(int, seeds)),
         workers=worker_count(workers),
-        trusted=trust,
-        validation=[pin_task(project, _ref(dataset), trust) for dataset in validation],
-        validate_in_simulator=not validation,
+        start=open_policy(project, os.fspath(warm_start)) if warm_start else None,
+        trusted=trusted,
+        validation=_tasks(project, validation, trusted, by_instruction),
+        validate_in_simulator=env is not None or not validation,
     )
     return _run(stage, registration, force, callback)
 
@@ -173,6 +183,7 @@ def continual_train(
     learner: str | type | None = None,
     start: str | os.PathLike[str] | None = None,
     base: str | os.PathLike[str] | None = None,
+    by_instruction: bool = False,
     seeds: Sequence[int] = (0,),
     settings: Mapping[str, Any] | None = None,
     score_episodes: int = 10,
@@ -200,7 +211,7 @@ def continual_train(
     policy = open_policy(project, os.fspath(start)) if start else None
     pretrained = open_policy(project, os.fspath(base)) if base else None
     if pretrained and not policy:
-        given = defaults_from(pretrained, given)
+        given = defaults_from(pretrained.spec.learner, pretrained.spec.settings, given)
     config = (
         ContinualConfig.following(policy.spec, given) if policy else ContinualConfig.parse(given, "continual")
     )
@@ -209,17 +220,28 @@ def continual_train(
         project=project,
         name=config.strategy.rpartition(":")[2],
         config=config,
-        tasks=[pin_task(project, _ref(dataset), trusted, simulator=simulator) for dataset in datasets],
+        tasks=_tasks(project, datasets, trusted, by_instruction, simulator),
         seeds=list(map(int, seeds)),
         workers=worker_count(workers),
         score_episodes=score_episodes,
         start=policy,
         base=pretrained,
         trusted=trusted,
-        validation=[pin_task(project, _ref(dataset), trusted) for dataset in validation],
+        validation=_tasks(project, validation, trusted, by_instruction),
         validate_in_simulator=env is not None or not validation,
     )
     return _run(stage, registration, force, callback)
+
+
+def _tasks(
+    project: Project,
+    datasets: Sequence[Data],
+    trusted: Sequence[str],
+    by_instruction: bool,
+    simulator: Schema | None = None,
+) -> list[PinnedTask]:
+    tasks = [pin_task(project, _ref(dataset), trusted, simulator=simulator) for dataset in datasets]
+    return split_by_instruction(project, tasks) if by_instruction else tasks
 
 
 def _ref(dataset: Data) -> str | Dataset:

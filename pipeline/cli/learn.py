@@ -20,6 +20,7 @@ Trust = Annotated[
     list[str] | None, Parameter(negative=(), help="A module:Class that the data names, and that may be run.")
 ]
 EvalEvery = Annotated[int | None, Parameter(help="Score the policy every so many updates.")]
+ByInstruction = Annotated[bool, Parameter(help="Learn each instruction in a dataset as a task of its own.")]
 Keep = Annotated[
     Literal["last", "best"] | None, Parameter(help="The scored checkpoint to keep; by default last.")
 ]
@@ -159,6 +160,10 @@ def pretrain(
     learner: str = "td3bc",
     seeds: Seeds = "0",
     sets: Sets = None,
+    warm_start: Annotated[str | None, Parameter(name="--from")] = None,
+    by_instruction: ByInstruction = True,
+    env: Env = None,
+    env_args: EnvArguments = None,
     trust: Trust = None,
     eval_every: EvalEvery = None,
     validation: Annotated[list[str] | None, Parameter(negative=())] = None,
@@ -173,6 +178,7 @@ def pretrain(
         refs: A dataset for each task. They need the same spaces.
         steps: Updates, over all tasks together.
         learner: bc for demonstrations, a value learner such as iql for mixed data, or dt.
+        warm_start: An earlier base to start from: its folder or a models:/ URI.
         validation: Held-out episodes to score on. Repeat it for each task, in their order.
     """
     seed_list, settings = parse_seeds(seeds), parse_pairs(sets, "--set")
@@ -185,6 +191,10 @@ def pretrain(
             learner=learner,
             seeds=seed_list,
             settings=settings,
+            warm_start=warm_start,
+            by_instruction=by_instruction,
+            env=env,
+            env_args=parse_pairs(env_args, "--env-arg"),
             trust=trust or (),
             eval_every=eval_every,
             validation=validation or (),
@@ -205,6 +215,7 @@ def continual(
     learner: str | None = None,
     start: Annotated[str | None, Parameter(name="--from")] = None,
     base: str | None = None,
+    by_instruction: ByInstruction = False,
     seeds: Seeds = "0",
     sets: Sets = None,
     score_episodes: int = 10,
@@ -249,6 +260,7 @@ def continual(
             learner=learner,
             start=start,
             base=base,
+            by_instruction=by_instruction,
             seeds=seed_list,
             settings=settings,
             score_episodes=score_episodes,

@@ -11,34 +11,48 @@ from ..core.schema import Schema
 from ..engine.data import TrainingData
 from ..engine.nets.networks import Network
 from ..learners.base import MLPConfig
-from ..learners.pretraining.actor import MultiTaskActor
+from ..learners.dt.learner import DTConfig
+from ..learners.dt.network import DecisionNetwork
+from ..learners.pretraining.training import adaptable_actor
 from ..policy import Policy
 from ..policy.actors import MLPActor
 from ..policy.folder import PolicySpec, TaskSpec
 from .config import ContinualConfig
 
 _ROWS_TO_COMPARE = 2048
-
-
-def base_sizes(base: Policy) -> list[int]:
-    """Return the hidden layers of a base, or refuse a policy that no strategy can start from."""
-    if not isinstance(base.actor, MultiTaskActor):
-        raise ConfigError("--base takes a policy that `pretrain` made. To add tasks to another, use --from.")
-    if not isinstance(base.actor.inner, MLPActor):
-        raise ConfigError(
-            f"--base needs a base with an MLP actor, such as bc's or iql's, not {base.spec.learner}'s."
-        )
-    return list(base.actor.inner.network.hidden)
-
-
-def defaults_from(base: Policy, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Fill in what a run leaves open: the base's learner, unless that is a plug-in, and its sizes."""
-    grafts = ContinualConfig.parse(dict(given), "continual").strategy == "graft"
+_SIZES = ("hidden", "width", "layers", "attention_heads")
+_DEFAULTS: dict[str, dict[str, Any]] = {
     # A graft starts close to its learner, and the usual rate would undo that.
-    gentle = {"keeper_learning_rate": 3e-4} if grafts else {}
-    settings = {"hidden": base_sizes(base)} | gentle | given["settings"]
-    learner = {} if ":" in base.spec.learner else {"learner": base.spec.learner}
-    return learner | dict(given) | {"settings": settings}
+    "graft": {"keeper_learning_rate": 3e-4},
+    "loradt": {"merge_weight": 0.0},  # the base stays as it is, so nothing is forgotten
+}
+
+
+def defaults_from(learner: str, settings: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Fill in what a run leaves open from its base's `learner`, unless that is a plug-in, and `settings`."""
+    fields = {} if ":" in learner else {"learner": learner}
+    fields = fields | ({} if "hidden" in settings else {"strategy": "loradt"}) | dict(given)
+    config = ContinualConfig.parse(fields, "continual")
+    sizes = {key: settings[key] for key in (*_SIZES, "context") if key in settings}
+    return fields | {"settings": sizes | _DEFAULTS.get(config.strategy, {}) | config.settings}
+
+
+def check_network(learner: str, settings: Mapping[str, Any], config: ContinualConfig) -> None:
+    """Refuse a run whose network cannot start from a base that was made with this learner and settings."""
+    kind, advice = (
+        (MLPConfig, "a plain MLP actor, and a strategy such as graft, separate, finetune or oer")
+        if "hidden" in settings
+        else (DTConfig, "a Decision Transformer, and the strategy loradt or mhdt")
+    )
+    if config.strategy_class.learner_class or not isinstance(config.learner_config, kind):
+        raise ConfigError(f"A base by {learner} needs a learner with {advice}.")
+    if key := next(iter(config.chain.declared), None):
+        raise ConfigError(f"A run from a base cannot have the setting {key}.")
+    own = config.recorded_settings()
+    pairs = [(key, key) for key in _SIZES] + [("hidden", "keeper_hidden")] * (config.strategy == "graft")
+    for theirs, ours in pairs:
+        if theirs in settings and own.get(ours) not in (None, settings[theirs]):
+            raise ConfigError(f"The base has {theirs}={settings[theirs]}, so {ours} cannot be {own[ours]}.")
 
 
 def check_base(
@@ -53,25 +67,24 @@ def check_base(
         )
     if base is None:
         return
-    learner, hidden = config.learner_config, base_sizes(base)
-    if config.strategy_class.learner_class or not isinstance(learner, MLPConfig) or config.chain.declared:
-        raise ConfigError(
-            "--base needs a learner with a plain MLP actor, and no history or limits. Use a strategy such as "
-            "graft, separate, finetune or oer."
-        )
-    sizes = {"hidden": learner.hidden, "keeper_hidden": config.recorded_settings().get("keeper_hidden")}
-    for key, own in sizes.items():
-        if own and list(own) != hidden and (key == "hidden" or config.strategy == "graft"):
-            raise ConfigError(f"The base has hidden={hidden}, so {key} cannot be {list(own)}.")
+    adaptable_actor(base, "--base")
+    check_network(base.spec.learner, base.spec.settings, config)
     for name, schema in tasks.items():
         if how := base.spec.tasks[0].spaces_differ(TaskSpec(name=name, dataset=schema)):
             raise DataError(f"The base and {name!r} differ in {how}.")
 
 
-def starting_network(base: Policy, data: TrainingData, members: int) -> Network:
-    """Return the base as a plain network, told whichever of its tasks best explains these actions."""
-    actor = base.actor
-    assert isinstance(actor, MultiTaskActor)
+def starting_transformer(base: Policy) -> DecisionNetwork:
+    """Return the base as a plain Decision Transformer, told the mean of its tasks."""
+    count = len(base.spec.tasks)
+    return adaptable_actor(base, "--base").transformer_for(torch.full((count,), 1 / count))
+
+
+def starting_network(base: Policy, data: TrainingData, members: int) -> Network | None:
+    """Return an MLP base as a plain network, told whichever of its tasks best explains these actions."""
+    actor = adaptable_actor(base, "--base")
+    if not isinstance(actor.inner, MLPActor):
+        return None
     transitions, scalers, count = data.transitions, data.scalers, len(base.spec.tasks)
     assert transitions.actions
     rows = np.unique(np.linspace(0, transitions.steps - 1, _ROWS_TO_COMPARE).astype(int))

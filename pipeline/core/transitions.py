@@ -1,6 +1,6 @@
 """A decoded dataset: what the training layers see in place of the lake."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
@@ -36,6 +36,7 @@ class Transitions:
     isolated: np.ndarray | None = None  # E; None where no episode is
     manual: np.ndarray | None = None  # N: steps that policies do not learn from; None where there are none
     episode_filter: EpisodeFilter | None = None  # None where the data did not come from a lake
+    instructions: tuple[str, ...] = ()  # the different sentences that its episodes have as their `task`
 
     @classmethod
     def from_episodes(cls, schema: Schema, batch: EpisodeBatch, name: str = "data") -> Self:
@@ -163,6 +164,11 @@ class Transitions:
         """Return, for each step, its own reward plus all later ones of its episode."""
         to_data_end = np.append(np.cumsum(self.logged_rewards()[::-1], dtype=np.float64)[::-1], 0.0)
         return to_data_end[:-1] - np.repeat(to_data_end[self.offsets[1:]], self.lengths)
+
+
+def instructions_among(labels: Iterable[str | None]) -> tuple[str, ...]:
+    """Return, in order, the labels that are sentences. A single word, such as `Lift`, is a name."""
+    return tuple(sorted({label for label in labels if label and " " in label.strip()}))
 
 
 def isolated_among(tagged: np.ndarray, lengths: np.ndarray) -> np.ndarray | None:

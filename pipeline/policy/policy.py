@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from ..core.errors import ConfigError, DataError, suggest
 from ..core.schema import Schema
 from ..core.spaces import Box, Columns, Discrete, Space, flatten, leaves
-from ..core.transitions import Transitions
+from ..core.transitions import Transitions, instructions_among
 from ..engine.data import Scalers
 from ..engine.data.goals import DESIRED
 from ..engine.data.scalers import BoxActions, ObservationScaler, learnable_actions
@@ -41,6 +41,7 @@ from .folder import (
 from .formulas import State
 from .inference import Belief, comparable_models, record_action, update_belief
 from .inputs import GoalReader, as_columns, check_observations, checked_actions, checked_rewards, with_gaps
+from .instructions import instructed_task, instructions_of
 from .predictions import Prediction, predict, recover_actions
 
 AUTO = "auto"
@@ -233,6 +234,11 @@ class Policy:
         return self.spec.tasks[belief.tasks[0]].name if belief else None
 
     @property
+    def instructions(self) -> dict[str, list[str]]:
+        """By task, the sentences that its episodes carried. Those or other words can stand for a task."""
+        return instructions_of(self.spec)
+
+    @property
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.actor.network.parameters())
 
@@ -263,7 +269,7 @@ class Policy:
         goal: Any = None,
         seed: int | None = None,
     ) -> None:
-        """Start an episode. A continual policy needs its `task`: an index or a dataset name.
+        """Start an episode. A continual policy needs its `task`: an index, a dataset name or an instruction.
 
         One trained with `infer_task` tells the task itself, given none or "auto", from rewards and motion.
         `target` is the return that a Decision Transformer aims for, by default the best in its data.
@@ -415,7 +421,7 @@ class Policy:
         return self._step(as_columns(space, self._leaves[state.task], observations), rewards, state, applied)
 
     def task_index(self, task: int | str | None) -> int:
-        """Return the index of a task that is given by index or by its dataset's name."""
+        """Return the index of a task that is given by index, by its dataset's name or by an instruction."""
         names = [known.name for known in self.spec.tasks]
         if task is None:
             if len(names) > 1:
@@ -426,6 +432,8 @@ class Policy:
         if isinstance(task, str) and task == AUTO and AUTO not in names and not self.task_models:
             raise ConfigError("This policy cannot infer its task: it was trained without infer_task=true.")
         if isinstance(task, str):
+            if task not in names and instructions_among([task]) and (known := self.instructions):
+                task = instructed_task(known, task)
             if task not in names:
                 raise ConfigError(f"This policy has not learned the task {task!r}. {suggest(task, names)}")
             return names.index(task)

@@ -20,8 +20,8 @@ class Pretrain(Train):
         return super().recipe() | {"base_of": [task.about.name for task in self.tasks]}
 
     def _check_tasks(self, schemas: Mapping[str, Schema]) -> None:
+        check_pretraining(self.config, schemas, self.start)
         super()._check_tasks(schemas)
-        check_pretraining(self.config, schemas)
 
     def _fit_plain(
         self,
@@ -31,4 +31,6 @@ class Pretrain(Train):
         validate: Validate,
     ) -> Trained:
         tasks = [load() for load in loaders]
-        return pretrain_pack(tasks, self.config, seeds, checkpoints=checkpoints, validate=validate)
+        return pretrain_pack(
+            tasks, self.config, seeds, checkpoints=checkpoints, validate=validate, start=self.start
+        )

@@ -38,6 +38,7 @@ from ..learners.validation import Validate
 from ..policy import Policy
 from ..policy.config import ChainConfig
 from ..project import Project
+from ..runner.instructions import note_mixed_instructions
 from ..runner.stage import Job, Stage
 from ..runner.tasks import PinnedTask, Simulators, Validator, earlier_task, envs_code
 
@@ -92,6 +93,7 @@ class Train(Stage[TrainResult]):
 
     def __post_init__(self) -> None:
         self._check()
+        note_mixed_instructions(self.tasks)
         if self.curve_points and not isinstance(self.config, ContinualConfig) and self.tasks[0].about.env:
             every = {"eval_every": math.ceil(self.config.steps / self.curve_points)}
             self.config = self.config.model_copy(update={"settings": self.config.settings | every})
@@ -238,9 +240,9 @@ class Train(Stage[TrainResult]):
 
     def _check_tasks(self, schemas: Mapping[str, Schema]) -> None:
         start = self.start.spec if self.start else None
-        self.config.check_tasks(schemas, start)
         if isinstance(self.config, ContinualConfig):
             check_base(self.base, self.config, schemas, start)
+        self.config.check_tasks(schemas, start)
 
     def _check_validation(self, offline: Sequence[str]) -> None:
         if not self.config.validation.eval_every:

@@ -1,15 +1,18 @@
 """Pre-training a base, and continual runs that start from it."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
 import replaylake
-from replaylake.continual.base import check_base
+from replaylake.continual.base import check_base, defaults_from, starting_transformer
 from replaylake.continual.config import ContinualConfig
 from replaylake.continual.sequence import learn_sequence
 from replaylake.core.errors import ConfigError, DataError
 from replaylake.learners.config import TrainConfig
+from replaylake.learners.pretraining.actor import TASK_CODE
 from replaylake.learners.pretraining.training import pretrain_pack
 from replaylake.policy import Policy
 from tests.learners.support import small
@@ -50,11 +53,11 @@ def test_one_network_does_each_task_that_it_is_told_also_once_saved(base, tmp_pa
     assert Slider(0.8).score(loaded, "goal -0.8") < 0
 
 
-@pytest.mark.parametrize(("learner", "steps", "skill"), [("iql", 1000, 0.5), ("dt", 300, 1.0)])
-def test_value_learners_and_transformers_make_a_base(learner, steps, skill):
-    config = small(learner, steps, learning_rate=3e-3)
-    (policy,) = pretrain_pack([data(goal, skill) for goal in NEW], config, [0]).policies
+def test_value_learners_and_transformers_make_a_base(transformer_base):
+    config = small("iql", 1000, learning_rate=3e-3)
+    (policy,) = pretrain_pack([data(goal, 0.5) for goal in NEW], config, [0]).policies
     assert min(Slider(goal).score(policy, task) for task, goal in enumerate(NEW)) > 0.8
+    assert min(Slider(goal).score(transformer_base, task) for task, goal in enumerate(OLD)) > 0.8
 
 
 def test_from_a_base_a_few_updates_do_what_they_cannot_do_from_scratch(base):
@@ -117,3 +120,38 @@ def test_the_commands_register_a_base_and_a_policy_that_names_its_data(project, 
     assert (spec.strategy, spec.learner, spec.settings["hidden"]) == ("graft", "iql", [8, 8])
     assert [ref.partition("@")[0] for ref in spec.trained_on] == ["a", "b", "c"]
     assert "cannot make a base" in cli("pretrain", "a", "--learner", "gcbc", *flags, fails=True)
+
+
+def test_a_base_carries_on_from_an_earlier_one_with_other_tasks(base):
+    config = TrainConfig(learner="bc", steps=1, settings=SIZES | {"learning_rate": 1e-9})
+    (later,) = pretrain_pack([data(0.7), data(-0.8)], config, [0], start=base).policies
+    np.testing.assert_allclose(actions(later, "goal -0.8"), actions(base, "goal -0.8"), atol=1e-4)
+    assert later.spec.trained_on == (*base.spec.trained_on, "goal 0.7@0")
+    with pytest.raises(ConfigError, match="--from takes a policy that `pretrain` made"):
+        pretrain_pack([data(0.7)], config, [0], start=learn(None, NEW[:1], steps=1))
+
+
+@pytest.fixture(scope="module")
+def transformer_base():
+    return pretrain_pack(list(map(data, OLD)), small("dt", 300, learning_rate=3e-3), [0]).policies[0]
+
+
+def test_adapters_teach_a_transformer_base_new_tasks_and_leave_it_untouched(transformer_base):
+    base = transformer_base
+    given = {"steps": 1, "settings": {"adapter_steps": 60, "batch_size": 32}}
+    config = ContinualConfig.parse(defaults_from(base.spec.learner, base.spec.settings, given), "test")
+    check_base(base, config, {"new": Slider().schema}, None)
+    (policy,) = learn_sequence([partial(data, goal) for goal in NEW], config, [0], base=base).policies
+
+    assert policy.spec.strategy == "loradt"
+    assert min(Slider(goal).score(policy, task) for task, goal in enumerate(NEW)) > 0.8
+    shared, frozen = policy.actor.network.shared.state_dict(), starting_transformer(base).state_dict()
+    assert all(torch.equal(shared[name], frozen[name]) for name in frozen)
+
+
+def test_a_transformer_base_without_its_code_acts_as_the_base_does(transformer_base):
+    actor, inputs = transformer_base.actor, torch.randn(1, 2, 1, generator=torch.Generator().manual_seed(0))
+    coded = torch.cat([inputs, torch.tensor([0, 0, TASK_CODE]).expand(1, 2, 3)], -1)
+    to_go, steps = inputs[..., 0], torch.arange(2)[None]
+    plain = actor.transformer_for(torch.eye(3)[2])(to_go, inputs, inputs, steps)
+    torch.testing.assert_close(plain, actor.network(to_go, coded, inputs, steps))

@@ -14,6 +14,7 @@ from ...learners.bc import BCConfig
 from ...policy import Policy
 from ...policy.actors import mlp_spec, weights_of_seed
 from ...policy.folder import ActorSpec, PolicySpec, Tensors
+from ...policy.instructions import recorded_instructions
 from ..context import TaskContext
 from ..memory import ReplayMemory
 from ..selectors.base import selector_named
@@ -123,6 +124,7 @@ def policy_of(
     models = placed(earlier.task_models if earlier else (), context.index, task_model) if task_model else []
     memory: dict[str, Any] = config.model_dump(include=strategy.memory_fields())
     ancestor = earlier or context.base
+    settings = config.recorded_settings() | recorded_instructions([data], earlier and earlier.spec)
     spec = PolicySpec(
         tasks=tuple(context.tasks),
         network=strategy.actor_spec(network, context),
@@ -131,7 +133,7 @@ def policy_of(
         chain=config.chain if config.chain.declared else None,
         seed=context.pack.seeds[position],
         steps=config.steps,
-        settings=config.recorded_settings() | ({"base": context.base.fingerprint} if context.base else {}),
+        settings=settings | ({"base": context.base.fingerprint} if context.base else {}),
         trained_on=(*(ancestor.spec.trained_on if ancestor else ()), f"{data.name}@{data.version}"),
         divergence=(earlier.spec.divergence if earlier else None) or divergence,
         **memory,

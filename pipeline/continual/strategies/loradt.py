@@ -1,7 +1,8 @@
 """LoRA-DT (Huang et al. 2024): one Decision Transformer with low-rank adapters per task, and no memory.
 
 The first task trains everything. For each later one a copy is fine-tuned, a share of the change is merged
-into all but the feed-forward layers, and then the task's adapters on those layers are trained.
+into all but the feed-forward layers, and then the task's adapters on those layers are trained. A base takes
+the place of the first task, as in TAIL.
 """
 
 import copy
@@ -24,6 +25,7 @@ from ...learners.dt.actor import blank_network
 from ...learners.dt.learner import DecisionTransformer
 from ...learners.dt.network import DecisionNetwork, TransformerSettings
 from ...policy.folder import ActorSpec
+from ..base import starting_transformer
 from ..context import TaskContext
 from ..state import ContinualState, placed
 from .transformers import (
@@ -125,6 +127,8 @@ class LoRADT(TransformerStrategy):
         learner = transformer_learner(earlier, context)
         layers = learner.model.transformer.feed_forward_layers()
         adapters = Adapters(context.pack.streams("adapters")[0], layers, self.config.rank)
+        if earlier is None and context.base:
+            earlier = AdaptedTransformers([], starting_transformer(context.base), [])
         if earlier is None:
             context.train(learner)
             return ContinualState(AdaptedTransformers([learner.settings], learner.model, [adapters]))

@@ -16,6 +16,7 @@ from ...learners.dt.learner import DecisionTransformer, DTConfig
 from ...learners.dt.network import DecisionNetwork, TransformerSettings
 from ...learners.training import build_learner
 from ...policy.folder import ActorSpec
+from ..base import starting_transformer
 from ..context import TaskContext
 from ..settings import ContinualSettings
 from .base import Strategy
@@ -59,22 +60,20 @@ class TransformerStrategy(Strategy):
 
 
 def transformer_learner(earlier: TaskTransformers | None, context: TaskContext) -> DecisionTransformer:
-    """Build a task's learner. For a known task it starts from what was learned, with the same scale."""
-    if earlier is None:
-        return _build(context, None)
-    is_known = context.index < len(earlier.tasks)
-    start = (
-        ActorSpec(kind="transformer", settings=earlier.tasks[context.index].model_dump())
-        if is_known
-        else None
-    )
-    learner = _build(context, start)
-    for size in _SHARED:
-        old, new = getattr(earlier.tasks[0], size), getattr(learner.settings, size)
-        if old != new:
-            raise ConfigError(f"This policy's transformer has {size}={old}, which cannot change to {new}.")
-    if is_known:
-        learner.model.take_weights(earlier.network_of(context.index).state_dict())
+    """Build a task's learner. It starts from what was learned of the task, or from a base, with its scale."""
+    start = starting_transformer(context.base) if context.base else None
+    shape = start.shape if start else None
+    if earlier and context.index < len(earlier.tasks):
+        start, shape = earlier.network_of(context.index), earlier.tasks[context.index]
+    learner = _build(context, shape and ActorSpec(kind="transformer", settings=shape.model_dump()))
+    if fixed := earlier.tasks[0] if earlier else shape:
+        for size in _SHARED:
+            if (old := getattr(fixed, size)) != (new := getattr(learner.settings, size)):
+                raise ConfigError(
+                    f"This policy's transformer has {size}={old}, which cannot change to {new}."
+                )
+    if start:
+        learner.model.take_weights(start.state_dict())
         learner.reset_targets()
     return learner
 

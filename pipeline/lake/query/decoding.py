@@ -13,7 +13,7 @@ from filelock import FileLock
 from ...core.errors import ReplaylakeError
 from ...core.files import publishing
 from ...core.spaces import Columns
-from ...core.transitions import ISOLATED, MANUAL, Transitions, isolated_among
+from ...core.transitions import ISOLATED, MANUAL, Transitions, instructions_among, isolated_among
 from ..storage.blocks import INFO, REWARD, Column, by_path, observation_layout, step_layout
 from ..storage.records import FORMAT, canonical, content_hash
 from ..versions.contents import Contents
@@ -51,6 +51,7 @@ def decode(contents: Contents, data_budget: float | None, cache_dir: Path | None
         isolated=_isolated(members),
         manual=_manual(contents),
         episode_filter=partial(filter_mask, members),
+        instructions=instructions_among(members["task"].unique()),
     )
 
 

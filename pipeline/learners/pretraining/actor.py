@@ -13,10 +13,17 @@ from ...engine.data.scalers import ObservationScaler
 from ...engine.layout import Layout
 from ...engine.nets.networks import Network
 from ...policy.actors import Actor, MLPActor, build_actor
-from ...policy.folder import ActorSpec
+from ...policy.folder import ActorSpec, Tensors
+from ..dt.actor import TransformerActor, blank_network
+from ..dt.network import DecisionNetwork
 
 KIND = "multi-task"
 TASK_CODE = 4.0  # in place of a one-hot 1, so that the task weighs about as much as the sensors do
+# By the kind of network: the weight and the bias of the layer that reads the code, and its axis of inputs.
+_FIRST_LAYERS = {
+    "mlp": ("mlp.weights.0", "mlp.biases.0", -2),
+    "transformer": ("observation_embedding.weight", "observation_embedding.bias", -1),
+}
 
 
 class MultiTaskActor(Actor):
@@ -44,16 +51,44 @@ class MultiTaskActor(Actor):
     def applied(self, memory: Any, actions: Tensor) -> Any:
         return memory[0], self.inner.applied(memory[1], actions)
 
-    def mlp_for(self, task_weights: Tensor, members: int = 1) -> Network:
+    @property
+    def can_be_adapted(self) -> bool:
+        """Whether the code enters through one linear layer, which the methods below rewrite."""
+        return self.settings.kind in _FIRST_LAYERS and not self.settings.settings.get("forecasts")
+
+    def weights_for_codes(self, mixtures: Tensor) -> Tensors:
+        """Return the weights for other tasks, each of which begins as a row of `mixtures` of this base's."""
+        (name, _, axis), (sensors, codes) = _FIRST_LAYERS[self.settings.kind], self._first_layer()
+        first = torch.cat([sensors, codes @ mixtures.T], -1).movedim(-1, axis)
+        return self.network.state_dict() | {name: first}
+
+    def mlp_for(self, mixture: Tensor, members: int = 1) -> Network:
         """Return a plain network that acts as the base does when told this mixture of its tasks."""
         assert isinstance(self.inner, MLPActor)
-        scalers, source = self.scalers[0], self.inner.network
-        (first, bias), *later = source.mlp.layers
-        size = scalers.observations.layout.vector_size
-        streams = [np.random.default_rng(0)] * members
-        network = Network(streams, scalers.observations.layout, source.hidden, source.outputs)
-        network.mlp.set_layers([(first[:, :size], bias + TASK_CODE * task_weights @ first[0, size:]), *later])
+        source, streams = self.inner.network, [np.random.default_rng(0)] * members
+        network = Network(streams, self.scalers[0].observations.layout, source.hidden, source.outputs)
+        for name, weights in self._without_code(mixture).items():
+            network.get_parameter(name).data.copy_(weights)
         return network.requires_grad_(False)
+
+    def transformer_for(self, mixture: Tensor) -> DecisionNetwork:
+        """Do as `mlp_for` does, for a Decision Transformer."""
+        assert isinstance(self.inner, TransformerActor)
+        network = blank_network(self.inner.settings, self.scalers[0])
+        network.take_weights(self._without_code(mixture))
+        return network.requires_grad_(False).eval()
+
+    def _without_code(self, mixture: Tensor) -> Tensors:
+        """A constant input is a bias."""
+        (name, bias, axis), (sensors, codes) = _FIRST_LAYERS[self.settings.kind], self._first_layer()
+        weights = self.network.state_dict()
+        return weights | {name: sensors.movedim(-1, axis), bias: weights[bias] + TASK_CODE * codes @ mixture}
+
+    def _first_layer(self) -> tuple[Tensor, Tensor]:
+        """The weights on the sensors and on the code, with the inputs last."""
+        name, _, axis = _FIRST_LAYERS[self.settings.kind]
+        first, tasks = self.network.state_dict()[name].movedim(axis, -1), len(self.scalers)
+        return first[..., :-tasks], first[..., -tasks:]
 
 
 def with_task_codes(scalers: Scalers, tasks: int) -> Scalers:

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 
 from ...core.errors import ConfigError, DataError
 from ...core.limits import check_fits
@@ -17,28 +18,47 @@ from ...engine.data import Scalers
 from ...engine.layout import Layout
 from ...policy import Policy
 from ...policy.folder import ActorSpec, TaskSpec
+from ...policy.instructions import recorded_instructions
 from ..config import TrainConfig
 from ..goal_base import GoalLearner
 from ..training import Procedure, Trained, train_pack, usable_episodes
 from ..validation import Validate
-from .actor import KIND, with_task_codes
+from .actor import KIND, MultiTaskActor, with_task_codes
 
 
-def check_pretraining(config: TrainConfig, tasks: Mapping[str, Schema]) -> None:
+def adaptable_actor(base: Policy, option: str) -> MultiTaskActor:
+    """Return the actor of a base that training can start from, or refuse what `option` named."""
+    if not isinstance(base.actor, MultiTaskActor):
+        raise ConfigError(
+            f"{option} takes a policy that `pretrain` made. To add tasks to one from `continual`, use "
+            "`continual --from`."
+        )
+    if not base.actor.can_be_adapted:
+        raise ConfigError(
+            f"{option} needs a base with an MLP actor, such as bc's or iql's, or one by dt, "
+            f"not by {base.spec.learner}."
+        )
+    return base.actor
+
+
+def check_pretraining(config: TrainConfig, tasks: Mapping[str, Schema], start: Policy | None = None) -> None:
     """Refuse, before any training, a learner or tasks that cannot make one base."""
     if issubclass(config.learner_class, Procedure | GoalLearner):
         raise ConfigError(f"{config.learner} cannot make a base. Use bc, a value learner such as iql, or dt.")
     if key := next(iter(config.chain.declared), config.encoder and "encoder"):
         raise ConfigError(f"A base cannot have the setting {key}.")
-    first, *others = (TaskSpec(name=name, dataset=schema) for name, schema in tasks.items())
-    if Layout.of(first.dataset.observation_space).images:
-        raise DataError(
-            f"A base cannot read the images of {first.name!r}. Leave them out with observation_keys."
-        )
-    for task in others:
-        if how := first.spaces_differ(task):
+    every = [TaskSpec(name=name, dataset=schema) for name, schema in tasks.items()]
+    if start:
+        adaptable_actor(start, "--from")
+        every.insert(0, start.spec.tasks[0])
+    for task in every:
+        if Layout.of(task.dataset.observation_space).images:
             raise DataError(
-                f"A base's tasks share their spaces, but {first.name!r} and {task.name!r} differ in {how}."
+                f"A base cannot read the images of {task.name!r}. Leave them out with observation_keys."
+            )
+        if how := every[0].spaces_differ(task):
+            raise DataError(
+                f"A base's tasks share their spaces, but {every[0].name!r} and {task.name!r} differ in {how}."
             )
 
 
@@ -49,19 +69,25 @@ def pretrain_pack(
     *,
     checkpoints: Path | None = None,
     validate: Validate | None = None,
+    start: Policy | None = None,
 ) -> Trained:
-    """Train a base for each seed. All tasks share one set of scalers, and each step counts alike."""
-    check_pretraining(config, {task.name: task.schema for task in tasks})
+    """Train a base for each seed. All tasks share one set of scalers, and each step counts alike.
+
+    With `start`, an earlier base gives the scalers and the first weights. The new base has only `tasks`.
+    """
+    check_pretraining(config, {task.name: task.schema for task in tasks}, start)
     usable = [usable_episodes(task, config) for task in tasks]
     data = _joined(usable)
-    scalers = Scalers.fit(data)
+    scalers = start.scalers[0] if start else Scalers.fit(data)
+    coded = _with_codes(data, [len(task.lengths) for task in usable])
+    refs = [*(start.spec.trained_on if start else ()), *(f"{task.name}@{task.version}" for task in tasks)]
 
     def as_base(policy: Policy) -> Policy:
         changes = {
             "tasks": tuple(TaskSpec(name=task.name, dataset=task.schema) for task in tasks),
             "network": ActorSpec(kind=KIND, settings=policy.spec.network.model_dump()),
-            "trained_on": tuple(f"{task.name}@{task.version}" for task in tasks),
-            "settings": config.recorded_settings(),
+            "trained_on": tuple(dict.fromkeys(refs)),
+            "settings": config.recorded_settings() | recorded_instructions(tasks),
         }
         weights = policy.actor.network.state_dict()
         return Policy(policy.spec.model_copy(update=changes), weights, [scalers] * len(tasks))
@@ -74,15 +100,26 @@ def pretrain_pack(
     # The data has only the chosen keys by now, in one vector.
     flat = {key: value for key, value in config.settings.items() if key != "observation_keys"}
     trained = train_pack(
-        _with_codes(data, [len(task.lengths) for task in usable]),
+        coded,
         config.model_copy(update={"settings": flat}),
         seeds,
         checkpoints=checkpoints,
+        warm_start=start and _for_tasks(start, [task.name for task in tasks], coded.schema),
         advise=False,
         validate=on_all_tasks,
         scalers=with_task_codes(scalers, len(tasks)),
     )
     return replace(trained, policies=list(map(as_base, trained.policies)))
+
+
+def _for_tasks(base: Policy, names: Sequence[str], coded: Schema) -> Policy:
+    """The base's network on the codes of other tasks. One that it does not know begins as the mean of all."""
+    actor, known = adaptable_actor(base, "--from"), [task.name for task in base.spec.tasks]
+    own = torch.eye(len(known))
+    mixtures = torch.stack([own[known.index(name)] if name in known else own.mean(0) for name in names])
+    changes = {"tasks": (TaskSpec(name="base", dataset=coded),), "network": actor.settings}
+    scalers = with_task_codes(base.scalers[0], len(names))
+    return Policy(base.spec.model_copy(update=changes), actor.weights_for_codes(mixtures), [scalers])
 
 
 def _joined(tasks: Sequence[Transitions]) -> Transitions:
