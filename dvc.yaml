@@ -34,6 +34,15 @@ stages:
         - outputs/data/${key}:
             persist: true
       always_changed: true
+  pretrain:
+    cmd: replaylake stage pretrain
+    params:
+      - params.yaml:
+    deps:
+      - outputs/data
+    outs:
+      - outputs/policies/_base:
+          persist: true
   learner:
     cmd: replaylake stage learner
     params:
@@ -59,6 +68,7 @@ stages:
         - methods.${key}
       deps:
         - outputs/data
+        - outputs/policies/_base
         - outputs/policies/_learner
       outs:
         - outputs/policies/${key}

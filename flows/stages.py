@@ -4,7 +4,7 @@ from typing import Any
 
 from prefect import flow
 
-from ..api import TrainingResult, TransformResult, continual_train, train, transform
+from ..api import TrainingResult, TransformResult, continual_train, pretrain, train, transform
 from ..collect.config import CollectConfig
 from ..runner.run import run_stage, worker_count
 from ..stages import DatasetResult
@@ -40,6 +40,13 @@ def train_flow(dataset: str, steps: int, options: dict[str, Any] | None = None) 
     """`options` holds the other arguments of `replaylake.train`."""
     with in_project():
         return _published(stage_task(train, "train")(dataset, steps=steps, **(options or {})))
+
+
+@flow(name="replaylake-pretrain")
+def pretrain_flow(datasets: list[str], steps: int, options: dict[str, Any] | None = None) -> TrainingResult:
+    """`options` holds the other arguments of `replaylake.pretrain`."""
+    with in_project():
+        return _published(stage_task(pretrain, "pretrain")(datasets, steps=steps, **(options or {})))
 
 
 @flow(name="replaylake-continual")

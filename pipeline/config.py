@@ -1,7 +1,7 @@
 """The project's one config, as `params.yaml` holds it. Each workflow reads the sections that it needs."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -21,7 +21,7 @@ from pydantic import (
 
 from .collect.config import CollectConfig
 from .continual.config import ContinualConfig, training_config
-from .core.errors import ConfigError, suggest
+from .core.errors import ConfigError, blaming, suggest
 from .core.schema import ReferenceScores
 from .core.secrets import holds_password
 from .core.settings import Settings, read_yaml
@@ -98,6 +98,20 @@ class EvaluationSection(Settings):
 
 class RegistrySection(Settings):
     model: ModelName  # the name in the registry
+
+
+class PretrainSection(Settings):
+    tasks: Refs  # the datasets of the base, which a method takes with `base: pretrain`
+    learner: str = "td3bc"  # bc for demonstrations, a value learner such as iql for mixed data, or dt
+    steps: PositiveInt  # updates, over all tasks together
+    settings: Fields = {}  # any field of the learner or the engine
+    seed: NonNegativeInt = 0  # of the one base that all methods and seeds share
+    by_instruction: bool = True  # whether each instruction in a dataset is a task of its own
+    registry: RegistrySection | None = None
+
+    @property
+    def training(self) -> TrainConfig:
+        return TrainConfig(learner=self.learner, steps=self.steps, settings=self.settings)
 
 
 class Range(Settings):
@@ -206,6 +220,7 @@ class ProjectConfig(Placement):
     collect: dict[Name, CollectConfig] = {}
     imports: dict[Name, FilesConfig] = {}
     transforms: dict[Name, TransformEntry] = {}  # datasets made from those above, or from each other
+    pretrain: PretrainSection | None = None
     training: TrainingSection = TrainingSection()
     methods: dict[Name, Fields] = {}  # each adds to `training`, or overrides it; with none, the plain learner
     incumbent: PID | Literal["clone"] | None = Field(
@@ -259,6 +274,10 @@ class ProjectConfig(Placement):
                 hint = "List it first." if entry.source in self.transforms else suggest(entry.source, known)
                 raise ValueError(f"transforms.{name}.source: no earlier dataset is {entry.source!r}. {hint}")
             known.append(name)
+        if self.pretrain and (unknown := [task for task in self.pretrain.tasks if task not in known]):
+            raise ValueError(f"pretrain.tasks: unknown dataset {unknown[0]!r}. {suggest(unknown[0], known)}")
+        if self.pretrain and self.registry and self.pretrain.registry == self.registry:
+            raise ValueError("pretrain.registry.model needs another name than registry.model")
         for name, scores in self.evaluation.references.items():
             if scores.expert == scores.random:
                 raise ValueError(f"evaluation.references.{name}: expert and random must differ")
@@ -318,10 +337,16 @@ class ProjectConfig(Placement):
         """Return the collected or imported dataset at the start of a chain of transforms."""
         return self.root_of(self.transforms[name].source) if name in self.transforms else name
 
-    def trainings(self, methods: Collection[str], continual: bool = False) -> dict[str, TrainConfig]:
+    def trainings(
+        self,
+        methods: Collection[str],
+        continual: bool = False,
+        from_base: Callable[[str, Mapping[str, Any]], Mapping[str, Any]] | None = None,
+    ) -> dict[str, TrainConfig]:
         """Return each method's config by name, or with no method the plain learner's.
 
-        With `continual`, even a single task is learned so that the policy can take more.
+        With `continual`, even a single task is learned so that the policy can take more. `from_base` fills in
+        the fields of a method that names a base.
         """
         tasks, shared = (
             self.training.tasks,
@@ -344,6 +369,14 @@ class ProjectConfig(Placement):
             fields, where = shared | dict(own), f"methods.{name}"
             if isinstance(fields["settings"], dict):
                 fields["settings"] = self.training.settings | fields["settings"]
+            if fields.pop("base", None) is not None:
+                if "learner" not in {*own, *self.training.model_fields_set}:
+                    del fields["learner"]
+                with blaming(where):
+                    if from_base is None:
+                        raise ConfigError("Only `run` and `dvc repro` take a base. Use a method without one.")
+                    fields = dict(from_base(name, fields))
+                return ContinualConfig.parse(fields, where)
             return (
                 ContinualConfig.parse(fields, where)
                 if continual

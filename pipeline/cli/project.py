@@ -75,8 +75,8 @@ def stage(kind: str, name: str | None = None, /, *, workers: Workers = None) -> 
     """Run one stage of params.yaml without Prefect. This is what dvc.yaml calls.
 
     Args:
-        kind: import, collect, transform, train, evaluate, report or register; or learner, which trains and
-            evaluates the plain learner of a config without methods.
+        kind: import, collect, transform, pretrain, train, evaluate, report or register; or learner, which
+            trains and evaluates the plain learner of a config without methods.
         name: A dataset or method. By default, all of them.
     """
     from ..config import CONFIG_FILE, read_config
@@ -86,14 +86,15 @@ def stage(kind: str, name: str | None = None, /, *, workers: Workers = None) -> 
 
     project = Project.current()
     config = read_config(project.root / CONFIG_FILE)
-    plan: dict[str, list[str]] = Pipeline(project, config).plan | {"learner": []}
+    plan: dict[str, list[str]] = Pipeline(project, config).plan | {"learner": [], "pretrain": []}
     if kind not in plan:
         raise ConfigError(f"{CONFIG_FILE} has no stage {kind!r}. {suggest(kind, plan)}")
     if name is not None and name not in plan[kind]:
         raise ConfigError(f"{CONFIG_FILE} has no stage `{kind} {name}`. {suggest(name, plan[kind])}")
     with showing_events(), config.running(project):
         # The other stages need no workers, so they join no cluster.
-        is_parallel = kind in (*DATA_KINDS, "train") or (kind == "learner" and not config.methods)
+        trains = {"train": True, "learner": not config.methods, "pretrain": config.pretrain}
+        is_parallel = kind in DATA_KINDS or trains.get(kind)
         pipeline = Pipeline(
             project, config, worker_count(workers) if is_parallel or workers is not None else 1
         )

@@ -22,6 +22,7 @@ from ..runner.stage import Outcome, Stage
 from ..stages.register import Register
 from ..stages.report import REPORT_FILE, MethodFolders, Report
 from . import StepRunner, run_directly, run_each
+from .base import Bases
 from .datasets import Datasets
 from .plan import DATA, DATA_KINDS, KINDS, PLAIN, POLICIES, REPORT, SCORES
 
@@ -52,7 +53,8 @@ class Pipeline:
         config = self.config
         data = {kind: [name for name, its in config.datasets.items() if its == kind] for kind in DATA_KINDS}
         methods = list(config.methods or self._trainings)
-        last = {"train": methods, "evaluate": methods, "report": [], "register": []}
+        last: dict[str, list[str]] = {"pretrain": []} if config.pretrain else {}
+        last |= {"train": methods, "evaluate": methods, "report": [], "register": []}
         return {kind: names for kind, names in data.items() if names} | last
 
     def check(self, imported: Sequence[Dataset] = ()) -> None:
@@ -60,6 +62,8 @@ class Pipeline:
         _ = self.config.model
         schemas = self._data.check(self.config.datasets) | {each.name: each.schema for each in imported}
         tasks = {name: schemas[name] for name in self.config.training.tasks if name in schemas}
+        with chdir(self.project.root):
+            self._bases.check(self._trainings, schemas)
         for name, method in self._trainings.items():
             if tasks:  # else all are imported, and this is called again once they are read
                 with (
@@ -109,11 +113,13 @@ class Pipeline:
     def catch_up(self, names: Sequence[str]) -> None:
         """Make what these transforms read besides their sources, which alone DVC knows of."""
         config, dvc_file = self.config, self.project.root / "dvc.yaml"
-        if config.transforms and dvc_file.exists() and "stage transform" not in dvc_file.read_text("utf-8"):
-            raise ConfigError(
-                "dvc.yaml is from an earlier release, and has no stage for the section transforms. "
-                "Delete it, and `replaylake init .` writes a new one."
-            )
+        for section, kind in {"transforms": "transform", "pretrain": "pretrain"}.items():
+            is_due = getattr(config, section) and dvc_file.exists()
+            if is_due and f"stage {kind}" not in dvc_file.read_text("utf-8"):
+                raise ConfigError(
+                    f"dvc.yaml is from an earlier release, and has no stage for the section {section}. "
+                    "Delete it, and `replaylake init .` writes a new one."
+                )
         has_limits = config.methods and (config.limits or config.incumbent)
         if has_limits and dvc_file.exists() and f"- {POLICIES}/{PLAIN}\n" not in dvc_file.read_text("utf-8"):
             raise ConfigError(
@@ -131,9 +137,13 @@ class Pipeline:
         folder = self.project.root / DATA
         return Datasets(self.project, self.config, folder.joinpath, self.workers, self.force, self.step)
 
+    @property
+    def _bases(self) -> Bases:
+        return Bases(self.project, self.config)
+
     @cached_property
     def _trainings(self) -> dict[str, TrainConfig]:
-        return self.config.trainings(self.config.methods)
+        return self.config.trainings(self.config.methods, from_base=self._bases.with_defaults)
 
     def _folders(self, name: str) -> MethodFolders:
         root, folder = self.project.root, name if self.config.methods else PLAIN
@@ -151,9 +161,10 @@ class Pipeline:
                 )
             ]
         if kind == "register":
-            return [
-                Register(project=project, config=RegistrySection(model=config.model), methods=self.methods)
-            ]
+            best = Register(project=project, config=RegistrySection(model=config.model), methods=self.methods)
+            return [*self._bases.registration(), best]
+        if kind == "pretrain":
+            return self._bases.training(self._data.ref, self.workers)
         from ..runner.tasks import pin_task
         from ..stages.evaluate import EvaluateMethod
         from ..stages.train import Train
@@ -183,6 +194,7 @@ class Pipeline:
                 workers=self.workers,
                 folder=self._folders(name).trained,
                 score_episodes=config.training.score_episodes,
+                base=self._bases.of_method(name),
                 trusted=config.envs,
             )
             for name in names

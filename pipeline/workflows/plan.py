@@ -8,6 +8,7 @@ DATA, POLICIES, SCORES, REPORT = (f"outputs/{name}" for name in ("data", "polici
 DATA_KINDS = ("import", "collect", "transform")
 # The plain learner's folder. dvc.yaml cannot know the learner's name, and no method can have this one.
 PLAIN = "_learner"
+BASE = "_base"  # likewise, for the section `pretrain`
 
 _HEADER = "# Written by `replaylake init`. Tasks and methods are set in params.yaml, not here.\n"
 _ANY_KEY = {"params.yaml": None}  # DVC refuses a named key that the file leaves out
@@ -43,7 +44,8 @@ KINDS = (
         always=True,
         kept=True,
     ),
-    # DVC has no optional stage, so this one always runs, and leaves empty outputs where there are methods.
+    # DVC has no optional stage, so these two always run, and leave empty outputs where they have no work.
+    StageKind("pretrain", inputs=(DATA,), outputs=(f"{POLICIES}/{BASE}",), kept=True),
     StageKind(
         "learner",
         inputs=(DATA,),
@@ -56,7 +58,7 @@ KINDS = (
         "train",
         "methods",
         ("training", "methods.{name}"),
-        inputs=(DATA, f"{POLICIES}/{PLAIN}"),
+        inputs=(DATA, f"{POLICIES}/{BASE}", f"{POLICIES}/{PLAIN}"),
         outputs=(f"{POLICIES}/{{name}}",),
     ),
     StageKind(

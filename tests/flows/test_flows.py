@@ -12,7 +12,7 @@ from replaylake.flows.compare import compare_flow
 from replaylake.flows.flywheel import flywheel_flow
 from replaylake.flows.monitor import monitor_flow
 from replaylake.flows.server import flush_queues, prefect_server
-from replaylake.flows.stages import collect_flow, continual_flow, train_flow, transform_flow
+from replaylake.flows.stages import collect_flow, continual_flow, pretrain_flow, train_flow, transform_flow
 from replaylake.flows.tasks import run_as_task, stage_task
 from replaylake.project import Project
 from replaylake.stages.collect import Collect
@@ -45,7 +45,9 @@ def test_single_stages_run_as_flows(project):
     options = {"settings": {"hidden": [8], "batch_size": 8}, "workers": 1}
 
     assert len(train_flow("light", 10, options | {"seeds": [0, 1]}).policies) == 2
-    learned = continual_flow(["light", "heavy"], 10, options | {"strategy": "finetune", "score_episodes": 1})
+    (base,) = pretrain_flow(["light", "heavy"], 2, options).policies
+    options |= {"strategy": "finetune", "score_episodes": 1, "base": str(base)}
+    learned = continual_flow(["light", "heavy"], 10, options)
 
     assert [[score is None for score in row] for row in learned.scores[0]] == [[False, True], [False, False]]
     assert learned.policies[0].parent.name in Artifact.get("policies").data

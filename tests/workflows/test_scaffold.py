@@ -29,7 +29,7 @@ def test_the_default_config_is_the_main_job():
 def test_dvc_lists_the_commands_of_a_fresh_project(tmp_path, cli):
     cli("init", tmp_path)
     listed = shell(tmp_path, "dvc", "repro", "--dry", "--force").stdout
-    assert listed.count("> replaylake stage ") == 3 + 1 + 2 + 2 + 1 + 1
+    assert listed.count("> replaylake stage ") == 3 + 1 + 1 + 2 + 2 + 1 + 1
 
 
 def test_init_adds_what_is_missing_and_overwrites_nothing(tmp_path, cli):
