@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from platform import python_version
 from typing import Any
@@ -23,6 +24,7 @@ from . import pyfunc
 CODE_PATH = "code/replaylake.zip"  # one file, since an artifact store takes a request for each
 
 _REQUIRED = ("mlflow-skinny", "numpy", "pandas", "pydantic", "safetensors", "torch")
+_FOR_INSTRUCTIONS = ("huggingface_hub", "tokenizers")  # in other words than the trained ones
 _UV_PROJECT_FILES = ("uv.lock", "pyproject.toml", ".python-version")
 PARAMS = [
     ParamSpec("task", "long", None),
@@ -53,7 +55,7 @@ def saved_model(policy: Policy) -> Iterator[Path]:
             mlflow_model=model,
             signature=ModelSignature(inputs, outputs, ParamSchema(PARAMS)),
             input_example=(_example(spaces[0]), {"task": 0} | _example_goal(policy)),
-            conda_env=_environment(),
+            conda_env=_environment(policy),
         )
         for name in _UV_PROJECT_FILES:  # MLflow copies the working directory's, and uv would install those
             (folder / name).unlink(missing_ok=True)
@@ -80,10 +82,11 @@ def _write_code(archive: Path) -> None:
             zipped.writestr(ZipInfo(name), path.read_bytes(), ZIP_DEFLATED)
 
 
-def _environment() -> dict[str, Any]:
+def _environment(policy: Policy) -> dict[str, Any]:
     """Left to itself, MLflow loads the model again to infer this, and warns in a virtualenv without pip."""
+    for_words = [name for name in _FOR_INSTRUCTIONS if policy.instructions and find_spec(name)]
     # An index has releases, and not builds such as 2.13.0+cpu or 2.9.0a0+git.
-    pins = [f"{name}=={re.sub(r'[.]?[^0-9.].*', '', version(name))}" for name in _REQUIRED]
+    pins = [f"{name}=={re.sub(r'[.]?[^0-9.].*', '', version(name))}" for name in (*_REQUIRED, *for_words)]
     return {"channels": ["conda-forge"], "dependencies": [f"python={python_version()}", "pip", {"pip": pins}]}
 
 
