@@ -55,7 +55,7 @@ def saved_model(policy: Policy) -> Iterator[Path]:
             mlflow_model=model,
             signature=ModelSignature(inputs, outputs, ParamSchema(PARAMS)),
             input_example=(_example(spaces[0]), {"task": 0} | _example_goal(policy)),
-            conda_env=_environment(policy),
+            conda_env=_environment(*(_FOR_INSTRUCTIONS if policy.instructions else ())),
         )
         for name in _UV_PROJECT_FILES:  # MLflow copies the working directory's, and uv would install those
             (folder / name).unlink(missing_ok=True)
@@ -82,11 +82,11 @@ def _write_code(archive: Path) -> None:
             zipped.writestr(ZipInfo(name), path.read_bytes(), ZIP_DEFLATED)
 
 
-def _environment(policy: Policy) -> dict[str, Any]:
+def _environment(*optional: str) -> dict[str, Any]:
     """Left to itself, MLflow loads the model again to infer this, and warns in a virtualenv without pip."""
-    for_words = [name for name in _FOR_INSTRUCTIONS if policy.instructions and find_spec(name)]
+    names = [*_REQUIRED, *filter(find_spec, optional)]
     # An index has releases, and not builds such as 2.13.0+cpu or 2.9.0a0+git.
-    pins = [f"{name}=={re.sub(r'[.]?[^0-9.].*', '', version(name))}" for name in (*_REQUIRED, *for_words)]
+    pins = [f"{name}=={re.sub(r'[.]?[^0-9.].*', '', version(name))}" for name in names]
     return {"channels": ["conda-forge"], "dependencies": [f"python={python_version()}", "pip", {"pip": pins}]}
 
 
