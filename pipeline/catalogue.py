@@ -13,7 +13,9 @@ LEARNERS = {
     "flow": "learners.flow.learner:FlowCloning",
     "fql": "learners.fql:FQL",
     "gcbc": "learners.gcbc:GCBC",
+    "gciql": "learners.gciql:GCIQL",
     "gcpc": "learners.gcpc:GCPC",
+    "hiql": "learners.hiql:HIQL",
     "iql": "learners.iql:IQL",
     "ldcq": "learners.ldcq:LDCQ",
     "mamba": "learners.mamba:Mamba",
@@ -103,7 +105,7 @@ ACTORS = {
     "prompted": "learners.adt.actor:PromptedActor",
     "separate": "continual.strategies.baselines:SeparateActor",
     "slotted": "continual.strategies.oer:SlottedActor",
-    "subgoals": "learners.ota:SubgoalActor",
+    "subgoals": "learners.hiql:SubgoalActor",
     "transformer": "learners.dt.actor:TransformerActor",
     "valued-transformer": "learners.dtr:ValuedActor",
 }

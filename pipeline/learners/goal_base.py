@@ -4,11 +4,12 @@ They need no rewards, because any later state of an episode serves as a goal.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from ..core.errors import DataError
@@ -26,7 +27,7 @@ from ..engine.objective import Sampler
 from ..engine.pack import Pack
 from .base import Fraction, LearnerConfig, LearnerNeeds, OwnActorLearner, Problem
 
-_OUTPUT_SCALE = 10.0  # values count steps, and a network starts out near 1 in size
+OUTPUT_SCALE = 10.0  # values count steps, and a network starts out near 1 in size
 
 
 class GoalConfig(LearnerConfig):
@@ -42,6 +43,20 @@ class GoalConfig(LearnerConfig):
     @property
     def later_goals(self) -> GoalMix:
         return GoalMix(discount=self.goal_horizon and 1 - 1 / self.goal_horizon)
+
+
+class GoalValueConfig(GoalConfig):
+    random_goals: float = Field(
+        0.5, ge=0, le=1, description="The share of the policy's training goals that come from any episode."
+    )
+    discount: float = Field(0.99, gt=0, lt=1, description="What a reward one step later counts for.")
+    expectile: float = Field(0.7, ge=0.5, lt=1, description="Higher values favour better actions.")
+    target_rate: Fraction = Field(0.02, description="How fast target networks follow, per update.")
+    inverse_temperature: NonNegativeFloat = Field(3.0, description="Higher values weigh good actions more.")
+
+    @property
+    def actor_goals(self) -> GoalMix:
+        return replace(self.later_goals, random=self.random_goals)
 
 
 class GoalSettings(Settings):
@@ -77,6 +92,15 @@ class GoalLearner(OwnActorLearner):
         return rows
 
 
+def value_goals(discount: float) -> GoalMix:
+    """Return the mix of goals that a value learns from."""
+    return GoalMix(current=0.2, random=0.3, discount=discount)
+
+
+def goal_value_bound(discount: float) -> float:
+    return max(1 / (1 - discount), 2 * OUTPUT_SCALE)  # an untrained value is no sign of divergence
+
+
 class GoalValue(Group):
     """Minus the discounted number of jumps of `jump` steps to a goal. List its `target` in the phase."""
 
@@ -87,19 +111,18 @@ class GoalValue(Group):
         network = GoalNetwork(pack.streams(f"goal value {jump}"), goals, hidden, 1, layer_norm=True)
         super().__init__(network, pack, learning_rate)
         self.target = Target(self, target_rate)
-        self.mix = GoalMix(current=0.2, random=0.3, discount=discount)  # of the goals that it learns from
+        self.mix, self.bound = value_goals(discount), goal_value_bound(discount)
         self.discount, self.expectile, self.jump = discount, expectile, jump
-        self.bound = max(1 / (1 - discount), 2 * _OUTPUT_SCALE)  # an untrained value is no sign of divergence
 
     def of(self, observations: Tensor, goals: Tensor) -> Tensor:
         """Return the values `[S, B]` of observations for goals."""
-        return _OUTPUT_SCALE * self(observations, goals).squeeze(-1)
+        return OUTPUT_SCALE * self(observations, goals).squeeze(-1)
 
     def loss(self, observations: Tensor, goals: Goals) -> Tensor:
         """Return the expectile loss. A jump costs 1 and is discounted once, however long it is."""
         with torch.no_grad():
             landed = goals.source.data.observations(goals.on_the_way(self.jump))
-            beyond = (_OUTPUT_SCALE * self.target(landed, goals.values).squeeze(-1)).clamp_(max=0)
+            beyond = (OUTPUT_SCALE * self.target(landed, goals.values).squeeze(-1)).clamp_(max=0)
             target = self.discount * beyond * (goals.steps_away > self.jump) - (goals.steps_away > 0).float()
         return expectile_loss(target - self.of(observations, goals.values), self.expectile)
 

@@ -76,6 +76,8 @@ BUILT_IN = {
     ),
     "recoil": Case(MLP | {"top_fraction": 0.1}, discrete=True, skill=0.5, steps=300, to_learn=SHORT_HORIZON),
     "gcbc": Case(MLP | {"goal_horizon": 1.5}, steps=250, **AT_THE_CENTRE),
+    "gciql": Case(MLP | {"discount": 0.8, "target_rate": 0.1}, steps=200, **AT_THE_CENTRE),
+    "hiql": Case(MLP | {"subgoal_steps": 1, "discount": 0.8}, steps=200, **AT_THE_CENTRE),
     "gcpc": Case(MLP | CODING | {"goal_horizon": 1.5}, steps=150, **AT_THE_CENTRE),
     "ota": Case(MLP | {"option_steps": 2, "subgoal_steps": 1, "discount": 0.8}, steps=200, **AT_THE_CENTRE),
     "cfgrl": Case(
