@@ -117,6 +117,7 @@ class MazeOracle:
         hallway = (up & down & ~left & ~right) | (left & right & ~up & ~down)
         self._corners = np.argwhere(free & ~hallway)
         env.set_wrapper_attr("starts", np.argwhere(free))
+        self._subgoals: dict[tuple[Any, Any], np.ndarray] = {}  # by cells: the env searches at each call
 
     def reset(self, rng: np.random.Generator) -> None:
         self._rng = rng
@@ -130,8 +131,10 @@ class MazeOracle:
         here = self._maze.get_xy()
         if not self._stitches and np.linalg.norm(self._goal - here) <= self._maze._goal_tol:
             self._head_for(self._corners)
-        is_near = self._maze.xy_to_ij(here) == self._maze.xy_to_ij(self._goal)
-        heading = (self._goal if is_near else self._maze.get_oracle_subgoal(here, self._goal)[0]) - here
+        cells = self._maze.xy_to_ij(here), self._maze.xy_to_ij(self._goal)
+        if cells not in self._subgoals:
+            self._subgoals[cells] = self._maze.get_oracle_subgoal(here, self._goal)[0]
+        heading = (self._goal if cells[0] == cells[1] else self._subgoals[cells]) - here
         return heading / (np.linalg.norm(heading) + 1e-6)
 
     def _head_for(self, cells: np.ndarray) -> None:
