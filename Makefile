@@ -43,5 +43,5 @@ gpu-check:
 	touch $@
 
 .venv/installed-dev: .venv/created pyproject.toml $(SOURCE_FOLDERS)
-	$(INSTALL) $(EDITABLE) '.[dev,onnx,ray,rlds,s3,tune,video,zarr]'
+	$(INSTALL) $(EDITABLE) '.[dev,onnx,pretrained,ray,rlds,s3,tune,video,zarr]'
 	touch $@ .venv/installed

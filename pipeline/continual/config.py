@@ -114,6 +114,8 @@ class ContinualConfig(ContinualSettings):
                     f"{'infer_task' if infers else self.strategy} needs the same spaces for all tasks; "
                     "graft, oer, joint, separate, mhdt and losse can give each its own layers."
                 )
+            if how and self.encoders.image_encoder:
+                raise DataError(f"image_encoder needs the same spaces, but {task.name!r} differs in {how}.")
             if how and with_images and not self.strategy_class.takes_differing_images:
                 raise DataError(
                     f"{self.strategy} cannot mix the images of {with_images[0]!r} with other spaces. "
@@ -121,6 +123,9 @@ class ContinualConfig(ContinualSettings):
                 )
 
     def _check_start(self, start: "PolicySpec") -> None:
+        from ..learners.cameras import require_same_image_encoder
+
+        require_same_image_encoder(self.encoders, start)
         if start.strategy is None:
             raise ConfigError(
                 "Only a policy that `continual` made can take more tasks, not one from `train`."

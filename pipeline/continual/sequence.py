@@ -17,6 +17,7 @@ from ..engine.data import Scalers
 from ..engine.logs import Log
 from ..engine.nets.dynamics import GaussianDynamics, stored_member
 from ..engine.trainer import Probe, Trainer
+from ..learners.cameras import with_image_encoder
 from ..learners.training import (
     Trained,
     chained_task,
@@ -204,7 +205,10 @@ def _task_context(
         tasks[index] = known.model_copy(update={"ranges": task.ranges})
     else:
         tasks.append(task)
-        scalers.append(base.scalers[0] if base else Scalers.fit(data))
+        fitted = (
+            base.scalers[0] if base else Scalers.fit(data).with_vision(earlier and earlier.scalers[0].vision)
+        )
+        scalers.append(with_image_encoder(fitted, data, config.encoders, trainer.pack.device))
     context = TaskContext(prepare(data, scalers[index], trainer), config, trainer, index, tasks, scalers)
     if base:
         context.base, context.base_network = base, starting_network(base, context.data, len(trainer.pack))

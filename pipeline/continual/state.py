@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 import torch
 
-from ..core.errors import DataError
+from ..core.errors import ConfigError, DataError
 from ..core.spaces import Columns
 from ..engine.pack import Pack
 from ..policy import Policy
@@ -91,6 +91,8 @@ def stored_rows(policy: Policy, task: int | str) -> StoredRows | None:
     if (memory := memory_of(policy, index)) is None:
         return None
     scalers, sensors, chain = policy.scalers[index], policy.sensor_scaler(index), policy.spec.chain
+    if sensors.layout.frozen_vision:
+        raise ConfigError("This policy stores its image encoder's features, which give back no images.")
     features = memory.observations.numpy()
     added = slice(sensors.layout.vector_size, scalers.observations.layout.vector_size)
     actions = scalers.actions.decode(memory.actions[:, : scalers.actions.size].numpy())
@@ -110,7 +112,8 @@ def kept_steps(policy: Policy) -> int:
 
 def stored_observations(policy: Policy, task: int | str) -> np.ndarray | None:
     """Return the vector part `[rows, D]` of a task's stored observations."""
-    rows, layout = stored_rows(policy, task), policy.sensor_scaler(policy.task_index(task)).layout
+    layout = policy.sensor_scaler(policy.task_index(task)).layout
+    rows = None if layout.frozen_vision else stored_rows(policy, task)
     return rows and layout.vector(rows.observations, len(rows.actions))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -37,6 +38,7 @@ class Transitions:
     manual: np.ndarray | None = None  # N: steps that policies do not learn from; None where there are none
     episode_filter: EpisodeFilter | None = None  # None where the data did not come from a lake
     instructions: tuple[str, ...] = ()  # the different sentences that its episodes have as their `task`
+    cache_dir: Path | None = None  # where what is computed from it may be kept
 
     @classmethod
     def from_episodes(cls, schema: Schema, batch: EpisodeBatch, name: str = "data") -> Self:

@@ -4,13 +4,17 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from itertools import starmap
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from ..core.errors import ConfigError
 from ..core.spaces import Box, Columns, Discrete, Leaf, MultiDiscrete, Space, join, label, leaves
 from .mapped import take
+
+if TYPE_CHECKING:
+    from .vision import Vision
 
 _MOST_CHANNELS = 16
 _VALUES_PER_CHUNK = 2**21
@@ -23,6 +27,7 @@ class Layout:
     vectors: dict[str, Leaf]
     images: dict[str, Box]
     encoder: str | None = None  # the user's `module:Class`, through which every network then reads them
+    vision: "Vision | None" = None  # a pre-trained encoder for the images
 
     @classmethod
     def of(cls, space: Space) -> Self:
@@ -49,10 +54,16 @@ class Layout:
         empty = {path: np.empty((0, *box.shape), np.uint8) for path, box in self.images.items()}
         return [(image.shape[1], image.shape[2], image.shape[3]) for image in self.pixels(empty)]
 
+    @property
+    def frozen_vision(self) -> "Vision | None":
+        """The encoder whose features reach a network in place of the pixels, if any."""
+        return self.vision if self.vision and self.vision.frozen else None
+
     @cached_property
     def image_widths(self) -> list[int]:
         """How many of the features each image takes."""
-        return [math.prod(box.shape) for box in self.images.values()]
+        frozen = self.frozen_vision
+        return [frozen.size if frozen else math.prod(box.shape) for box in self.images.values()]
 
     @property
     def feature_size(self) -> int:
@@ -88,9 +99,11 @@ class Layout:
         return [channels_last(box, columns[path]) for path, box in self.images.items()]
 
     def with_pixels(self, vector: np.ndarray, columns: Columns) -> np.ndarray:
-        """Return a standardised vector followed by each image's pixels, from 0 to 1."""
+        """Return a standardised vector, then each image's pixels from 0 to 1, or its frozen features."""
         if not self.images:
             return vector
+        if frozen := self.frozen_vision:
+            return np.concatenate([vector, *starmap(frozen.encode, enumerate(self.pixels(columns)))], axis=1)
         images = [image.reshape(len(vector), -1).astype(np.float32) / 255 for image in self.pixels(columns)]
         return np.concatenate([vector, *images], axis=1)
 

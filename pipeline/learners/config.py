@@ -15,6 +15,7 @@ from ..core.settings import Settings
 from ..core.spaces import Discrete, MultiDiscrete, Space, leaves
 from ..engine.config import EngineConfig
 from ..policy.config import ChainConfig
+from .encoder_config import EncoderConfig
 
 if TYPE_CHECKING:
     from ..policy.folder import PolicySpec
@@ -51,19 +52,6 @@ class ValidationConfig(Settings):
         if not self.eval_every and (self.keep == "best" or self.patience):
             raise ValueError("keep=best and patience choose by scores, so they need eval_every")
         return self
-
-
-class EncoderConfig(Settings):
-    encoder: str | None = Field(
-        None, description="Your torch module, as module:Class, that turns observations into features."
-    )
-
-    @field_validator("encoder")
-    @classmethod
-    def _check_name(cls, name: str | None) -> str | None:
-        if name is not None and ":" not in name:
-            raise ValueError(f"give a class, or its name as module:Class, not {name!r}")
-        return name
 
 
 class TrainConfig(Settings):
@@ -114,7 +102,11 @@ class TrainConfig(Settings):
 
     @property
     def encoder(self) -> str | None:
-        return self._shared_part(EncoderConfig).encoder
+        return self.encoders.encoder
+
+    @property
+    def encoders(self) -> EncoderConfig:
+        return self._shared_part(EncoderConfig)
 
     def _shared_part(self, shared: type[Part]) -> Part:
         """A plug-in's own setting keeps its meaning, even if a later release adds one of that name."""
@@ -135,7 +127,7 @@ class TrainConfig(Settings):
         ]
         parts = (self.part(kind).model_dump(mode="json", exclude=_OPERATIONAL) for kind in kinds)
         declared = self.chain.declared | self.validation.model_dump(exclude_defaults=True)
-        declared |= {"encoder": self.encoder} if self.encoder else {}
+        declared |= self.encoders.model_dump(exclude_defaults=True)
         return {key: value for part in parts for key, value in part.items()} | declared
 
     def check_tasks(self, tasks: Mapping[str, Schema], start: "PolicySpec | None" = None) -> None:
@@ -160,6 +152,7 @@ class TrainConfig(Settings):
         from ..engine.layout import Layout
         from ..engine.runtime import Runtime
         from ..policy.building import check_chain
+        from .cameras import open_image_encoder
 
         self.check_settings()
         schema = with_keys(schema, self.engine.observation_keys, name)
@@ -186,6 +179,12 @@ class TrainConfig(Settings):
         self.learner_class.check_schema(self.learner_config, seen, name)
         if self.encoder:
             self._check_encoder(seen)
+        if self.encoders.image_encoder:
+            if self.learner in PROCEDURES:
+                raise ConfigError(
+                    f"{self.learner} takes no image_encoder. Name a learner such as bc or flow."
+                )
+            open_image_encoder(self.encoders, seen, name)
 
     def _check_encoder(self, schema: Schema) -> None:
         from ..engine.layout import Layout

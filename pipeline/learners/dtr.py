@@ -1,6 +1,5 @@
 """DTR (Tu et al. 2025): a Decision Transformer that critics pull, by degrees, towards better actions."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -158,7 +157,7 @@ class ValuedActor(WindowedActor):
         layout, stream = scalers.observations.layout, np.random.default_rng(0)
         self.network = blank_network(self.settings, scalers)
         self.network.critics = twin_critics(stream, layout, self._actions, self.settings.critic_hidden)
-        self._widths = [1, layout.vector_size + sum(map(math.prod, layout.image_shapes)), self._actions.size]
+        self._widths = [1, layout.feature_size, self._actions.size]
         self.state_size = 2 + self.settings.context * sum(self._widths)
 
     def initial_memory(self, batch: int, task: int, target: float | None) -> WindowState:

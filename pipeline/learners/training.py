@@ -31,6 +31,7 @@ from ..policy.building import chain_data, require_sensor_goals
 from ..policy.config import ChainConfig
 from ..policy.folder import ActorSpec, PolicySpec, TaskSpec
 from .base import Learner, Problem
+from .cameras import require_same_image_encoder, with_image_encoder
 from .config import TrainConfig
 from .validation import Validate, validation_probe
 
@@ -106,16 +107,17 @@ def train_pack(
     trainer = make_trainer(config, seeds, checkpoints, inputs)
     trainer.begin_task(0, data.name)
     if warm_start:
-        check_warm_start(warm_start, data, config)
+        _check_warm_start(warm_start, data, config)
     task, data = chained_task(data, config.chain, warm_start.spec.tasks[0] if warm_start else None)
     fitted = scalers or (
         warm_start.scalers[0] if warm_start else Scalers.fit(data).with_encoder(config.encoder)
     )
+    fitted = with_image_encoder(fitted, data, config.encoders, trainer.pack.device)
     prepared = prepare(data, fitted, trainer)
     learner = build_learner(config, prepared, trainer.pack, warm_start.spec.network if warm_start else None)
     sampler = learner.sampler(prepared, config.engine)
     if warm_start:
-        start_from(warm_start, learner, config.learner)
+        _start_from(warm_start, learner, config.learner)
     ancestry = warm_start.spec.trained_on if warm_start else ()
 
     def policy_now(index: int, steps: int = config.steps, divergence: str | None = None) -> Policy:
@@ -272,11 +274,12 @@ def _sign_of_divergence(log: Log, index: int, value_bound: float) -> str | None:
     return None
 
 
-def check_warm_start(policy: Policy, data: Transitions, config: TrainConfig) -> None:
+def _check_warm_start(policy: Policy, data: Transitions, config: TrainConfig) -> None:
     """A warm start keeps the old scalers and inputs, since the weights only make sense with them."""
     key = config.chain.network_differs(policy.spec.chain or ChainConfig())
     if key := key or ("encoder" if config.encoder != policy.spec.encoder else None):
         raise ConfigError(f"Cannot start from this policy: its setting {key} was another.")
+    require_same_image_encoder(config.encoders, policy.spec)
     if policy.spec.divergence:
         raise ConfigError(f"Cannot start from a policy that diverged: {policy.spec.divergence}.")
     if len(policy.spec.tasks) > 1:
@@ -290,7 +293,7 @@ def check_warm_start(policy: Policy, data: Transitions, config: TrainConfig) -> 
             raise ConfigError(f"Cannot start from this policy: the {kind}s differ: {how}.")
 
 
-def start_from(policy: Policy, learner: Learner, learner_name: str) -> None:
+def _start_from(policy: Policy, learner: Learner, learner_name: str) -> None:
     """The actor takes over the policy's weights. So do the critics, if they stand for the same values."""
     old, new = policy.actor.network.state_dict(), learner.actor.network.state_dict()
     one_seed = weights_of_seed(learner.actor.network, 0)

@@ -20,6 +20,7 @@ from ..core.trust import require_trusted
 from ..engine.data import Scalers, learnable_actions
 from ..engine.data.scalers import BoxActions, DiscreteActions, ObservationScaler
 from ..engine.layout import Layout
+from ..engine.vision import Vision, VisionSpec
 from .chain import network_schema
 from .config import ChainConfig, LoggedRanges
 
@@ -66,6 +67,7 @@ class PolicySpec(Settings):
     trained_on: tuple[str, ...] = ()  # name@version of every dataset that it or an ancestor learned from
     divergence: str | None = None  # why this policy must not be used, if training went wrong
     encoder: str | None = None  # the user's module:Class, which is imported only on trust
+    vision: VisionSpec | None = None  # a pre-trained image encoder, which all tasks share
     chain: ChainConfig | None = None
     cloned_incumbent: bool = False  # it is a policy of its own, in incumbent/
 
@@ -80,6 +82,8 @@ class PolicySpec(Settings):
     def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> Any:
         """Format 1 has none of these keys, and a policy's fingerprint must not change with a release."""
         values = dump(self)
+        if self.vision is None:
+            values.pop("vision", None)
         if self.encoder is None:
             values.pop("encoder", None)
         if self.chain is None:
@@ -94,6 +98,9 @@ class PolicySpec(Settings):
         sentences = self.settings.get("why")
         return list(map(str, sentences)) if isinstance(sentences, list) else []
 
+    def with_vision(self, vision: Vision | None) -> "PolicySpec":
+        return self.model_copy(update={"vision": vision.spec, "format": FORMAT}) if vision else self
+
     def network_schema(self, task: int) -> Schema:
         """Return the spaces that the network has for a task, which a chain makes unlike the dataset's."""
         own = self.tasks[task]
@@ -106,6 +113,8 @@ def encode_files(
     spec: PolicySpec, weights: Tensors, scalers: Sequence[Scalers], task_models: Sequence[Tensors]
 ) -> dict[str, bytes]:
     tensors = {f"network.{name}": tensor.contiguous() for name, tensor in weights.items()}
+    if vision := scalers[0].vision:
+        tensors |= {f"vision.{name}": tensor.contiguous() for name, tensor in vision.tensors.items()}
     for task, task_scalers in enumerate(scalers):
         tensors |= scaler_tensors(task_scalers, task)
     for task, model in enumerate(task_models):
@@ -135,6 +144,11 @@ def read_folder(folder: Path) -> tuple[PolicySpec, Tensors, list[Scalers], Tenso
         ]
     except KeyError as name:
         raise DataError(f"{folder / WEIGHTS_FILE} lacks {name}, or holds it in the wrong shape.") from None
+    if spec.vision:
+        vision = Vision(spec.vision, named_under("vision.", tensors))
+        if not vision.fits(scalers[0].observations.layout.image_shapes):
+            raise DataError(f"The image encoder in {folder / WEIGHTS_FILE} does not fit its policy.json.")
+        scalers = [each.with_vision(vision) for each in scalers]
     models = [named_under(f"tasks.{index}.model.", tensors) for index in range(len(spec.tasks))]
     state = _read_tensors(folder / STATE_FILE) if (folder / STATE_FILE).exists() else {}
     return spec, named_under("network.", tensors), scalers, state, models if all(models) else []

@@ -176,10 +176,16 @@ class OnnxGraph(nn.Module):
 
     def _features(self, vector: Tensor | None, columns: dict[str, Tensor]) -> Tensor:
         parts = [] if vector is None else [self._standardised(vector, slice(None))]
-        for path, box in self.sensors.layout.images.items():
+        layout = self.sensors.layout
+        for camera, (path, box) in enumerate(layout.images.items()):
             is_first = len(box.shape) == 3 and box.channels == "first"
             pixels = columns[path].float()
-            parts.append((pixels.permute(0, 2, 3, 1) if is_first else pixels).flatten(1) / 255)
+            pixels = (pixels.permute(0, 2, 3, 1) if is_first else pixels).flatten(1) / 255
+            if frozen := layout.frozen_vision:
+                pixels = frozen.features(
+                    frozen.tensors, camera, pixels.unflatten(1, layout.image_shapes[camera])
+                )
+            parts.append(pixels)
         return torch.cat(parts, 1)
 
     def _standardised(self, raw: Tensor, own: slice | list[int]) -> Tensor:

@@ -4,6 +4,7 @@ import hashlib
 import math
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
@@ -76,7 +77,7 @@ class Policy:
         critics: Tensors | None = None,
     ) -> None:
         """`carried` is what continual training needs next. Acting reads neither that nor `critics`."""
-        self.critics = critics or {}
+        self.critics, spec = critics or {}, spec.with_vision(scalers[0].vision)
         self.spec, self.scalers, self.carried = spec, tuple(scalers), carried or {}
         self.task_models, self.incumbent = tuple(task_models), incumbent
         self.actor = build_actor(spec.network, scalers)
@@ -200,6 +201,7 @@ class Policy:
         """Return the scaler of a task's raw observations, without the inputs that a chain adds."""
         layout = Layout.of(self.spec.tasks[task].dataset.observation_space)
         scaler, own = self.scalers[task].observations, slice(layout.vector_size)
+        layout = replace(layout, vision=scaler.layout.vision)
         return ObservationScaler(layout, scaler.mean[own], scaler.deviation[own])
 
     @property
@@ -493,7 +495,7 @@ class Policy:
 
         def respond(inputs: np.ndarray, last_output: np.ndarray) -> np.ndarray:
             nonlocal memory
-            features, seen = layout.with_pixels(scaler.standardise(inputs), columns), columns
+            features, seen = scaler.layout.with_pixels(scaler.standardise(inputs), columns), columns
             if state.observes_goal:
                 seen = {DESIRED: inputs[:, layout.columns_by_name()[DESIRED]]}
             outputs, memory = self._respond(features, seen, rewards, state, last_output, mlp)

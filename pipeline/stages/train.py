@@ -129,6 +129,7 @@ class Train(Stage[TrainResult]):
             "scoring": scoring,
             "start": self.start and self.start.start_key,
             **({"base": self.base.fingerprint} if self.base else {}),
+            **config.encoders.model_digests(),
             "log_every": config.engine.log_every,
             "arithmetic": self.hardware.arithmetic,
         }

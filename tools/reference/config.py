@@ -18,7 +18,8 @@ from replaylake.continual.settings import TaskInferenceConfig
 from replaylake.core.resolve import resolve_built_in
 from replaylake.engine.config import EngineConfig
 from replaylake.formats.logs.spec import LogSpec
-from replaylake.learners.config import LEARNERS, PROCEDURES, EncoderConfig, ValidationConfig
+from replaylake.learners.config import LEARNERS, PROCEDURES, ValidationConfig
+from replaylake.learners.encoder_config import EncoderConfig
 from replaylake.policy.config import ChainConfig
 from replaylake.transforms.config import TRANSFORMS
 
@@ -35,7 +36,7 @@ def config_page() -> str:
         *("## Engine", _table(EngineConfig)),
         *("## Scores during training", _table(ValidationConfig)),
         *("## Inputs and limits", _table(ChainConfig)),
-        *("## Your own encoder", _table(EncoderConfig)),
+        *("## Encoders", _table(EncoderConfig)),
         *("## Inferring the task", _table(TaskInferenceConfig)),
     ]
     tables = {

@@ -1,6 +1,5 @@
 """Goals: the part of an observation that counts as one, and sampling them in hindsight."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -58,9 +57,7 @@ class GoalSpace:
 
     @property
     def size(self) -> int:
-        if self.columns is not None:
-            return len(self.columns)
-        return self.layout.vector_size + sum(map(math.prod, self.layout.image_shapes))
+        return self.layout.feature_size if self.columns is None else len(self.columns)
 
     @cached_property
     def is_observed(self) -> bool:

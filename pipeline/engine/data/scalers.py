@@ -19,6 +19,7 @@ from ...core.spaces import Box, Columns, Discrete, Leaf, MultiDiscrete, Space, d
 from ...core.transitions import Transitions
 from ..layout import Layout, leaf_width
 from ..mapped import take
+from ..vision import Vision
 
 LARGEST_FEATURE = 10.0  # in standard deviations: a sensor that hardly varied must not swamp the others
 # A glitch is among the rarest values at either end, and lies many times the range of the rest beyond them.
@@ -208,7 +209,17 @@ class Scalers:
 
     def with_encoder(self, encoder: str | None) -> Self:
         """Return them for networks that read observations through the user's `module:Class`."""
-        layout = replace(self.observations.layout, encoder=encoder)
+        return self._with_layout(replace(self.observations.layout, encoder=encoder))
+
+    def with_vision(self, vision: Vision | None) -> Self:
+        """Return them for networks that read images through a pre-trained encoder."""
+        return self._with_layout(replace(self.observations.layout, vision=vision))
+
+    @property
+    def vision(self) -> Vision | None:
+        return self.observations.layout.vision
+
+    def _with_layout(self, layout: Layout) -> Self:
         return replace(self, observations=replace(self.observations, layout=layout))
 
 

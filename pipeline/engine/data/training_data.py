@@ -8,6 +8,8 @@ from torch import Tensor
 
 from ...core.transitions import Transitions
 from ..mapped import mapping_of, take
+from ..vision import standardised
+from .image_features import image_features
 from .scalers import Scalers
 
 
@@ -16,9 +18,13 @@ class TrainingData:
         self.transitions, self.scalers, self.device = transitions, scalers, device
         self.layout = scalers.observations.layout
         self.mapped = any(mapping_of(column) is not None for column in transitions.observations.values())
+        if frozen := self.layout.frozen_vision:
+            self._encoded = image_features(transitions, self.layout, device)
+            self._statistics = {key: values.to(device) for key, values in frozen.statistics().items()}
         if not self.mapped:
             self._vector = self.tensor(self._standardised_vectors())
-            self._images = [self.tensor(image) for image in self.layout.pixels(transitions.observations)]
+            images = self._encoded if frozen else self.layout.pixels(transitions.observations)
+            self._images = [self.tensor(image) for image in images]
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self.device)
@@ -27,14 +33,17 @@ class TrainingData:
         self, rows: np.ndarray, stream: np.random.Generator, largest: int, per_row: int
     ) -> dict[str, np.ndarray]:
         """Return a sampler's draws: `rows` and, for images, shifts `[*rows.shape, per_row, 2]`."""
-        if not (self.layout.images and largest):
+        if not (self.layout.images and largest) or self.layout.frozen_vision:
             return {"rows": rows}
         return {"rows": rows, "shifts": stream.integers(-largest, largest + 1, (*rows.shape, per_row, 2))}
 
     def observations(self, rows: Tensor, shifts: Tensor | None = None) -> Tensor:
         """Return the features `[*rows.shape, D]`, with images moved by `shifts` `[*rows.shape, 2]`."""
         vector, images = self._read_mapped(rows) if self.mapped else self._read_resident(rows)
-        if images:
+        if self.layout.frozen_vision:
+            encoded = (standardised(self._statistics, camera, raw) for camera, raw in enumerate(images))
+            vector = torch.cat([vector, *encoded], 1)
+        elif images:
             if shifts is not None:
                 images = [shift_images(image, shifts.reshape(-1, 2)) for image in images]
             size = vector.shape[1]
@@ -82,6 +91,8 @@ class TrainingData:
 
     def _read_mapped(self, rows: Tensor) -> tuple[Tensor, list[Tensor]]:
         flat = rows.flatten().cpu().numpy()
+        if self.layout.frozen_vision:
+            return self.vectors(rows.flatten()), [self.tensor(take(table, flat)) for table in self._encoded]
         columns = {path: take(self.transitions.observations[path], flat) for path in self.layout.images}
         return self.vectors(rows.flatten()), [self.tensor(image) for image in self.layout.pixels(columns)]
 

@@ -1,6 +1,5 @@
-"""Observation encoders: a small CNN for each image, beside the unchanged vector part."""
+"""Observation encoders: a small CNN or a pre-trained one for each image, beside the unchanged vector part."""
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..layout import Layout
+from ..vision import BACKBONE, Vision
 from .mlp import initial_weights
 from .user_encoder import UserEncoder
 
@@ -59,6 +59,55 @@ class ImageEncoder(nn.Module):
         return _squashed(torch.bmm(x.reshape(batch, count, -1).transpose(0, 1), self.projection[members]))
 
 
+class Projection(nn.Module):
+    """Stands in for `ImageEncoder` on a pre-trained encoder's features, which would swamp a few joints."""
+
+    def __init__(self, streams: Sequence[np.random.Generator], size: int) -> None:
+        super().__init__()
+        self.projection = nn.Parameter(initial_weights(streams, (size, IMAGE_FEATURES), size))
+        # Standardised features centre on zero, where the layer norm alone would magnify any noise.
+        self.bias = nn.Parameter(initial_weights(streams, (1, IMAGE_FEATURES), 1))
+
+    def forward(self, features: Tensor, every: int = 1) -> Tensor:
+        projected = torch.baddbmm(self.bias[::every], features.flatten(1, -2), self.projection[::every])
+        return _squashed(projected).view(*features.shape[:-1], IMAGE_FEATURES)
+
+
+class TunedVision(nn.Module):
+    """A pre-trained encoder for all cameras. Its weights are the original ones plus `rate` times `changes`.
+
+    Adam's steps do not depend on a gradient's scale, so it learns at `rate` times its group's learning rate.
+    """
+
+    def __init__(self, members: int, vision: Vision, shapes: Sequence[ImageShape]) -> None:
+        super().__init__()
+        self._vision, self._shapes, self._keys = vision, shapes, sorted(vision.tensors)
+        self._tuned = [key for key in self._keys if key.startswith(BACKBONE)]
+        for index, key in enumerate(self._keys):  # the scalers store them
+            self.register_buffer(f"original_{index}", vision.tensors[key], persistent=False)
+        self.changes = nn.ParameterList(
+            torch.zeros(members, vision.tensors[key].numel()) for key in self._tuned
+        )
+
+    def forward(self, images: Sequence[Tensor], every: int = 1) -> list[Tensor]:
+        """Map each camera's `[members, ..., H*W*C]` to `[members, ..., size]`."""
+        members = [self._tensors(index * every) for index in range(images[0].shape[0])]
+        encoded = []
+        for camera, (pixels, shape) in enumerate(zip(images, self._shapes, strict=True)):
+            pairs = zip(members, pixels, strict=True)
+            features = [self._vision.features(own, camera, rows.reshape(-1, *shape)) for own, rows in pairs]
+            encoded.append(torch.stack(features).view(*pixels.shape[:-1], self._vision.size))
+        return encoded
+
+    def _tensors(self, member: int) -> dict[str, Tensor]:
+        tensors = {key: getattr(self, f"original_{index}") for index, key in enumerate(self._keys)}
+        for key, change in zip(self._tuned, self.changes, strict=True):
+            tensors[key] = tensors[key].add(
+                change[member].view_as(tensors[key]), alpha=self._vision.spec.rate
+            )
+        return tensors
+
+
 def _squashed(features: Tensor) -> Tensor:
     return functional.layer_norm(features.float(), (IMAGE_FEATURES,)).tanh()
 
@@ -73,9 +122,12 @@ class Encoder(nn.Module):
         super().__init__()
         self.user = UserEncoder(streams, layout) if layout.encoder else None
         self.size = self.user.size if self.user else layout.vector_size + IMAGE_FEATURES * len(layout.images)
-        shapes = [] if self.user else layout.image_shapes
-        self.images = nn.ModuleList(ImageEncoder(streams, shape) for shape in shapes)
-        self._sizes = [layout.vector_size, *map(math.prod, layout.image_shapes)]
+        shapes, vision = [] if self.user else layout.image_shapes, layout.vision
+        self.images = nn.ModuleList(
+            Projection(streams, vision.size) if vision else ImageEncoder(streams, shape) for shape in shapes
+        )
+        self.tuned = TunedVision(len(streams), vision, shapes) if vision and not vision.frozen else None
+        self._sizes = [layout.vector_size, *layout.image_widths]
 
     def forward(self, observations: Tensor, every: int = 1) -> Tensor:
         if self.user:
@@ -83,5 +135,7 @@ class Encoder(nn.Module):
         if len(self._sizes) == 1:
             return observations
         vector, *images = observations.split(self._sizes, dim=-1)
+        if self.tuned:
+            images = self.tuned.forward(images, every)
         encoded = (encode(pixels, every) for encode, pixels in zip(self.images, images, strict=True))
         return torch.cat([vector, *encoded], dim=-1)

@@ -52,6 +52,7 @@ def decode(contents: Contents, data_budget: float | None, cache_dir: Path | None
         manual=_manual(contents),
         episode_filter=partial(filter_mask, members),
         instructions=instructions_among(members["task"].unique()),
+        cache_dir=cache_dir,
     )
 
 

@@ -1,18 +1,19 @@
-"""Acting with a base: any learner's network, which reads the task as a one-hot code after the observation."""
+"""Acting with a base: any learner's network, which reads the task as a one-hot code after the sensors."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.spaces import Box
+from ...core.spaces import Box, Space, Tuple
 from ...engine.data import Scalers
 from ...engine.data.scalers import ObservationScaler
 from ...engine.layout import Layout
 from ...engine.nets.networks import Network
-from ...policy.actors import Actor, MLPActor, build_actor
+from ...policy.actors import Actor, MLPActor, OwnGraph, Recurrence, build_actor, recurrence_of
 from ...policy.folder import ActorSpec, Tensors
 from ..dt.actor import TransformerActor, blank_network
 from ..dt.network import DecisionNetwork
@@ -26,7 +27,7 @@ _FIRST_LAYERS = {
 }
 
 
-class MultiTaskActor(Actor):
+class MultiTaskActor(Actor, OwnGraph):
     takes_every_task = True
 
     def __init__(self, settings: dict[str, Any], scalers: Sequence[Scalers]) -> None:
@@ -40,16 +41,22 @@ class MultiTaskActor(Actor):
 
     def step(self, features: Tensor, rewards: Tensor, memory: Any) -> tuple[Tensor, Any]:
         code, inner = memory
-        actions, inner = self.inner.step(
-            torch.cat([features, code.expand(features.shape[0], -1)], 1), rewards, inner
-        )
+        actions, inner = self.inner.step(self.coded(features, code), rewards, inner)
         return actions, (code, inner)
+
+    def coded(self, features: Tensor, code: Tensor) -> Tensor:
+        size = self.scalers[0].observations.layout.vector_size
+        return torch.cat([features[:, :size], code.expand(features.shape[0], -1), features[:, size:]], 1)
 
     def seeded(self, memory: Any, seeds: Tensor) -> Any:
         return memory[0], self.inner.seeded(memory[1], seeds)
 
     def applied(self, memory: Any, actions: Tensor) -> Any:
         return memory[0], self.inner.applied(memory[1], actions)
+
+    def recurrence(self, memory: Any) -> Recurrence | None:
+        inner = recurrence_of(self.inner, memory[1], "pre-trained")
+        return inner and _CodedRecurrence(self, memory[0], inner, inner.state_size, inner.target)
 
     @property
     def can_be_adapted(self) -> bool:
@@ -91,8 +98,29 @@ class MultiTaskActor(Actor):
         return first[..., :-tasks], first[..., -tasks:]
 
 
+@dataclass
+class _CodedRecurrence:
+    actor: MultiTaskActor
+    code: Tensor
+    inner: Recurrence
+    state_size: int
+    target: Any
+
+    def step(self, features: Tensor, reward: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        return self.inner.step(self.actor.coded(features, self.code), reward, state)
+
+    def applied(self, state: Tensor, actions: Tensor) -> Tensor:
+        return self.inner.applied(state, actions)
+
+
 def with_task_codes(scalers: Scalers, tasks: int) -> Scalers:
-    """Return the scalers of the flat vector that the network reads: the observation's, and then the code."""
+    """Return the scalers of what the network reads: the observation's vector, the code, and any images."""
     own = scalers.observations
     mean, deviation = np.append(own.mean, np.zeros(tasks)), np.append(own.deviation, [1 / TASK_CODE] * tasks)
-    return Scalers(ObservationScaler(Layout.of(Box.of([len(mean)])), mean, deviation), scalers.actions)
+    coded = ObservationScaler(Layout.of(coded_space(own.layout, tasks)), mean, deviation)
+    return Scalers(coded, scalers.actions).with_vision(scalers.vision)
+
+
+def coded_space(layout: Layout, tasks: int) -> Space:
+    vector = Box.of([layout.vector_size + tasks], "float64")
+    return Tuple(members=(vector, *layout.images.values())) if layout.images else vector

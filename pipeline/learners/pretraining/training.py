@@ -12,7 +12,7 @@ import torch
 from ...core.errors import ConfigError, DataError
 from ...core.limits import check_fits
 from ...core.schema import Schema
-from ...core.spaces import Box
+from ...core.spaces import leaves
 from ...core.transitions import Transitions
 from ...engine.data import Scalers
 from ...engine.layout import Layout
@@ -23,7 +23,7 @@ from ..config import TrainConfig
 from ..goal_base import GoalLearner
 from ..training import Procedure, Trained, train_pack, usable_episodes
 from ..validation import Validate
-from .actor import KIND, MultiTaskActor, with_task_codes
+from .actor import KIND, MultiTaskActor, coded_space, with_task_codes
 
 
 def adaptable_actor(base: Policy, option: str) -> MultiTaskActor:
@@ -33,6 +33,8 @@ def adaptable_actor(base: Policy, option: str) -> MultiTaskActor:
             f"{option} takes a policy that `pretrain` made. To add tasks to one from `continual`, use "
             "`continual --from`."
         )
+    if base.scalers[0].observations.layout.images:
+        raise ConfigError(f"{option} needs a base without cameras. Pre-train on all the datasets at once.")
     if not base.actor.can_be_adapted:
         raise ConfigError(
             f"{option} needs a base with an MLP actor, such as bc's or iql's, or one by dt, "
@@ -52,10 +54,6 @@ def check_pretraining(config: TrainConfig, tasks: Mapping[str, Schema], start: P
         adaptable_actor(start, "--from")
         every.insert(0, start.spec.tasks[0])
     for task in every:
-        if Layout.of(task.dataset.observation_space).images:
-            raise DataError(
-                f"A base cannot read the images of {task.name!r}. Leave them out with observation_keys."
-            )
         if how := every[0].spaces_differ(task):
             raise DataError(
                 f"A base's tasks share their spaces, but {every[0].name!r} and {task.name!r} differ in {how}."
@@ -90,14 +88,15 @@ def pretrain_pack(
             "settings": config.recorded_settings() | recorded_instructions(tasks),
         }
         weights = policy.actor.network.state_dict()
-        return Policy(policy.spec.model_copy(update=changes), weights, [scalers] * len(tasks))
+        shared = scalers.with_vision(policy.scalers[0].vision)
+        return Policy(policy.spec.model_copy(update=changes), weights, [shared] * len(tasks))
 
     def on_all_tasks(policy: Policy, _: int) -> dict[str, float]:
         base = as_base(policy)
         figures = [validate(base, index) for index in range(len(tasks))] if validate else [{}]
         return {name: fmean(own[name] for own in figures) for name in set.intersection(*map(set, figures))}
 
-    # The data has only the chosen keys by now, in one vector.
+    # The data has only the chosen keys by now, and other names for them.
     flat = {key: value for key, value in config.settings.items() if key != "observation_keys"}
     trained = train_pack(
         coded,
@@ -124,8 +123,9 @@ def _for_tasks(base: Policy, names: Sequence[str], coded: Schema) -> Policy:
 
 def _joined(tasks: Sequence[Transitions]) -> Transitions:
     first = tasks[0]
-    width = Layout.of(first.schema.observation_space).vector_size + len(tasks)
-    check_fits(16 * width * sum(task.steps for task in tasks), "Pre-training on all these datasets at once")
+    layout = Layout.of(first.schema.observation_space)
+    row_bytes = 16 * (layout.vector_size + len(tasks)) + 2 * sum(layout.image_widths)
+    check_fits(row_bytes * sum(task.steps for task in tasks), "Pre-training on all these datasets at once")
 
     def joined(field: str, absent: Any = None) -> Any:
         parts = [getattr(task, field) for task in tasks]
@@ -158,13 +158,17 @@ def _joined(tasks: Sequence[Transitions]) -> Transitions:
         manual=joined("manual", lambda task: task.steps),
         name="base",
         version="+".join(task.version for task in tasks),
+        cache_dir=first.cache_dir,
     )
 
 
 def _with_codes(data: Transitions, episodes_by_task: Sequence[int]) -> Transitions:
     of_episode = np.repeat(np.arange(len(episodes_by_task)), episodes_by_task)
     of_row = np.append(np.repeat(of_episode, data.lengths), of_episode)
-    vectors = Layout.of(data.schema.observation_space).vector(data.observations, len(of_row))
+    layout = Layout.of(data.schema.observation_space)
+    vectors, space = layout.vector(data.observations, len(of_row)), coded_space(layout, len(episodes_by_task))
     coded = np.concatenate([vectors, np.eye(len(episodes_by_task))[of_row]], 1)
-    schema = data.schema.model_copy(update={"observation_space": Box.of([coded.shape[1]], "float64")})
-    return replace(data, schema=schema, observations={"": coded})
+    columns = zip(leaves(space), [coded, *(data.observations[path] for path in layout.images)], strict=True)
+    return replace(
+        data, schema=data.schema.model_copy(update={"observation_space": space}), observations=dict(columns)
+    )

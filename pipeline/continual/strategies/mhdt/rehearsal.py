@@ -4,7 +4,6 @@ Earlier tasks' heads are frozen. So their windows become tokens once, and their 
 whatever their spaces.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -51,9 +50,7 @@ class WindowMemory:
         assert rows.logged_actions is not None
         own_widths = replace(
             rows,
-            observations=rows.observations[
-                :, : layout.vector_size + sum(map(math.prod, layout.image_shapes))
-            ],
+            observations=rows.observations[:, : layout.feature_size],
             actions=rows.actions[:, : scalers.actions.size],
             logged_actions=rows.logged_actions[:, : scalers.actions.size],
         )
