@@ -3,7 +3,7 @@
 A replay has no autograd, no views to build and nothing to allocate, and gives the same bits.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache, partial
@@ -20,29 +20,36 @@ Call = Callable[[], object]
 
 _ALLOCATIONS = {aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided}
 _ARITHMETIC = {aten.add, aten.sub, aten.mul, aten.div, aten.add_, aten.sub_, aten.mul_, aten.div_}
+_ARITHMETIC |= {aten.lt, aten.le, aten.gt, aten.ge}
 _READING_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
 class _Step(NamedTuple):
     bind: Callable[..., Call]  # from the arguments, once they have their final memory, to the call
     arguments: tuple[Any, ...]
+    reads: frozenset[int] | None = None  # addresses; None unless its results depend on these alone
+    writes: frozenset[int] = frozenset()
 
 
 _recording: ContextVar[list[_Step] | None] = ContextVar("recording", default=None)
 
 
 def launch(bind: Callable[..., Call], *arguments: Any) -> None:
-    """Run a kernel that is not torch's, so that a capture records it too."""
+    """Run a kernel that is not torch's, so that a capture records it too. It may write to any argument."""
     bind(*arguments)()
     if (steps := _recording.get()) is not None:
-        steps.append(_Step(bind, arguments))
+        steps.append(_Step(bind, arguments, writes=_addresses(arguments)))
 
 
 class CpuGraph(TorchDispatchMode):
-    """Records what one function does to tensors, and does it again."""
+    """Records what one function does to tensors, and does it again.
 
-    def __init__(self) -> None:
+    `stand_in` is offered each operation with its arguments and result, and may return a quicker call.
+    """
+
+    def __init__(self, stand_in: Callable[..., Call | None] = lambda *_: None) -> None:
         super().__init__()
+        self._stand_in = stand_in
         self._steps: list[_Step] = []
         self._calls: list[Call] = []
         self._temporary: dict[int, torch.UntypedStorage] = {}
@@ -59,7 +66,9 @@ class CpuGraph(TorchDispatchMode):
                 run()
         finally:
             _recording.reset(token)
-        self._steps = _sharing_memory(self._steps, self._temporary)
+        steps, constants = _without_constants(self._steps)
+        varying = {address: each for address, each in self._temporary.items() if address not in constants}
+        self._steps = _sharing_memory(steps, varying)
         self._calls = [step.bind(*step.arguments) for step in self._steps]
         self._temporary = {}
 
@@ -81,8 +90,15 @@ class CpuGraph(TorchDispatchMode):
         if (made or writes) and operation.overloadpacket not in _ALLOCATIONS:
             # Detached, since a tensor's shape can be changed in place later.
             arguments = tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, result if made else None))
-            self._steps.append(_Step(partial(_bind_operation, operation), arguments))
+            reads = frozenset() if operation is aten.ones_like.default else _addresses(given)
+            is_pure = not writes and torch.Tag.nondeterministic_seeded not in operation.tags
+            written = _addresses([made, given if writes else []])
+            bind = partial(self._bind, operation)
+            self._steps.append(_Step(bind, arguments, reads if is_pure else None, written))
         return result
+
+    def _bind(self, *recorded: Any) -> Call:
+        return self._stand_in(*recorded) or _bind_operation(*recorded)
 
 
 def _bind_operation(operation: OpOverload, args: Any, kwargs: dict[str, Any], result: Any) -> Call:
@@ -96,6 +112,10 @@ def _bind_operation(operation: OpOverload, args: Any, kwargs: dict[str, Any], re
         return partial(result.copy_, args[0])
     if operation is aten.ones_like.default:
         return partial(result.fill_, 1)
+    if operation is aten.mean.dim and args[0].dtype == torch.float32:  # as torch does it, but set up once
+        count = torch.tensor(float(args[0].numel() // result.numel()))
+        add_up = _bind_operation(aten.sum.dim_IntList, args, kwargs, result)
+        return lambda: (add_up(), result.div_(count))
     if (writer := _out_variant(operation)) and isinstance(result, Tensor):
         return partial(writer._op, *args, **kwargs, **{writer._schema.arguments[-1].name: result})
 
@@ -120,6 +140,19 @@ def _out_variant(operation: OpOverload) -> OpOverload | None:
         if last.is_out and signature(inputs) == signature(operation._schema.arguments):
             return other
     return None
+
+
+def _without_constants(steps: list[_Step]) -> tuple[list[_Step], set[int]]:
+    """Drop the steps that always give what the capture left, such as the start of a backward pass."""
+    writers = Counter(address for step in steps for address in step.writes)
+    kept: list[_Step] = []
+    constants: set[int] = set()
+    for step in steps:
+        if step.reads is not None and step.reads <= constants and all(writers[at] == 1 for at in step.writes):
+            constants |= step.writes
+        else:
+            kept.append(step)
+    return kept, constants
 
 
 def _sharing_memory(steps: list[_Step], temporary: dict[int, torch.UntypedStorage]) -> list[_Step]:
@@ -150,6 +183,10 @@ def _sharing_memory(steps: list[_Step], temporary: dict[int, torch.UntypedStorag
 
 def _tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def _addresses(tree: Any) -> frozenset[int]:
+    return frozenset(map(_address, _tensors(tree)))
 
 
 def _address(tensor: Tensor) -> int:

@@ -14,6 +14,8 @@ from torch import Tensor
 
 from ..core.errors import ConfigError
 from .cpu_graph import CpuGraph
+from .kernels import fused_kernels
+from .kernels.cpu_small import stand_in
 from .objective import Objective, Sampler
 from .runtime import Runtime
 
@@ -193,7 +195,7 @@ class CpuGraphUpdater(GraphUpdater):
     """Records a `CpuGraph`, and uses it only if it gives the very bits of plain updates."""
 
     def _capture(self, cycle: Callable[[], None]) -> Callable[[], None]:
-        graph = CpuGraph()
+        graph = CpuGraph(stand_in) if fused_kernels.get() else CpuGraph()
         graph.capture(cycle)
         return graph.replay
 

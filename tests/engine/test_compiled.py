@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 from replaylake.catalogue import LEARNERS
 from replaylake.core.events import listening
 from replaylake.engine import trainer
+from replaylake.engine.cpu_graph import CpuGraph
 from replaylake.engine.groups import Group, cosine_decay
 from replaylake.engine.kernels import cpu, load_kernels
+from replaylake.engine.kernels.cpu_small import stand_in
 from replaylake.engine.logs import Log
 from replaylake.engine.nets.mlp import StackedMLP
 from replaylake.engine.nets.transformer import BidirectionalTransformer, CausalTransformer
@@ -78,6 +80,53 @@ def test_a_product_is_torchs_for_any_shape_and_layout_and_number_of_threads(shap
         added = right.sum(1, keepdim=True) if kind == "weights" else 0
         torch.testing.assert_close(sums, bias + added, rtol=1e-4, atol=1e-3)
     assert torch.equal(*results)
+
+
+SMALL = {
+    "add": torch.add,
+    "sub": torch.sub,
+    "mul": torch.mul,
+    "div": torch.div,
+    "in place": lambda a, b: a.clone().div_(3).mul_(b),
+    "neg": lambda a, b: -a,
+    "pow": lambda a, b: a**2 * b**1,
+    "clamp": lambda a, b: a.clamp(-0.5, 1) + b.clamp(max=0.1),
+    "amin": lambda a, b: a[:2].amin(0),
+    "cat": lambda a, b: torch.cat([a, b.expand_as(a)], -1),
+    "embedding": lambda a, b: torch.embedding(a[0].contiguous(), ROWS),
+}
+ROWS = torch.tensor([[2, 0] * 20])
+
+
+@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("other", [(3, 5, 37), (5, 1), (3, 1, 37), (1, 1)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_stand_in_gives_torchs_bits_on_new_values(name, other, transposed):
+    a, b, offered = normal(3, 5, 37, transposed=transposed), normal(*other), []
+    graph = CpuGraph(lambda *recorded: offered.append(stand_in(*recorded)) or offered[-1])
+    out = torch.empty_like(SMALL[name](a, b))
+    graph.capture(lambda: out.copy_(SMALL[name](a, b)))
+    a.mul_(1.7)[1, 2, :3] = torch.tensor([torch.nan, torch.inf, 0])
+    b.add_(0.3)
+    graph.replay()
+    assert all(offered[:-1]) and len(offered) > 1
+    torch.testing.assert_close(out, SMALL[name](a, b), rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_replay_refuses_a_row_outside_the_table():
+    table, rows, graph = normal(4, 3), torch.tensor([1, 2]), CpuGraph(stand_in)
+    graph.capture(lambda: torch.embedding(table, rows))
+    rows[1] = 4
+    with pytest.raises(IndexError):
+        graph.replay()
+
+
+def test_a_replay_keeps_constants_and_renews_what_is_changed_in_place():
+    values, total, graph = torch.ones(3), torch.zeros(3), CpuGraph()
+    graph.capture(lambda: total.add_(torch.full((3,), 2.0).mul_(values) + torch.full((3,), 5.0) / 5))
+    values += 1
+    graph.replay()
+    assert total.tolist() == [3 + 5] * 3
 
 
 def test_a_product_of_the_wrong_shapes_is_refused():
@@ -169,7 +218,7 @@ def test_a_plug_in_is_not_replayed_unasked_since_it_may_count_in_python(replays)
 def test_a_compiler_that_fails_leaves_training_slower_but_working(monkeypatch, tmp_path):
     monkeypatch.setenv("CC", "false")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    for cached in (cpu._library, load_kernels):
+    for cached in (cpu.library, load_kernels):
         cached.cache_clear()
     try:
         with pytest.warns(UserWarning, match="did not compile"):

@@ -1,4 +1,4 @@
-// An MLP's layers and the optimiser's step on a CPU. `cpu.py` compiles this file and says what they compute.
+// An MLP's layers, the optimiser's step and small operations on a CPU. `cpu.py` compiles this file.
 // Every output is summed by one thread in one order, so the number of threads never changes a result.
 
 #include <math.h>
@@ -9,9 +9,20 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
+#ifndef __clang__  // GCC has this only from version 12
+#define __builtin_shufflevector(a, b, ...) __builtin_shuffle(a, b, (flags){__VA_ARGS__})
+#endif
+#define FOUR(n) n, n + 2, n + 4, n + 6
+#if LANES == 16
+#define EVERY_OTHER(n) FOUR(n), FOUR(n + 8), FOUR(n + 16), FOUR(n + 24)
+#else
+#define EVERY_OTHER(n) FOUR(n), FOUR(n + 8)
+#endif
 
-// A tile of the product stays in 12 vector registers, and a block of the right matrix in the L2 cache.
-enum { DOWN = 6, ACROSS = 2 * LANES, BLOCK = 256, BAND = 8 * DOWN, NARROW = 8, WORTH_A_THREAD = 1 << 18 };
+// A tile of the product, DOWN rows of WIDE vectors, stays in three quarters of the vector registers. A block
+// of the right matrix stays in the L2 cache, as panels of ACROSS columns.
+enum { DOWN = 6, WIDE = LANES / 4, ACROSS = 2 * LANES, BLOCK = 256, BAND = 8 * DOWN };
+enum { NARROW = 8, WORTH_A_THREAD = 1 << 18 };
 
 typedef int64_t count;
 typedef float vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
@@ -39,8 +50,8 @@ INLINE void store(const Product *p, count i, count j, float sum, int first, int 
 }
 
 // The same for a whole tile, with each question asked once.
-INLINE void store_tile(const Product *p, const int down, count i, count j, vector sums[][2], int first, int last) {
-#define EACH UNROLLED for (int r = 0; r < down; r++) UNROLLED for (int h = 0; h < 2; h++)
+INLINE void store_tile(const Product *p, const int down, const int wide, count i, count j, vector sums[][WIDE], int first, int last) {
+#define EACH UNROLLED for (int r = 0; r < down; r++) UNROLLED for (int h = 0; h < wide; h++)
   float *out = AT(p->out, i, j);
   const count row = p->out.row;
   if (!first || p->column_sums.at) EACH sums[r][h] += VECTOR(out + r * row + h * LANES);
@@ -74,31 +85,31 @@ static void pack(float *panel, Matrix right, count k0, count deep, count j, coun
     for (count k = c < whole ? done : 0; k < deep; k++) panel[k * ACROSS + c] = from[k * right.row + c * right.column];
 }
 
-// Multiply `down` rows by every packed panel. `down` is a constant at each call, so the loops unroll.
-INLINE void tiles(const Product *p, const int down, Matrix left, count i, count k0, count deep, count j0, const float *panel) {
+// Multiply `down` rows by `wide` vectors of columns. Both are constants at each call, so the loops unroll.
+INLINE void tile(const Product *p, const int down, const int wide, Matrix left, count i, count j, count k0, count deep, const float *panel) {
   const int first = k0 == 0, last = k0 + deep == p->inner;
-  const int bare = first && !p->bias.at && !p->relu && !p->where_positive.at && !p->column_sums.at;
-  left.at = AT(left, i, 0);
-  for (count j = j0; j < MIN(j0 + BLOCK, p->columns); j += ACROSS) {
-    vector sums[DOWN][2] = {0};
-    for (count k = 0; k < deep; k++, panel += ACROSS) {
-      const vector low = VECTOR(panel), high = VECTOR(panel + LANES);
-      UNROLLED for (int r = 0; r < down; r++) {
-        const float factor = *AT(left, r, k);
-        sums[r][0] += factor * low;
-        sums[r][1] += factor * high;
-      }
-    }
-    if (j + ACROSS <= p->columns && p->out.column == 1) {
-      store_tile(p, down, i, j, sums, first, last);
-      continue;
-    }
-    float edge[DOWN][ACROSS];
-    UNROLLED for (int r = 0; r < down; r++) VECTOR(edge[r]) = sums[r][0], VECTOR(edge[r] + LANES) = sums[r][1];
-    for (int r = 0; r < down; r++)
-      if (bare && p->out.column == 1) memcpy(AT(p->out, i + r, j), edge[r], 4 * (p->columns - j));
-      else for (count c = 0; c < MIN(ACROSS, p->columns - j); c++) store(p, i + r, j + c, edge[r][c], first, last);
+  vector sums[DOWN][WIDE] = {0};
+  for (count k = 0; k < deep; k++, panel += ACROSS) {
+    vector right[WIDE];
+    UNROLLED for (int h = 0; h < wide; h++) right[h] = VECTOR(panel + h / 2 * ACROSS * deep + h % 2 * LANES);
+    EACH sums[r][h] += *AT(left, i + r, k) * right[h];
   }
+  if (j + wide * LANES <= p->columns && p->out.column == 1) return store_tile(p, down, wide, i, j, sums, first, last);
+  const int bare = first && !p->bias.at && !p->relu && !p->where_positive.at && !p->column_sums.at;
+  const count columns = MIN(wide * LANES, p->columns - j);
+  float edge[DOWN][WIDE * LANES];
+  EACH VECTOR(edge[r] + h * LANES) = sums[r][h];
+  for (int r = 0; r < down; r++)
+    if (bare && p->out.column == 1) memcpy(AT(p->out, i + r, j), edge[r], 4 * columns);
+    else for (count c = 0; c < columns; c++) store(p, i + r, j + c, edge[r][c], first, last);
+}
+
+// Multiply `down` rows by every packed panel.
+INLINE void tiles(const Product *p, const int down, Matrix left, count i, count k0, count deep, count j0, const float *panels) {
+  count j = j0, end = MIN(j0 + BLOCK, p->columns);
+  for (; j + WIDE * LANES <= end; j += WIDE * LANES) tile(p, down, WIDE, left, i, j, k0, deep, panels + (j - j0) * deep);
+  for (; j + LANES < end; j += ACROSS) tile(p, down, 2, left, i, j, k0, deep, panels + (j - j0) * deep);
+  if (j < end) tile(p, down, 1, left, i, j, k0, deep, panels + (j - j0) * deep);
 }
 
 static void by_tiles(const Product *restrict p, count start, count stop) {
@@ -128,24 +139,35 @@ static void by_tiles(const Product *restrict p, count start, count stop) {
     }
 }
 
-// With a few columns, most of a tile would be padding.
-static void by_dot_products(const Product *restrict p, count start, count stop) {
-  for (count i = start; i < stop; i++)
-    for (count j = 0; j < p->columns; j++) {
-      const float *left = AT(p->left, i, 0), *right = AT(p->right, 0, j);
-      vector even = {0}, odd = {0};
-      count k = 0;
-      for (; k + ACROSS <= p->inner; k += ACROSS) {
-        even += VECTOR(left + k) * VECTOR(right + k);
-        odd += VECTOR(left + k + LANES) * VECTOR(right + k + LANES);
-      }
-      even += odd;
-      float quarters[4] = {0};
-      UNROLLED for (int lane = 0; lane < LANES; lane++) quarters[lane % 4] += even[lane];
-      float sum = (quarters[0] + quarters[2]) + (quarters[1] + quarters[3]);
-      for (; k < p->inner; k++) sum += left[k] * right[k];
-      store(p, i, j, sum, 1, 1);
+// Return the sum of each of LANES vectors, by adding neighbouring lanes until one is left of each.
+INLINE vector totals(vector sums[LANES]) {
+  UNROLLED for (int left = LANES / 2; left; left /= 2)
+    UNROLLED for (int r = 0; r < left; r++) {
+      vector a = sums[2 * r], b = sums[2 * r + 1];
+      sums[r] = __builtin_shufflevector(a, b, EVERY_OTHER(0)) + __builtin_shufflevector(a, b, EVERY_OTHER(1));
     }
+  return sums[0];
+}
+
+// With a few columns, most of a tile would be padding. This takes LANES rows at a time, and needs that many.
+static void by_dot_products(const Product *restrict p, count start, count stop) {
+  const count whole = p->inner / LANES * LANES, step = p->left.row;
+  for (count i = start; i < stop; i += LANES) {
+    const count top = MIN(i, p->rows - LANES);
+    for (count j = 0; j < p->columns; j++) {
+      const float *left = AT(p->left, top, 0), *right = AT(p->right, 0, j);
+      vector sums[LANES] = {0};
+      for (count k = 0; k < whole; k += LANES)
+        UNROLLED for (int r = 0; r < LANES; r++) sums[r] += VECTOR(left + r * step + k) * VECTOR(right + k);
+      vector total = totals(sums);
+      for (count k = whole; k < p->inner; k++)
+        for (int r = 0; r < LANES; r++) total[r] += left[r * step + k] * right[k];
+      if (top == i && i + LANES <= stop && p->bias.at && !p->relu && !p->where_positive.at) {  // an output layer
+        total += p->bias.at[j * p->bias.column];
+        UNROLLED for (int r = 0; r < LANES; r++) *AT(p->out, i + r, j) = total[r];
+      } else for (count r = i; r < MIN(i + LANES, stop); r++) store(p, r, j, total[r - top], 1, 1);
+    }
+  }
 }
 
 static void add_column_sums(const Product *restrict p) {
@@ -176,7 +198,7 @@ static void multiply(Product p, count member, count part, count parts) {
   }
   count share = ((p.rows + parts - 1) / parts + DOWN - 1) / DOWN * DOWN;
   count start = part * share, stop = MIN(start + share, p.rows);
-  if (p.columns <= NARROW && p.left.column == 1 && p.right.row == 1) by_dot_products(&p, start, stop);
+  if (p.columns <= NARROW && p.rows >= LANES && p.left.column == 1 && p.right.row == 1) by_dot_products(&p, start, stop);
   else if (start < stop) by_tiles(&p, start, stop);
 }
 
@@ -199,4 +221,48 @@ void adamw(float *restrict weights, float *restrict gradient, float *restrict me
     // A dead unit's moments would decay into subnormal numbers, which are many times slower.
     mean[at] = fabsf(m) < 1e-30f ? 0 : m, square[at] = v < 1e-30f ? 0 : v, gradient[at] = 0;
   }
+}
+
+typedef struct { Matrix left, right, out; count members, rows, columns, operation; } Elementwise;
+enum { ADD, SUB, MUL, DIV, MINIMUM, MAXIMUM, COPY };
+
+INLINE float apply(const int operation, float a, float b) {
+  switch (operation) {
+    case ADD: return a + b;
+    case SUB: return a - b;
+    case MUL: return a * b;
+    case DIV: return a / b;
+    case MINIMUM: return a < b || a != a ? a : b;  // a NaN on either side comes through
+    case MAXIMUM: return a > b || a != a ? a : b;
+    default: return a;
+  }
+}
+
+INLINE void apply_to_all(const Elementwise e, const int operation) {
+#define ROW(j) _Pragma("omp simd") for (count c = 0; c < e.columns; c++) out[c] = apply(operation, a[c], b[j])
+  for (count m = 0; m < e.members; m++)
+    for (count r = 0; r < e.rows; r++) {
+      const float *a = AT(e.left, r, 0) + m * e.left.member, *b = AT(e.right, r, 0) + m * e.right.member;
+      float *out = AT(e.out, r, 0) + m * e.out.member;
+      const int straight = e.left.column == 1 && e.out.column == 1;
+      if (straight && operation == COPY) memmove(out, a, 4 * e.columns);
+      else if (straight && e.right.column == 1) { ROW(c); }
+      else if (straight && e.right.column == 0) { ROW(0); }
+      else for (count c = 0; c < e.columns; c++) out[c * e.out.column] = apply(operation, a[c * e.left.column], b[c * e.right.column]);
+    }
+}
+
+void elementwise(const Elementwise *e) {
+  UNROLLED for (int operation = ADD; operation <= COPY; operation++)  // so that each gets loops of its own
+    if (operation == e->operation) apply_to_all(*e, operation);
+}
+
+// Copy `size` rows of a table. Return 1 at a row that it does not have.
+int gather(const float *table, const count *rows, float *out, count length, count width, count size) {
+  for (count i = 0; i < size; i++) {
+    if (rows[i] < 0 || rows[i] >= length) return 1;
+    for (count at = 0; i + 16 < size && at < width + 15; at += 16) __builtin_prefetch(table + rows[i + 16] * width + at);
+    memcpy(out + i * width, table + rows[i] * width, 4 * width);
+  }
+  return 0;
 }

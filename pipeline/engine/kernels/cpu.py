@@ -86,7 +86,7 @@ def _bind_matmul(
     for matrix in (left, right, out, bias, where_positive, column_sums):
         fields += (0, 0, 0, 0) if matrix is None else (matrix.data_ptr(), *matrix.stride())
     fields += (*out.shape, left.shape[2], relu, torch.get_num_threads())
-    return partial(_library().matmul, (ctypes.c_int64 * len(fields))(*fields))
+    return partial(library().matmul, (ctypes.c_int64 * len(fields))(*fields))
 
 
 def _bind_adamw(
@@ -95,7 +95,7 @@ def _bind_adamw(
 ) -> Callable[[], None]:  # fmt: skip
     tensors = weights, gradient, mean, square, count, factor
     return partial(
-        _library().adamw,
+        library().adamw,
         *(ctypes.c_void_p(None if each is None else each.data_ptr()) for each in tensors),
         *map(ctypes.c_double, (rate, weight_decay)),
         *map(ctypes.c_int64, (weights.numel(), torch.get_num_threads())),
@@ -107,7 +107,7 @@ def _compiler() -> list[str]:
 
 
 @cache
-def _library() -> ctypes.CDLL:
+def library() -> ctypes.CDLL:
     command = [*_compiler(), *_FLAGS.split(), *_VECTORS[torch.backends.cpu.get_cpu_capability()].split()]
     key = hashlib.sha256(shlex.join(command).encode() + _SOURCE.read_bytes()).hexdigest()[:16]
     path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "replaylake" / f"{key}.so"
