@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 from benchmarks.own_side import noise, save_for_d3rlpy
+from benchmarks.recording import Entries, record
 from benchmarks.speed import mlp, transformer
 from benchmarks.workers import Worker, d3rlpy_worker
 
@@ -57,10 +58,11 @@ def time_chains(runs: int, calls: int) -> None:
                 policy.act(data.observations[""][call % data.steps])
             times[title].append((time.process_time() - began) / calls * 1e6)
     medians = {title: statistics.median(own[1:]) for title, own in times.items()}
-    print("| Policy | Median run | Fastest run | Ratio of medians |\n" + "| --- " * 4 + "|")
+    entries: Entries = {}
     for title, median in medians.items():
-        ratio = median / medians["MLP 2x256"]
-        print(f"| {title} | {median:,.0f} µs | {min(times[title]):,.0f} µs | {ratio:.1f}x |")
+        entries[title, "`policy.act`"] = f"{median:,.0f} µs"
+        entries[title, "Ratio"] = f"{median / medians['MLP 2x256']:.1f}x"
+    record("acting-chains", "Policy", entries)
 
 
 def main() -> None:
@@ -72,7 +74,7 @@ def main() -> None:
     if arguments.chains:
         time_chains(arguments.runs, arguments.calls)
         return
-    print("| Policy | `policy.act` | d3rlpy's `predict` | Ratio |\n" + "| --- " * 4 + "|")
+    entries: Entries = {}
     with (
         tempfile.TemporaryDirectory() as folder,
         Worker("benchmarks.own_side", 1) as ours,
@@ -89,7 +91,9 @@ def main() -> None:
                 for _ in range(1 + arguments.runs)
             ]
             own, peer = map(statistics.median, zip(*runs[1:], strict=True))  # the first run warms up
-            print(f"| {title} | {own:,.0f} µs | {peer:,.0f} µs | {peer / own:.1f}x |", flush=True)
+            entries[title, "`policy.act`"] = f"{own:,.0f} µs"
+            entries[title, "d3rlpy's `predict`"] = f"{peer:,.0f} µs ({peer / own:.1f}x)"
+    record("acting", "Policy", entries)
 
 
 if __name__ == "__main__":

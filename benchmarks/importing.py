@@ -20,6 +20,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.isolated import isolated
+from benchmarks.recording import Entries, record
 
 LENGTH = 1000
 KINDS = ("hdf5", "npz", "pkl", "csv", "parquet")
@@ -77,8 +78,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     ours = shutil.which("replaylake") or "replaylake"
-    print("| File | Steps | CPU seconds | Peak MB | Time against the smaller | Time against the baseline |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    entries: Entries = {}
     for kind in options.only:
         first = None
         for steps in options.steps:
@@ -90,11 +90,14 @@ def main() -> None:
                 ]
             (took, peak), *others = np.min(runs, axis=0)
             first = first or took
-            against = f"{took / others[0][0]:.2f}" if others else ""
-            print(
-                f"| {kind} | {steps:,} | {took:.2f} | {peak:.0f} | {took / first:.1f} | {against} |",
-                flush=True,
-            )
+            cells = {
+                "CPU seconds": f"{took:.2f}",
+                "Peak MB": f"{peak:.0f}",
+                "Time against the smaller": f"{took / first:.1f}",
+                "Time against the baseline": f"{took / others[0][0]:.2f}" if others else "",
+            }
+            entries |= {(f"{kind}, {steps:,} steps", column): cell for column, cell in cells.items()}
+    record("importing", "File", entries)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.recording import Entries, record
 from benchmarks.workers import Worker, d3rlpy_worker, serve
 
 STEPS, LENGTH, BUDGET = 2_000_000, 1000, 30 * 2**20
@@ -61,8 +62,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, d3rlpy_worker(1) as theirs:
         write_data(Path(folder))
         theirs.ask("load", path=f"{folder}/data.npz")
-        print("| Items | Batch | d3rlpy | From files | Ratio | In memory | Ratio | Memory saved |")
-        print("| --- " * 8 + "|")
+        entries: Entries = {}
         for window, size in ROWS:
             with Worker("benchmarks.loading", 1) as on_disk, Worker("benchmarks.loading", 1) as in_memory:
                 for ours, budget in ((on_disk, BUDGET), (in_memory, 2**40)):
@@ -76,9 +76,12 @@ def main() -> None:
                 ]
                 saved = in_memory.ask("peak") - on_disk.ask("peak")
             peer, *own = map(statistics.median, zip(*rounds, strict=True))
-            cells = " | ".join(f"{rate:,.0f} | {rate / peer:.1f}" for rate in own)
-            name = f"windows of {window}" if window else "transitions"
-            print(f"| {name} | {size} | {peer:,.0f} | {cells} | {saved:,.0f} MiB |", flush=True)
+            name = f"{size} windows of {window}" if window else f"{size} transitions"
+            entries[name, "d3rlpy"] = f"{peer:,.0f}"
+            for column, rate in zip(("From files", "In memory"), own, strict=True):
+                entries[name, column] = f"{rate:,.0f} ({rate / peer:.1f}x)"
+            entries[name, "Memory saved"] = f"{saved:,.0f} MiB"
+    record("loading", "Batch", entries)
 
 
 if __name__ == "__main__":

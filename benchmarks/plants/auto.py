@@ -14,6 +14,7 @@ import numpy as np
 
 from benchmarks.measuring import kept, shown, trained
 from benchmarks.plants import neorl, tasks
+from benchmarks.recording import Entries, record
 from replaylake.catalogue import DEFAULT_STEPS
 from replaylake.envs.plants import PID, PLANTS, Record
 from replaylake.envs.plants.logs import logged_transitions
@@ -21,8 +22,8 @@ from replaylake.envs.plants.logs import logged_transitions
 SEEDS = (0, 1, 2)
 
 
-def figures(record: Record) -> dict[str, float]:
-    return {"cost": -record.rewards.mean(), "beyond": record.beyond_limits.mean()}
+def figures(run: Record) -> dict[str, float]:
+    return {"cost": -run.rewards.mean(), "beyond": run.beyond_limits.mean()}
 
 
 def references(name: str) -> dict[str, dict[str, float]]:
@@ -34,8 +35,8 @@ def on_plant(name: str, seed: int) -> dict[str, Any]:
     data, began = logged_transitions(PLANTS[name], seed=seed, steps=tasks.LOG_STEPS), time.process_time()
     policy = trained(data, "auto", DEFAULT_STEPS, seed)
     seconds, state = time.process_time() - began, policy.initial_state(tasks.SCORING["units"])
-    record = tasks.scored(name, tasks.driven_by(policy.step, state))
-    return figures(record) | {"seconds": seconds, "why": policy.spec.why}
+    run = tasks.scored(name, tasks.driven_by(policy.step, state))
+    return figures(run) | {"seconds": seconds, "why": policy.spec.why}
 
 
 def on_neorl(task: str, seed: int) -> dict[str, Any]:
@@ -48,26 +49,31 @@ def on_neorl(task: str, seed: int) -> dict[str, Any]:
     }
 
 
-def plant_row(name: str) -> str:
+def plant_row(name: str) -> Entries:
     bars = kept(f"plant-{name}", tasks.SCORING, partial(references, name))
     runs = [kept(f"auto-{name}-{seed}", seed, partial(on_plant, name, seed)) for seed in tasks.LOG_SEEDS]
     before, best = bars["incumbent"]["cost"], bars["tuned"]["cost"]
     costs = np.array([run["cost"] for run in runs])
-    cells = [
-        f"{1 - best / before:.0%}",
-        f"{shown(100 * (1 - costs / before))}%",
-        ", ".join(f"{share:.0%}" for share in (before - costs) / (before - best)),
-        f"{bars['incumbent']['beyond']:.3%}",
-        f"{max(run['beyond'] for run in runs):.3%}",
-        f"{np.mean([run['seconds'] for run in runs]):.0f}",
-    ]
-    return f"| {name} | {' | '.join(cells)} |"
+    shares = (before - costs) / (before - best)
+    cells = {
+        "Cost saved: the reference": f"{1 - best / before:.0%}",
+        "Cost saved: `auto`": f"{shown(100 * (1 - costs / before))}%",
+        "Share of the reference's saving, by log set": ", ".join(f"{share:.0%}" for share in shares),
+        "Rows beyond the limits: PID": f"{bars['incumbent']['beyond']:.3%}",
+        "`auto`, at worst": f"{max(run['beyond'] for run in runs):.3%}",
+        "CPU seconds": f"{np.mean([run['seconds'] for run in runs]):.0f}",
+    }
+    return {(f"`{name}`", column): cell for column, cell in cells.items()}
 
 
-def neorl_row(task: str) -> str:
+def neorl_row(task: str) -> Entries:
     runs = [kept(f"auto-{task}-{seed}", seed, partial(on_neorl, task, seed)) for seed in SEEDS]
     scores, seconds = [run["score"] for run in runs], np.mean([run["seconds"] for run in runs])
-    return f"| {task} | {shown(scores)} | {', '.join(f'{score:.1f}' for score in scores)} | {seconds:.0f} |"
+    return {
+        (task, "`auto`"): shown(scores),
+        (task, "By seed"): ", ".join(f"{score:.1f}" for score in scores),
+        (task, "CPU seconds"): f"{seconds:.0f}",
+    }
 
 
 def main() -> None:
@@ -75,20 +81,9 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", default=[*tasks.HELD_OUT, *neorl.TASKS])
     names = parser.parse_args().tasks
     if plants := [name for name in names if name not in neorl.TASKS]:
-        print(
-            "| Plant | Tuned in the simulator saves | auto saves | Its share of that, by log set "
-            "| Beyond limits: PID | auto, at worst | CPU seconds |",
-            "| --- " * 7 + "|",
-            *map(plant_row, plants),
-            sep="\n",
-        )
+        record("plants", "Plant", dict(cell for name in plants for cell in plant_row(name).items()))
     if outside := [name for name in names if name in neorl.TASKS]:
-        print(
-            "\n| Task | Score | By seed | CPU seconds |",
-            "| --- " * 4 + "|",
-            *map(neorl_row, outside),
-            sep="\n",
-        )
+        record("neorl", "Task", dict(cell for task in outside for cell in neorl_row(task).items()))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ are kept, so an interrupted run carries on.
 """
 
 import argparse
-from collections.abc import Iterator
 from functools import cache, partial
 from itertools import cycle, islice
 from typing import Any
@@ -18,6 +17,7 @@ from scipy.stats import binomtest
 
 from benchmarks.measuring import kept
 from benchmarks.plants import tasks
+from benchmarks.recording import Entries, record
 from replaylake.core.transitions import Transitions
 from replaylake.envs.plants import PID, PLANTS, simulate
 from replaylake.envs.plants.logs import logged_transitions
@@ -44,8 +44,8 @@ def pool(name: str) -> tuple[np.ndarray, np.ndarray]:
 
     def rewards() -> list[float]:
         controller = PID(plant, gains.repeat(_TRUE_UNITS, axis=0))
-        record = simulate(plant, controller, units=_TRUE_UNITS, steps=LOG_STEPS, seed=7000, copies=POOL)
-        return record.rewards.mean(0).reshape(POOL, -1).mean(1).tolist()
+        run = simulate(plant, controller, units=_TRUE_UNITS, steps=LOG_STEPS, seed=7000, copies=POOL)
+        return run.rewards.mean(0).reshape(POOL, -1).mean(1).tolist()
 
     return gains, np.array(kept(f"gate-pool-{name}", gains.tolist(), rewards))
 
@@ -92,31 +92,30 @@ def decision(name: str, seed: int) -> dict[str, Any]:
     }
 
 
-def table(results: dict[str, list[dict[str, Any]]]) -> Iterator[str]:
+def table(results: dict[str, list[dict[str, Any]]]) -> Entries:
     def rate(flags: list[bool]) -> str:
         if not flags:
             return ""
         low, high = binomtest(sum(flags), len(flags)).proportion_ci()
         return f"{sum(flags)} of {len(flags)}, {np.mean(flags):.0%} ({low:.0%} to {high:.0%})"
 
-    yield (
-        "| Plant | Decisions | Near ties | No estimate | Worse, promoted | 20% less cost, promoted "
-        "| Gain in its interval | Value in its interval |"
-    )
-    yield "| --- " * 8 + "|"
+    def covered(own: list[dict[str, Any]], key: str) -> str:
+        return rate([bool(each[key][0] <= each[key][2] <= each[key][1]) for each in own if key in each])
+
+    entries = {}
     for name, own in results.items():
-        cells = [
-            len(own),
-            sum(abs(each["saving"]) < 0.1 for each in own),
-            sum("doubt" in each for each in own),
-            rate([each["verdict"] == "promote" for each in own if each["saving"] < 0]),
-            rate([each["verdict"] == "promote" for each in own if each["saving"] >= 0.2]),
-            *(
-                rate([bool(e[key][0] <= e[key][2] <= e[key][1]) for e in own if key in e])
-                for key in ("gain", "value")
-            ),
-        ]
-        yield f"| {name} | {' | '.join(map(str, cells))} |"
+        promoted = [(each["verdict"] == "promote", each["saving"]) for each in own]
+        cells = {
+            "Decisions": len(own),
+            "Near ties": sum(abs(each["saving"]) < 0.1 for each in own),
+            "No estimate": sum("doubt" in each for each in own),
+            "Worse, and promoted": rate([flag for flag, saving in promoted if saving < 0]),
+            "20% less cost, and promoted": rate([flag for flag, saving in promoted if saving >= 0.2]),
+            "True gain in its interval": covered(own, "gain"),
+            "True value in its interval": covered(own, "value"),
+        }
+        entries |= {(name, column): str(cell) for column, cell in cells.items()}
+    return entries
 
 
 def main() -> None:
@@ -128,7 +127,9 @@ def main() -> None:
     results: dict[str, list[dict[str, Any]]] = {name: [] for name in arguments.plants}
     for seed, name in enumerate(islice(cycle(arguments.plants), arguments.decisions), arguments.first_seed):
         results[name].append(kept(f"gate-{name}-{seed}", LOG_STEPS, partial(decision, name, seed)))
-    print(*table(results | {"all": [each for own in results.values() for each in own]}), sep="\n")
+    record(
+        "plant-gate", "Plant", table(results | {"all": [each for own in results.values() for each in own]})
+    )
 
 
 if __name__ == "__main__":

@@ -7,11 +7,11 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import yaml
 
+from benchmarks.recording import record
 from replaylake.envs.plants import PLANTS, write_logs
 
 UNITS, STEPS = 4, 25_000
@@ -29,13 +29,14 @@ def main() -> None:
         write_logs(plant, folder / "logs.csv", seed=100, units=UNITS, steps=STEPS)
         (folder / "spec.yaml").write_text(yaml.safe_dump(plant.spec()))
         (folder / "params.yaml").write_text(yaml.safe_dump(PARAMS))
-        began, command = time.monotonic(), Path(sys.executable).with_name("replaylake")
+        command = Path(sys.executable).with_name("replaylake")
         subprocess.run([command, "nightly", "--no-prefect"], cwd=folder, check=True, timeout=3000)
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    print(
-        f"{time.monotonic() - began:.0f} s, of which {used.ru_utime + used.ru_stime:.0f} s on a CPU. "
-        f"The largest process peaked at {used.ru_maxrss / 2**10:,.0f} MiB."
-    )
+    cells = {
+        "CPU seconds": f"{used.ru_utime + used.ru_stime:.0f}",
+        "Peak of the largest process": f"{used.ru_maxrss / 2**10:,.0f} MiB",
+    }
+    record("night", "Rows", {(f"{UNITS * STEPS:,}", column): cell for column, cell in cells.items()})
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from benchmarks.plants import neorl
+from benchmarks.recording import record
 from replaylake.engine.plant.incumbent import find_pid
 from replaylake.engine.plant.runs import Runs
 from replaylake.evaluation.config import GateConfig
@@ -32,12 +33,13 @@ def main() -> None:
         policy = pid_policy(data.schema, as_pid(own, runs))
         estimates.append(estimate_value(policy, 0, logs, uses_model([(policy, 0)], logs)))
     values = [each.estimate for each in estimates]
-    print(f"{len(values):,} PIDs, of which {sum(bool(each.doubts) for each in estimates)} are in doubt.")
-    for name, truth in (
-        ("the authors' returns", table[:, 6]),
-        ("returns from 100 logged starts", table[:, 7]),
-    ):
-        print(f"Spearman with {name}: {spearmanr(truth, values)[0]:.3f}")
+    cells = {
+        "PIDs": f"{len(values):,}",
+        "Estimates with a warning": str(sum(bool(each.doubts) for each in estimates)),
+        "Spearman with the published returns": f"{spearmanr(table[:, 6], values)[0]:.3f}",
+        "With returns from 100 logged starts": f"{spearmanr(table[:, 7], values)[0]:.3f}",
+    }
+    record("neorl-ranking", "Task", {("DMSD", column): cell for column, cell in cells.items()})
 
 
 if __name__ == "__main__":
