@@ -7,12 +7,12 @@ import torch
 from replaylake.continual.config import ContinualConfig
 from replaylake.core.errors import ConfigError, DataError
 from replaylake.core.schema import Schema
-from replaylake.core.spaces import Box, Dict
+from replaylake.core.spaces import Box, Dict, Discrete
 from replaylake.learners.training import make_trainer, train_pack
 from tests.learners.support import one_batch, small, untrained, weights
 from tests.toys import Slider, transitions
 
-FORMS = {"gcbc": {}, "gcpc": {}, "ota": {}, "cfgrl": {"condition": "goal"}}
+FORMS = {"gcbc": {}, "gcpc": {}, "gciql": {}, "hiql": {}, "ota": {}, "cfgrl": {"condition": "goal"}}
 
 
 def test_guidance_raises_the_better_modes_share_from_that_of_the_data():
@@ -139,3 +139,34 @@ def test_one_step_episodes_serve_if_their_outcome_is_known_and_continual_refuses
     for strategy in ("graft", "mhdt"):
         with pytest.raises(ConfigError, match=learner):
             ContinualConfig(learner=learner, strategy=strategy, steps=1).check_tasks({"a": data.schema})
+
+
+def forks(discrete):
+    """Only the long way leads from 0 to 2 within one episode. The short one takes parts of two."""
+    paths = [[0, 1], [1, 2, 2], [0, -1, -2, -3, 2, 2]] * 10
+    states = [state for path in paths for state in path[:-1]] + [path[-1] for path in paths]
+    moves = np.concatenate([np.sign(np.diff(path)) for path in paths])
+    actions = Discrete(n=2) if discrete else Box.of([1], low=-1, high=1)
+    schema = Schema(observation_space=Box.of([6]), action_space=actions, reward_dtype=None)
+    logged = (moves > 0).astype(int) if discrete else 0.8 * moves[:, None]
+    return transitions([len(path) - 1 for path in paths], np.eye(6)[states], logged, None, schema=schema)
+
+
+@pytest.mark.parametrize(("learner", "discrete"), [("gciql", False), ("gciql", True), ("hiql", False)])
+def test_goal_values_join_two_episodes_where_cloning_takes_the_long_way(learner, discrete):
+    def first_move(name, **settings):
+        (policy,) = train_pack(
+            forks(discrete), small(name, 200, learning_rate=5e-3, **settings), [0]
+        ).policies
+        return policy.act_batch(np.eye(6)[:1], goal=np.eye(6)[2]).item()
+
+    own = {"subgoal_steps": 1} if learner == "hiql" else {}
+    assert first_move(learner, discount=0.9, target_rate=0.2, **own) > 0.4
+    assert first_move("gcbc") <= 0
+
+
+def test_hiql_is_ota_with_jumps_of_one_step():
+    data, shared = Slider().data(episodes=10), {"subgoal_steps": 2, "discount": 0.8}
+    configs = small("hiql", 5, **shared), small("ota", 5, option_steps=1, **shared), small("ota", 5, **shared)
+    hiql, same, other = (weights(train_pack(data, config, [0]).policies[0]) for config in configs)
+    assert torch.equal(hiql, same) and not torch.equal(hiql, other)
