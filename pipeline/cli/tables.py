@@ -33,10 +33,10 @@ def methods_table(summaries: Sequence["Summary"], baseline: "Summary | None" = N
     ]
     final = "final score" if summaries[0].training.normalised else "final return"
     final = "final success" if summaries[0].training.measures_success else final
-    grid = table(["method", "seeds", final, "gain", "forgetting", "retention", "kept"], rows)
+    lines = [("method", "seeds", final, "gain", "forgetting", "retention", "kept"), *rows]
+    header, *shown = (line if len(summaries) > 1 else line[:3] + line[4:] for line in lines)
+    grid = table(list(map(str, header)), shown)
     grid.padding = (0, 1, 0, 0)
-    if len(summaries) == 1:
-        del grid.columns[3]
     return grid
 
 

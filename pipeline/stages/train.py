@@ -398,7 +398,7 @@ class Train(Stage[TrainResult]):
 
     def _report(self, log: Log) -> None:
         if log.steps > 1:
-            activity = log.phase if log.task == self.name else f"{log.task}, {log.phase}"
+            activity = log.phase if log.task in ("", self.name) else f"{log.task}, {log.phase}"
             emit(Progress(f"{self.name}, {_listed(log.seeds)}", activity, log.step, log.steps))
         values = {
             f"{log.task}/{log.phase}/{name}/seed-{seed}": value
