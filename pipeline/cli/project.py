@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..core.errors import ConfigError, suggest
 from ..core.secrets import redact
@@ -18,27 +18,30 @@ if TYPE_CHECKING:
     from ..workflows.pipeline import Pipeline
 
 
-def init(folder: Path = Path(), /) -> Output:
-    """Make a folder a project: params.yaml, dvc.yaml, prefect.yaml, an example spec, git and DVC.
+def init(
+    folder: Path = Path(), /, *, template: Literal["continual", "plant", "robot"] = "continual"
+) -> Output:
+    """Make a folder a project: params.yaml, dvc.yaml, prefect.yaml, git and DVC.
 
     Args:
         folder: Made if absent. Files that it already has are kept.
+        template: What to start from: a study of continual learning, a nightly job on a plant's logs, or
+            imitating a robot's demonstrations.
     """
-    from ..workflows.scaffold import init_project
+    from ..workflows.scaffold import TEMPLATES, init_project
 
-    files = init_project(folder)
+    files = init_project(folder, template)
     data = {
         "project": folder.resolve(),
         "written": [name for name, is_new in files.items() if is_new],
         "kept": [name for name, is_new in files.items() if not is_new],
     }
     lines = [f"{'Wrote' if is_new else 'Kept '} {folder / name}" for name, is_new in files.items()]
-    return Output(
-        data,
-        *lines,
-        "Edit params.yaml, then run `replaylake run` or `dvc repro` in that folder.",
-        "For your own logs, start with `learner: auto`, which picks a method from the data and says why.",
-    )
+    if files["params.yaml"]:
+        lines += ["To try it as it is, run this in that folder:"]
+        lines += [f"  {command}" for command in TEMPLATES[template].commands]
+        lines += ["The comments in params.yaml say how to bring in your own data."]
+    return Output(data, *lines)
 
 
 def run(config: Path | None = None, /, *, workers: Workers = None, force: Force = False) -> Output:

@@ -3,10 +3,25 @@
 import shutil
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 from ...core.errors import ConfigError
 from ..plan import dvc_yaml
 
+
+class Template(NamedTuple):
+    files: tuple[str, ...]  # in the folder that has the template's name
+    commands: tuple[str, ...]  # that run it as it is written
+
+
+TEMPLATES = {
+    "continual": Template(("params.yaml", "datasets/example.yaml"), ("replaylake run",)),
+    "plant": Template(
+        ("params.yaml", "datasets/heater.yaml", "example_logs.py"),
+        ("python example_logs.py", "replaylake nightly"),
+    ),
+    "robot": Template(("params.yaml", "robot.py"), ("replaylake run",)),
+}
 _IGNORED = {
     ".gitignore": [
         "__pycache__/",
@@ -22,16 +37,15 @@ _IGNORED = {
 _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 
 
-def init_project(root: Path) -> dict[str, bool]:
-    """Write the project's files, and return for each whether it is new."""
+def init_project(root: Path, template: str) -> dict[str, bool]:
+    """Write a template's files and the shared ones, and return for each whether it is new."""
     try:
         (root / ".dvc").mkdir(parents=True, exist_ok=True)
         (root / "datasets").mkdir(exist_ok=True)
         files = {
-            "params.yaml": _template("params.yaml"),
+            **{name: _read(f"{template}/{name}") for name in TEMPLATES[template].files},
             "dvc.yaml": dvc_yaml(),
-            "prefect.yaml": _template("prefect.yaml"),
-            "datasets/example.yaml": _template("example.yaml"),
+            "prefect.yaml": _read("prefect.yaml"),
             ".dvc/config": _DVC_CONFIG if _ensure_git(root) else f"{_DVC_CONFIG}    no_scm = true\n",
         }
         written = {name: _write_if_absent(root / name, text) for name, text in files.items()}
@@ -40,8 +54,8 @@ def init_project(root: Path) -> dict[str, bool]:
         raise ConfigError(f"Cannot make a project in {root}: {error.strerror} ({error.filename}).") from None
 
 
-def _template(name: str) -> str:
-    return Path(__file__).with_name(name).read_text("utf-8")
+def _read(name: str) -> str:
+    return (Path(__file__).parent / name).read_text("utf-8")
 
 
 def _ensure_git(root: Path) -> bool:
