@@ -1,4 +1,4 @@
-"""Immutable Parquet shards, and named, versioned datasets over them. docs/how-to/lake.md gives the format."""
+"""Immutable Parquet shards, and versioned datasets over them. See docs/reference/lake-format.md."""
 
 from .dataset import Appended, Dataset, Episode
 from .lake import Lake

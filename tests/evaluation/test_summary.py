@@ -69,5 +69,5 @@ def test_raw_returns_have_no_ratio_and_no_untrained_score():
 
 
 def test_the_docs_define_every_metric():
-    text = (REPOSITORY / "docs/how-to/compare.md").read_text("utf-8")
+    text = (REPOSITORY / "docs/reference/metrics.md").read_text("utf-8")
     assert [name for name in METRICS if f"`{name}`" not in text] == []

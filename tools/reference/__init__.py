@@ -21,8 +21,8 @@ def commands_page() -> str:
     lines = [line for line in page.splitlines() if not line.startswith("* `--json`")]
     page = "\n".join(lines).replace("**Parameters**:\n\n\n", "").removesuffix("**Parameters**:\n")
     return (
-        "# Commands\n\nEvery command takes `--json`, which prints one JSON object on stdout and all else on "
-        f"stderr.\n\n{page}"
+        "# Commands\n\nEvery command takes `--json`, which prints one JSON object on stdout and everything "
+        f"else on stderr.\n\n{page}"
     )
 
 

@@ -29,7 +29,9 @@ _COMMENTED_FIELD = re.compile(r"^    (\w+): .*  # (.+)$", re.MULTILINE)
 def config_page() -> str:
     blocks = [
         "# Config and settings",
-        "The keys of `params.yaml` and of a log's spec. Then what `settings:` and `--set` reach.",
+        "This page lists every key of `params.yaml` and of a log's spec. From the section on the engine\n"
+        "onwards, it lists the settings, which go under `settings:` or after `--set`. An empty default\n"
+        "means that the key is unset.",
         *("## params.yaml", _table(ProjectConfig)),
         *("## The compare section", _table(CompareSection)),
         *("## A log's spec", _table(LogSpec)),
