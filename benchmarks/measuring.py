@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from benchmarks.recording import Entries, markdown
+from benchmarks.recording import Entries, markdown, record
 from benchmarks.score_data import HOME
 from replaylake.core.parallel import cores, parallel_map
 from replaylake.core.schema import EnvSpec
@@ -75,15 +75,16 @@ def parse_rows(description: str | None, rows: Sequence[str]) -> argparse.Namespa
     return parser.parse_args()
 
 
-def print_rows(package: str, rows: Sequence[str], seeds: Sequence[int], workers: int) -> None:
+def record_rows(package: str, rows: Sequence[str], seeds: Sequence[int], workers: int) -> None:
     """Each row is a module of `package` with `measure(seed)`."""
     cells = [(f"{package}.{row}", seed) for row in rows for seed in seeds]
     results = iter(parallel_map(_measure_row, cells, workers))
-    print("\n| Row | Measure | Result |\n| --- | --- | --- |")
+    entries: Entries = {}
     for row in rows:
         by_seed = [next(results) for _ in seeds]
         for name in by_seed[0]:
-            print(f"| {row} | {name} | {shown([figures[name] for figures in by_seed])} |", flush=True)
+            entries[f"{row}: {name}", "Result"] = shown([figures[name] for figures in by_seed])
+    record(package.partition(".")[2], "Measure", entries)
 
 
 def _measure_row(cell: tuple[str, int]) -> Figures:

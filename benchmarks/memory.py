@@ -12,6 +12,7 @@ from typing import Any
 
 import replaylake
 from benchmarks.isolated import isolated, peak_megabytes
+from benchmarks.recording import record
 from benchmarks.scale import write_frames
 from benchmarks.storage import SCHEMA, noise
 
@@ -31,19 +32,20 @@ def peak_of_training(folder: Path, dataset: str, arguments: dict[str, Any]) -> f
 
 
 def main() -> None:
-    print("| Training | Peak |\n| --- | --- |")
+    peaks = {}
     with tempfile.TemporaryDirectory() as folder:
         isolated(write_steps, Path(folder))
         for learner, steps in (("td3bc", 200), ("dt", 10)):
             peak = isolated(
                 peak_of_training, Path(folder), "steps", {"learner": learner, "steps": steps}, cap=600
             )
-            print(f"| `{learner}` on 1M steps | {peak:,.0f} MB |", flush=True)
+            peaks[f"`{learner}` on 1M steps"] = peak
     for episodes, size in ((2, "21 MB"), (190, "2 GB")):
         with tempfile.TemporaryDirectory() as folder:
             isolated(write_frames, episodes, Path(folder))
             peak = isolated(peak_of_training, Path(folder), "frames", ON_FRAMES, cap=600)
-            print(f"| `bc` on {size} of 84x84x3 frames, `data_budget=512MB` | {peak:,.0f} MB |", flush=True)
+            peaks[f"`bc` on {size} of 84x84x3 frames, `data_budget=512MB`"] = peak
+    record("memory", "Training", {(name, "Peak"): f"{peak:,.0f} MB" for name, peak in peaks.items()})
 
 
 if __name__ == "__main__":

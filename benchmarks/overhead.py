@@ -7,7 +7,6 @@ The CPU that Prefect's idle server uses grows with a job's length, so it is meas
 """
 
 import argparse
-import json
 import os
 import shutil
 import subprocess
@@ -112,6 +111,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.bare:
         return run_bare()
+    from benchmarks.recording import record  # the bare run starts outside the checkout, where this is absent
+
     for name in [name for name in os.environ if name.startswith(("REPLAYLAKE_", "PREFECT_", "MLFLOW_"))]:
         del os.environ[name]
     params = main_job(options.full)
@@ -127,10 +128,12 @@ def main() -> None:
                 runs[kind].append(timed(root, command, params, f"{kind}-{number}"))
         idle = idle_server_share(root)
     seconds = {kind: median(run["seconds"] for run in each) for kind, each in runs.items()}
-    added = {f"{kind}_overhead_seconds": seconds[kind] - seconds["bare"] for kind in ("warm", "cold")}
-    return print(
-        json.dumps(added | {"idle_server_cores": idle, "full": options.full, "runs": runs}, indent=2)
-    )
+    added = {
+        "Warm, when both databases exist": f"{seconds['warm'] - seconds['bare']:.0f} s",
+        "Cold, in a project's first run": f"{seconds['cold'] - seconds['bare']:.0f} s",
+        "Prefect's idle server": f"{idle:.0%} of a core",
+    }
+    return record("overhead", "Added to the main job", {(name, "Cost"): cost for name, cost in added.items()})
 
 
 if __name__ == "__main__":

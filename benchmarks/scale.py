@@ -20,6 +20,7 @@ import h5py
 import numpy as np
 
 from benchmarks.isolated import isolated, peak_megabytes
+from benchmarks.recording import Entries, record
 from benchmarks.storage import SCHEMA, megabytes, noise, seconds
 from replaylake.cli import main as command
 from replaylake.core.spaces import Box
@@ -149,11 +150,12 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     options = parser.parse_args()
-    print("| Measure | Result | Target |\n| --- | --- | --- |")
+    entries: Entries = {}
     for name in options.only:
         with tempfile.TemporaryDirectory() as folder:
-            for row in PARTS[name](Path(folder), options.scale):
-                print(f"| {' | '.join(row)} |", flush=True)
+            for measure, result, target in PARTS[name](Path(folder), options.scale):
+                entries |= {(measure, "Result"): result, (measure, "Target"): target}
+    record("lake-scale", "Measure", entries)
 
 
 if __name__ == "__main__":

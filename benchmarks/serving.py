@@ -22,6 +22,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from benchmarks.recording import Entries, record
 from replaylake.policy import Policy
 from tests.tracking.support import LOOPBACK, fitted, mlflow_process, plant_data
 
@@ -95,15 +96,22 @@ def main() -> None:
             register(project, source, name, policy.save(project / f"policy-{name}"))
             models[name] = f"models:/{name}/1"
         models["Docker folder"] = str(docker_model(project, models["wheel"], **store))
-        print("| Model from | Manager | Error | Packages | MB | torch | Its MB |\n" + "| --- " * 7 + "|")
+        entries: Entries = {}
         for manager in options.managers:
             root = str((options.environments or project).resolve() / manager)
             for name, model in models.items():
                 error, site = serve(project, model, manager, policy, MLFLOW_ENV_ROOT=root, **store)
                 found = {package.name.lower(): package.version for package in distributions(path=[str(site)])}
                 assert error < 1e-5 and not NOT_NEEDED & found.keys()
-                size, torch = megabytes(site), f"{found['torch']} | {megabytes(site / 'torch')}"
-                print(f"| {name} | {manager} | {error:.0e} | {len(found)} | {size} | {torch} |", flush=True)
+                cells = {
+                    "Error": f"{error:.0e}",
+                    "Packages": len(found),
+                    "MB": megabytes(site),
+                    "torch": found["torch"],
+                    "MB of torch": megabytes(site / "torch"),
+                }
+                entries |= {(f"{name}, {manager}", column): str(cell) for column, cell in cells.items()}
+        record("serving", "Model and manager", entries)
 
 
 if __name__ == "__main__":

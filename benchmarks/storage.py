@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.isolated import isolated
+from benchmarks.recording import Entries, record
 from replaylake.core.episodes import EpisodeBatch
 from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box
@@ -126,13 +127,15 @@ def main() -> None:
     parser.add_argument("--cap", type=float, default=60, help="seconds that one store may take")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    print(f"| {options.steps:,} steps in | Store | Write | Load | Size |\n| --- | --- | --- | --- | --- |")
+    entries: Entries = {}
     for episodes in options.episodes:
         shape = episodes, options.steps // episodes
         results = {store: measure(store, *shape, options.cap, options.repeats) for store in STORES}
         for store, result in results.items():
             cells = _cells(result, results["replaylake"]) if result else [f"over {options.cap:g} s", "", ""]
-            print(f"| {episodes:,} episodes | {store} | {' | '.join(cells)} |", flush=True)
+            for column, cell in zip(("Write", "Load", "Size"), cells, strict=True):
+                entries[f"{episodes:,} episodes, {store}", column] = cell
+    record("storage", f"{options.steps:,} steps in", entries)
 
 
 def _cells(result: Result, ours: Result | None) -> list[str]:

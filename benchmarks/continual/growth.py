@@ -12,6 +12,7 @@ from statistics import median
 import numpy as np
 
 from benchmarks.isolated import isolated, peak_megabytes
+from benchmarks.recording import Entries, record
 from replaylake.continual.config import ContinualConfig
 from replaylake.continual.sequence import learn_sequence
 from replaylake.core.schema import Schema
@@ -45,7 +46,7 @@ def system(number: int, episodes: int, length: int) -> Transitions:
     )
 
 
-def growth(strategy: str) -> str:
+def growth(strategy: str) -> Entries:
     """Tasks 3 to 7 against the last five, in one run."""
     starts, peaks = [], []
 
@@ -58,7 +59,10 @@ def growth(strategy: str) -> str:
     learn_sequence([partial(load, number) for number in range(TASKS)], config, [0])
     seconds = np.diff([*starts, time.process_time()])
     early, late = median(seconds[2:7]), median(seconds[-5:])
-    return f"| `{strategy}` | {late / early:.2f}x | {peak_megabytes() / peaks[5]:.2f}x |"
+    return {
+        (f"`{strategy}`", f"Time of task {TASKS} over task 5"): f"{late / early:.2f}x",
+        (f"`{strategy}`", "Peak memory"): f"{peak_megabytes() / peaks[5]:.2f}x",
+    }
 
 
 def selection() -> str:
@@ -78,9 +82,10 @@ def selection() -> str:
 
 
 def main() -> None:
-    print(f"| Strategy | Time of task {TASKS} over task 5 | Peak memory |\n| --- | --- | --- |")
+    entries: Entries = {}
     for strategy in ("graft", "oer", "finetune"):
-        print(isolated(growth, strategy, cap=600), flush=True)
+        entries |= isolated(growth, strategy, cap=600) or {(f"`{strategy}`", "Peak memory"): "out of time"}
+    record("continual-growth", "Strategy", entries)
     print(isolated(selection, cap=600))
 
 

@@ -6,7 +6,7 @@ Run it on an idle machine, since the updates are counted from the measured speed
 under .replaylake/scores/kept until their settings change.
 """
 
-from benchmarks.measuring import parse_rows, print_rows
+from benchmarks.measuring import parse_rows, record_rows
 from benchmarks.sequences.equal_time import print_comparison
 from benchmarks.sequences.settings import ENTRIES
 
@@ -18,4 +18,4 @@ if __name__ == "__main__":
     if COMPARISON in arguments.rows:
         print_comparison(list(ENTRIES), arguments.seeds, arguments.workers)
     if claims := [row for row in arguments.rows if row != COMPARISON]:
-        print_rows(__package__, claims, arguments.seeds, arguments.workers)
+        record_rows(__package__, claims, arguments.seeds, arguments.workers)

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from benchmarks.isolated import isolated, peak_megabytes
-from benchmarks.measuring import EPISODES, FROM_THE_START, kept, print_table, score, shown
+from benchmarks.measuring import EPISODES, FROM_THE_START, kept, score, shown
+from benchmarks.recording import record
 from benchmarks.score_data import dataset
 from benchmarks.sequences.settings import ENTRIES
 from replaylake.core.transitions import Transitions
@@ -32,7 +33,7 @@ def print_comparison(rows: list[str], seeds: list[int], workers: int) -> None:
         table[row, "Updates/s"] = f"{np.median([run['updates_per_second'] for run in first]):,.0f}"
         table[row, "ms/action"] = f"{1000 * np.median([run['action_seconds'] for run in first]):.2f}"
         table[row, "Peak MB"] = f"{max(run['megabytes'] for runs in by_task.values() for run in runs):,.0f}"
-    print_table("Learner", table)
+    record("equal-time", "Learner", table)
     shares = [
         run["seconds"] / SECONDS[task] for each in results for task, runs in each.items() for run in runs
     ]

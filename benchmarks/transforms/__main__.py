@@ -5,7 +5,7 @@
 Finished cells are kept under .replaylake/scores/kept until their row's file changes.
 """
 
-from benchmarks.measuring import parse_rows, print_rows
+from benchmarks.measuring import parse_rows, record_rows
 
 ROWS = [
     "relabel", "otr", "preferences", "trajectory_labels", "inverse_dynamics", "synther", "stitch", "recoil",
@@ -14,4 +14,4 @@ ROWS = [
 
 if __name__ == "__main__":
     arguments = parse_rows(__doc__, ROWS)
-    print_rows(__package__, arguments.rows, arguments.seeds, arguments.workers)
+    record_rows(__package__, arguments.rows, arguments.seeds, arguments.workers)

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.isolated import isolated, peak_megabytes
+from benchmarks.recording import Entries, record
 from benchmarks.transforms.scripted_labels import write_pairs, write_scores
 from replaylake.core.episodes import EpisodeBatch
 from replaylake.core.errors import ReplaylakeError
@@ -85,21 +86,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", default=list(TRANSFORMS), help="by default all")
     parser.add_argument("--steps", type=int, nargs="+", default=[100_000, 1_000_000])
-    arguments, first = parser.parse_args(), {}
-    print("| Kind | Steps | Wall s | CPU s | Peak MB | CPU, against the smallest |\n" + "| --- " * 6 + "|")
+    arguments = parser.parse_args()
+    entries: Entries = {}
     for steps in sorted(arguments.steps):
         with TemporaryDirectory() as folder:
             settings, cap = isolated(prepared, Path(folder), steps), max(180, steps * SECONDS_PER_STEP)
             for kind in arguments.kinds:
                 try:
                     found = isolated(cost, Path(folder), kind, settings.get(kind, {}), cap=cap)
-                    cells = f"over {cap:.0f} | | |"
+                    cell = f"over {cap:.0f} s"
                 except ReplaylakeError as error:
-                    found, cells = None, f"refused: {error} | | |"
+                    found, cell = None, f"refused: {error}"
                 if found:
                     wall, cpu, peak = found
-                    cells = f"{wall:.1f} | {cpu:.1f} | {peak:,.0f} | {cpu / first.setdefault(kind, cpu):.1f}"
-                print(f"| {kind} | {steps:,} | {cells} |", flush=True)
+                    cell = f"{wall:.1f} s ({cpu:.1f} s of CPU), {peak:,.0f} MB"
+                entries[f"`{kind}`", f"{steps:,} steps"] = cell
+    record("transforms-scale", "Kind", entries)
 
 
 if __name__ == "__main__":
