@@ -1,4 +1,4 @@
-"""Run the continual studies of this folder, and print their tables.
+"""Run the continual studies of this folder, and record their tables.
 
     python -m benchmarks.continual [--tables-only]
 
@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.continual import tables
+from benchmarks.recording import record
 from replaylake.workflows.compare.study import stored_results
 
 FAMILIES = ("cheetah", "ant", "walker")
@@ -30,14 +31,18 @@ def main() -> None:
             subprocess.run(command, check=True, timeout=3600 * HOURS_PER_STUDY, stdout=sys.stderr)
         results[study] = [entry for entry in stored_results(config, None, tables_only) if entry.results]
     families = {family: results[family] for family in FAMILIES}
-    for table in (
-        tables.learners(families),
-        tables.retention(families),
-        tables.improvement(families),
-        *(tables.against_first(results[study]) for study in SINGLE_SEQUENCES),
-        tables.inference(families),
-    ):
-        print("\n".join(table), end="\n\n")
+    by_name = {
+        "learners": tables.learners(families),
+        "retention": tables.retention(families),
+        "improvement": tables.improvement(families),
+        **{study: tables.against_first(results[study]) for study in SINGLE_SEQUENCES},
+        "inference": tables.inference(families),
+    }
+    for name, ((title, *columns), *rows) in by_name.items():
+        entries = {
+            (row, column): cell for row, *cells in rows for column, cell in zip(columns, cells, strict=True)
+        }
+        record(f"continual-{name}", title, entries)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The studies' results as Markdown. Every ± is half a 95% interval over seeds."""
+"""The studies' tables, each a header and then its rows. Every ± is half a 95% interval over seeds."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
@@ -14,47 +14,48 @@ from replaylake.evaluation.statistics import (
 from replaylake.report.ranking import Entry
 
 Families = Mapping[str, Sequence[Entry]]
+Rows = Iterator[tuple[str, ...]]
 INFERRING = "inferring"
 
 
-def learners(families: Families) -> Iterator[str]:
-    yield from _head("Sequence", "Data", "Learners", "Tasks where they beat the data")
+def learners(families: Families) -> Rows:
+    yield ("Sequence", "Data", "Learners", "Tasks where they beat the data")
     for entries in families.values():
         for entry in _by_method(entries)["graft"]:
             training, tasks = entry.summary.training, range(len(entry.summary.training.tasks))
             data = [training.score(task, training.tasks[task].mean_return) for task in tasks]
             own = [training.score(task, entry.summary.learner_returns(task).mean) for task in tasks]
             beaten = f"{sum(np.greater(own, data))} of {len(data)}"
-            yield _row(entry.sequence, f"{fmean(data):.2f}", _mean(_scores(entry, "learner_score")), beaten)
+            yield (entry.sequence, f"{fmean(data):.2f}", _mean(_scores(entry, "learner_score")), beaten)
 
 
-def retention(families: Families) -> Iterator[str]:
+def retention(families: Families) -> Rows:
     """Over both qualities of a family's data."""
-    yield from _head("Method", *(f"{family}{kept}" for family in families for kept in ("", ", kB")))
+    yield ("Method", *(f"{family}{kept}" for family in families for kept in ("", ", kB")))
     by_family = [_by_method(entries) for entries in families.values()]
     for method in (method for method in by_family[0] if method != INFERRING):
         cells = (
             cell for methods in by_family for cell in (_retention(methods[method]), _kept(methods[method]))
         )
-        yield _row(method, *cells)
+        yield (method, *cells)
 
 
-def improvement(families: Families) -> Iterator[str]:
+def improvement(families: Families) -> Rows:
     """The probability that a run of graft ends above one of another method on the same sequence."""
-    yield from _head("graft against", *families, "all")
+    yield ("graft against", *families, "all")
     by_family = [_by_method(entries) for entries in families.values()]
     by_family.append(_by_method([entry for entries in families.values() for entry in entries]))
     for method in (method for method in by_family[0] if method not in ("graft", INFERRING)):
-        yield _row(method, *(_improvement(methods["graft"], methods[method]) for methods in by_family))
+        yield (method, *(_improvement(methods["graft"], methods[method]) for methods in by_family))
 
 
-def against_first(entries: Sequence[Entry]) -> Iterator[str]:
+def against_first(entries: Sequence[Entry]) -> Rows:
     """Differences are paired by seed."""
-    yield from _head("Method", "Final score", f"Less {entries[0].method}'s", "Forgetting", "Retention", "kB")
+    yield "Method", "Final score", f"Difference from {entries[0].method}", "Forgetting", "Retention", "kB"
     first = entries[0].score.by_seed
     for entry in entries:
         gains = [score - first[seed] for seed, score in entry.score.by_seed.items() if seed in first]
-        yield _row(
+        yield (
             entry.method + (f" ({len(entry.diverged)} diverged)" if entry.diverged else ""),
             _mean(_scores(entry)),
             _mean(gains) if entry is not entries[0] else "",
@@ -64,12 +65,12 @@ def against_first(entries: Sequence[Entry]) -> Iterator[str]:
         )
 
 
-def inference(families: Families) -> Iterator[str]:
-    yield from _head("Sequence", "Steps on the right task", "By task", "kB")
+def inference(families: Families) -> Rows:
+    yield ("Sequence", "Steps on the right task", "By task", "kB")
     for entry in (entry for entries in families.values() for entry in entries if entry.method == INFERRING):
         shares = np.array([seed.inference_accuracy for seed in entry.summary.training.healthy])
         by_task = ", ".join(f"{share:.0%}" for share in shares.mean(0))
-        yield _row(entry.sequence, f"{shares.mean():.0%}", by_task, _kept([entry]))
+        yield (entry.sequence, f"{shares.mean():.0%}", by_task, _kept([entry]))
 
 
 def _by_method(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
@@ -104,11 +105,3 @@ def _mean(values: Sequence[float]) -> str:
 
 def _kept(entries: Sequence[Entry]) -> str:
     return f"{max(entry.kept_bytes for entry in entries) / 1000:,.0f}"
-
-
-def _head(*names: str) -> list[str]:
-    return [_row(*names), _row(*["---"] * len(names))]
-
-
-def _row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
