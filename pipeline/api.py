@@ -43,6 +43,7 @@ from .stages.transform import TransformStage, run_transform
 from .transforms.config import TransformConfig
 from .workflows.compare.grid import read_comparison
 from .workflows.compare.study import ComparisonResult, Study
+from .workflows.regimes import continual_stage
 
 File = str | os.PathLike[str]
 Data = Dataset | File  # a dataset, its name or ref, or a snapshot's folder
@@ -176,7 +177,8 @@ def pretrain(
 def continual_train(
     datasets: Sequence[Data],
     *,
-    steps: int,
+    steps: int | None = None,
+    regimes: str | Mapping[str, Any] | None = None,
     strategy: str | type | None = None,
     selector: str | type | None = None,
     replay_rows: int | None = None,
@@ -202,13 +204,26 @@ def continual_train(
 
     What is not given is as in the policy `start`, or else graft and td3bc. Any word on a memory
     makes the default oer, with mbes and 1,000 rows. A `base` gives the learner and its sizes.
+    With `regimes="auto"`, the tasks are found in one dated dataset, and the learner is by default auto.
     """
     project, registration = Project.current(), _registration(register)
     fields = {"strategy": strategy, "selector": selector, "learner": learner}
     given: dict[str, Any] = {key: name_of(value, key) for key, value in fields.items() if value is not None}
     given |= {} if replay_rows is None else {"replay_rows": replay_rows}
-    given |= {"steps": steps, "settings": _settings(settings, eval_every, keep)}
+    given |= {} if steps is None else {"steps": steps}
+    given |= {"settings": _settings(settings, eval_every, keep)}
     policy = open_policy(project, os.fspath(start)) if start else None
+    if regimes is not None:
+        others = {"second dataset": datasets[1:], "base": base, "env": env, "validation": validation}
+        if unfit := [name for name, value in others.items() if value] + list(
+            given.keys() - TrainConfig.model_fields
+        ):
+            raise ConfigError(f"regimes finds the tasks in one dated dataset, so it takes no {unfit[0]}.")
+        refs, numbers = list(map(_ref, datasets)), list(map(int, seeds))
+        last = continual_stage(project, refs, regimes, given, numbers, worker_count(workers), policy)
+        return _run(last, registration, force, callback)
+    if steps is None:
+        raise ConfigError("Say how many updates each task takes, with --steps.")
     pretrained = open_policy(project, os.fspath(base)) if base else None
     if pretrained and not policy:
         given = defaults_from(pretrained.spec.learner, pretrained.spec.settings, given)

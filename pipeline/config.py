@@ -21,6 +21,7 @@ from pydantic import (
 
 from .collect.config import CollectConfig
 from .continual.config import ContinualConfig, training_config
+from .continual.regimes.config import RegimeConfig
 from .core.errors import ConfigError, blaming, suggest
 from .core.schema import ReferenceScores
 from .core.secrets import holds_password
@@ -167,6 +168,10 @@ class NightlySection(Settings):
     methods: list[str] | None = None  # by default all; with none, the plain learner
     judge: Literal["auto", "logs", "simulator"] = "auto"  # the simulator where every task has one
     window: Duration | None = None  # of logs, older episodes are neither learned nor judged on
+    regimes: RegimeConfig | None = Field(
+        None,
+        description="With `auto`, the logs' regimes are found, and each keeps an expert beyond the window.",
+    )
     holdout: Holdout = Holdout()
     gate: GateConfig = GateConfig()
     approval_wait: Wait = 0  # how long a run waits for approval
@@ -186,6 +191,14 @@ class NightlySection(Settings):
             raise ValueError("holdout.last goes by time, so holdout.by cannot be random")
         if self.window and self.holdout.last and self.window <= self.holdout.last:
             raise ValueError("the window includes the holdout, so it must be longer than holdout.last")
+        if self.regimes and (self.update != "retrain" or self.judge == "simulator"):
+            raise ValueError(
+                "regimes retrain each expert and judge it on logs, so leave out update and judge"
+            )
+        if self.regimes and (self.holdout.last or self.holdout.by != "auto"):
+            raise ValueError(
+                "regimes hold out a share of each regime, so leave out holdout.last and holdout.by"
+            )
         return self
 
 

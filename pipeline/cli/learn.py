@@ -208,7 +208,8 @@ def pretrain(
 
 def continual(
     *refs: str,
-    steps: int,
+    steps: int | None = None,
+    regimes: str | None = None,
     strategy: str | None = None,
     selector: str | None = None,
     replay_rows: int | None = None,
@@ -234,6 +235,8 @@ def continual(
     Args:
         refs: The tasks' datasets, in order.
         steps: Updates per task.
+        regimes: With auto, find the regimes of one dated dataset, and give each an expert. The learner is
+            then by default auto. It also takes settings, as in '{min_steps: 10000}'.
         strategy: How earlier tasks are kept: a built-in name or module:Class. By default graft, or oer
             if a selector or any setting of a memory is given.
         selector: How the replay memory's rows are chosen. By default mbes.
@@ -254,6 +257,7 @@ def continual(
         result = api.continual_train(
             refs,
             steps=steps,
+            regimes=regimes and parse_pairs([f"regimes={regimes}"], "--regimes")["regimes"],
             strategy=strategy,
             selector=selector,
             replay_rows=replay_rows,

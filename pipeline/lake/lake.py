@@ -169,19 +169,25 @@ class Lake:
         top: float | None = None,
         exclude: int | str | Iterable[int | str] = (),
         last: timedelta | None = None,
+        ids: Sequence[str] | None = None,
     ) -> Dataset:
         """Make a dataset of the episodes that meet the SQL `where`, or of their `top` fraction by return.
 
         `exclude` holds episodes' numbers or ids. `last` keeps those that start within it of the newest.
+        With `ids`, only the episodes that have those whole ids are considered.
         """
         source = self._contents(ref)  # an unknown ref must not create the lake
         names = list(exclude) if isinstance(exclude, Iterable) and not isinstance(exclude, str) else [exclude]
-        ids = selection.find_episodes(source, names) if names else []
+        excluded = selection.find_episodes(source, names) if names else []
         details: Details = {"where": where, "top": None if top is None else float(top)}
-        details |= {"exclude": list(ids)} if ids else {}
+        details |= {"exclude": list(excluded)} if excluded else {}
+        details |= {} if ids is None else {"ids": len(ids)}
         details |= {} if last is None else {"last_seconds": last.total_seconds()}
         return self._derive(
-            into, lambda: [selection.select(self._contents(ref), where, top, ids, last)], "select", details
+            into,
+            lambda: [selection.select(self._contents(ref), where, top, excluded, last, ids)],
+            "select",
+            details,
         )
 
     @checked

@@ -8,7 +8,7 @@ so all compute the same thing. Arrays are float64 `[B, n]` in raw units, in whic
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from .config import ChainConfig, LoggedRanges
 from .formulas import Array, Formulas, Program, State
 from .names import Names
 from .pid import PIDStep
+
+if TYPE_CHECKING:
+    from .regimes import Switch
 
 STATUSES = ("ok", "filled", "limited", "unfamiliar", "bad-input", "override")  # the last that applies
 
@@ -176,6 +179,7 @@ class Chain:
             )
             for each in reversed(limits.overrides)
         ]
+        self.switch: Switch | None = None  # acts in the network's place, in a policy with regimes
         self._familiar = None
         if limits.familiar_margin is not None and (region := ranges.familiar):
             margin = limits.familiar_margin * np.array(region.width)
@@ -219,7 +223,10 @@ class Chain:
         usable = xp.isfinite(inputs)
         bad = program.any(~usable)
         action = offset
-        if respond:
+        if self.switch:
+            action = self.switch(readings, previous, state)
+            bad = bad | program.any(xp.isnan(action))
+        elif respond:
             inputs = inputs if program.never(bad) else xp.where(usable, inputs, program.zero)
             if offset is None:
                 action = respond(inputs, previous)
@@ -347,23 +354,33 @@ class Chain:
 
         self.names.require_continuous("An incumbent")
         own = NetworkInputs(cloned.config, cloned.ranges, program, self.names, self.bounds)
-        sensors, actions = cloned.scalers.observations, cloned.scalers.actions
-        assert isinstance(actions, BoxActions)
-        mean, std, largest = map(program.constant, (sensors.mean, sensors.deviation, [LARGEST_FEATURE]))
-        middle, half = (program.constant((actions.high + sign * actions.low) / 2) for sign in (1, -1))
-        layers = [tuple(map(program.constant, layer)) for layer in cloned.layers]
+        network = plain_mlp(program, cloned.scalers, cloned.layers)
 
         def step(*arguments: Any) -> Array:
             inputs, offset = own(*arguments)
-            values = program.clip((inputs - mean) / std, -largest, largest)
-            for weight, bias in layers[:-1]:
-                values = values @ weight + bias
-                values = xp.where(values < program.zero, program.zero, values)
-            action = middle + half * xp.tanh(values @ layers[-1][0] + layers[-1][1])
+            action = network(inputs, None)
             action = program.clip(action if offset is None else action + offset, *self._bounds)
             return xp.where(xp.isfinite(inputs).all(1, keepdims=True), action, program.unknown)
 
         return step
+
+
+def plain_mlp(program: Program, scalers: Scalers, weights: list[tuple[np.ndarray, np.ndarray]]) -> Respond:
+    """Return an MLP with continuous outputs as a step from raw inputs to raw outputs."""
+    sensors, actions, xp = scalers.observations, scalers.actions, program.xp
+    assert isinstance(actions, BoxActions)
+    mean, std, largest = map(program.constant, (sensors.mean, sensors.deviation, [LARGEST_FEATURE]))
+    middle, half = (program.constant((actions.high + sign * actions.low) / 2) for sign in (1, -1))
+    layers = [tuple(map(program.constant, layer)) for layer in weights]
+
+    def respond(inputs: Array, _: Array) -> Array:
+        values = program.clip((inputs - mean) / std, -largest, largest)
+        for weight, bias in layers[:-1]:
+            values = values @ weight + bias
+            values = xp.where(values < program.zero, program.zero, values)
+        return middle + half * xp.tanh(values @ layers[-1][0] + layers[-1][1])
+
+    return respond
 
 
 def network_schema(config: ChainConfig, schema: Schema, ranges: LoggedRanges) -> Schema:

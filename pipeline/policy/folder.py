@@ -23,9 +23,11 @@ from ..engine.layout import Layout
 from ..engine.vision import Vision, VisionSpec
 from .chain import network_schema
 from .config import ChainConfig, LoggedRanges
+from .regimes import Regimes
 
 FORMAT = 2  # which only a policy with a chain or an encoder is written in
 INCUMBENT_FOLDER = "incumbent"
+EXPERT_FOLDER = "regime-{}"
 SPEC_FILE = "policy.json"
 WEIGHTS_FILE = "weights.safetensors"
 STATE_FILE = "state/state.safetensors"
@@ -70,6 +72,7 @@ class PolicySpec(Settings):
     vision: VisionSpec | None = None  # a pre-trained image encoder, which all tasks share
     chain: ChainConfig | None = None
     cloned_incumbent: bool = False  # it is a policy of its own, in incumbent/
+    regimes: Regimes | None = None  # each has a policy of its own, in regime-N/
 
     @model_validator(mode="before")
     @classmethod
@@ -86,6 +89,8 @@ class PolicySpec(Settings):
             values.pop("vision", None)
         if self.encoder is None:
             values.pop("encoder", None)
+        if self.regimes is None:
+            values.pop("regimes", None)
         if self.chain is None:
             for part in (values, *values.get("tasks", ())):
                 for key in ("chain", "cloned_incumbent", "ranges"):

@@ -25,10 +25,11 @@ from ..engine.data.scalers import BoxActions, ObservationScaler, learnable_actio
 from ..engine.layout import Layout
 from .actors import SEEDS, NoNetwork, NumpyMLP, build_actor
 from .building import check_chain, check_constraints, familiar_region, ranges_of
-from .chain import STATUSES, Chain, ClonedIncumbent, Outcome
+from .chain import STATUSES, Chain, ClonedIncumbent, Outcome, plain_mlp
 from .config import PID, ChainConfig, Limits, LoggedRanges
 from .critics import q_values
 from .folder import (
+    EXPERT_FOLDER,
     INCUMBENT_FOLDER,
     ActorSpec,
     PolicySpec,
@@ -44,6 +45,7 @@ from .inference import Belief, comparable_models, record_action, update_belief
 from .inputs import GoalReader, as_columns, check_observations, checked_actions, checked_rewards, with_gaps
 from .instructions import instructed_task, instructions_of
 from .predictions import Prediction, predict, recover_actions
+from .regimes import Expert, Regimes, Switch
 
 AUTO = "auto"
 
@@ -75,11 +77,12 @@ class Policy:
         task_models: Sequence[Tensors] = (),
         incumbent: "Policy | None" = None,
         critics: Tensors | None = None,
+        experts: "Mapping[int, Policy] | None" = None,
     ) -> None:
         """`carried` is what continual training needs next. Acting reads neither that nor `critics`."""
         self.critics, spec = critics or {}, spec.with_vision(scalers[0].vision)
         self.spec, self.scalers, self.carried = spec, tuple(scalers), carried or {}
-        self.task_models, self.incumbent = tuple(task_models), incumbent
+        self.task_models, self.incumbent, self.experts = tuple(task_models), incumbent, dict(experts or {})
         self.actor = build_actor(spec.network, scalers)
         self.actor.network.load_state_dict(weights)
         self.actor.network.requires_grad_(False).eval()
@@ -94,8 +97,10 @@ class Policy:
         """Open a policy's folder."""
         spec, *parts = read_folder(_as_path(folder))
         incumbent = cls.load(Path(folder, INCUMBENT_FOLDER)) if spec.cloned_incumbent else None
+        numbers = [each.number for each in spec.regimes.models] if spec.regimes else []
+        experts = {number: cls.load(Path(folder, EXPERT_FOLDER.format(number))) for number in numbers}
         try:
-            return cls(spec, *parts, incumbent, read_critics(Path(folder)))  # type: ignore[arg-type, call-arg]
+            return cls(spec, *parts, incumbent, read_critics(Path(folder)), experts)  # type: ignore[arg-type, call-arg]
         except (RuntimeError, IndexError, ValidationError, MemoryError) as error:
             cause = " ".join(str(error).split())[:300]
             raise DataError(f"The weights in {folder} do not fit its policy.json: {cause}") from None
@@ -155,14 +160,28 @@ class Policy:
         changes = {"chain": config, "tasks": tuple(tasks), "settings": settings | config.declared}
         spec = self.spec.model_copy(update=changes | {"format": 2, "cloned_incumbent": bool(cloned)})
         return type(self)(
-            spec, self.actor.network.state_dict(), self.scalers, self.carried, (), cloned, self.critics
+            spec,
+            self.actor.network.state_dict(),
+            self.scalers,
+            self.carried,
+            (),
+            cloned,
+            self.critics,
+            self.experts,
         )
 
     def with_spec(self, spec: PolicySpec) -> Self:
         """Return a policy with the same weights under another spec."""
         weights = self.actor.network.state_dict()
         return type(self)(
-            spec, weights, self.scalers, self.carried, self.task_models, self.incumbent, self.critics
+            spec,
+            weights,
+            self.scalers,
+            self.carried,
+            self.task_models,
+            self.incumbent,
+            self.critics,
+            self.experts,
         )
 
     def chain(self, task: int, xp: Any) -> Chain:
@@ -180,7 +199,11 @@ class Policy:
             cloned = ClonedIncumbent(
                 incumbent.spec.chain or ChainConfig(), ranges, incumbent.scalers[0], network.layers
             )
-        return Chain(self.spec.chain, own.dataset, own.ranges or LoggedRanges(), xp, cloned, own.name)
+        chain = Chain(self.spec.chain, own.dataset, own.ranges or LoggedRanges(), xp, cloned, own.name)
+        if regimes := self.spec.regimes:
+            experts = [self.experts[each.number]._as_expert(own, xp) for each in regimes.models]
+            chain.switch = Switch(chain, regimes, experts)
+        return chain
 
     @property
     def observation_space(self) -> Space:
@@ -241,8 +264,16 @@ class Policy:
         return instructions_of(self.spec)
 
     @property
+    def regime(self) -> int | None:
+        """The number of the regime whose expert gave the latest `act`, if the policy has regimes."""
+        switch = self._chains[0].switch if self._chains else None
+        slots = self._episode.chain if self._episode else None
+        return int(switch.numbers(slots)[0]) if switch and slots else None
+
+    @property
     def parameter_count(self) -> int:
-        return sum(parameter.numel() for parameter in self.actor.network.parameters())
+        own = sum(parameter.numel() for parameter in self.actor.network.parameters())
+        return own + sum(each.parameter_count for each in self.experts.values())
 
     @property
     def fingerprint(self) -> str:
@@ -524,11 +555,22 @@ class Policy:
         return self._chains[task].names.space if self._chains else self.scalers[task].actions.space
 
     def _as_incumbent(self) -> "tuple[Policy | None, PID | None]":
+        if self.experts:
+            raise ConfigError("A policy with regimes cannot be an incumbent. Name one of its experts.")
         if isinstance(self.actor, NoNetwork) and self.spec.chain:
             return None, self.spec.chain.corrected
         if len(self.spec.tasks) > 1 or self.incumbent:
             raise ConfigError("An incumbent must have one task, and no cloned incumbent of its own.")
         return self, None
+
+    def _as_expert(self, whole: TaskSpec, xp: Any) -> Expert:
+        own, config = self.spec.tasks[0], self.spec.chain or ChainConfig()
+        network = self._numpy_mlp(self.initial_state(1))
+        if self.experts or whole.spaces_differ(own) or not (network or isinstance(self.actor, NoNetwork)):
+            raise ConfigError("A regime's expert must be a PID or a plain MLP, with the policy's own spaces.")
+        bare = config.model_copy(update={"limits": Limits(), "base": config.corrected, "incumbent": None})
+        chain = Chain(bare, own.dataset, own.ranges or LoggedRanges(), xp, name=own.name)
+        return Expert(chain, plain_mlp(chain.program, self.scalers[0], network.layers) if network else None)
 
     def _unpacked(self, state: PolicyState, packed: ArrayLike) -> PolicyState:
         shape, numbers = self.pack_state(state).shape, flatten(Box(shape=()), packed, "The state")[""]
@@ -609,8 +651,11 @@ class Policy:
 
     def _files(self) -> dict[str, bytes]:
         files = encode_files(self.spec, self.actor.network.state_dict(), self.scalers, self.task_models)
-        nested = self.incumbent._files() if self.incumbent else {}
-        return files | {f"{INCUMBENT_FOLDER}/{name}": content for name, content in nested.items()}
+        nested = {EXPERT_FOLDER.format(number): self.experts[number] for number in sorted(self.experts)}
+        nested |= {INCUMBENT_FOLDER: self.incumbent} if self.incumbent else {}
+        for folder, policy in nested.items():
+            files |= {f"{folder}/{name}": content for name, content in policy._files().items()}
+        return files
 
 
 def pid_policy(
@@ -627,6 +672,14 @@ def pid_policy(
     bounds that the action space lacks, as for a learned policy.
     """
     config = ChainConfig.parse({"base": pid, "action_mode": "correction"} | settings, "pid_policy")
+    return chain_policy(schema, config, name, data)
+
+
+def chain_policy(
+    schema: Schema, config: ChainConfig, name: str, data: Transitions | None,
+    regimes: Regimes | None = None, experts: Mapping[int, Policy] | None = None,
+) -> Policy:  # fmt: skip
+    """Return a policy with no network of its own: its chain's PID acts, or else the experts of `regimes`."""
     actions = learnable_actions(schema, name)
     ranges = (
         ranges_of(BoxActions.fit(actions, data.actions[""]))
@@ -648,12 +701,14 @@ def pid_policy(
     spec = PolicySpec(
         tasks=(TaskSpec(name=name, dataset=schema, ranges=ranges),), learner="pid", seed=0, steps=0,
         network=ActorSpec(kind="none", settings={}), settings=config.declared, chain=config,
+        regimes=regimes,
         trained_on=(f"{data.name}@{data.version}",) if data else (),
     )  # fmt: skip
     return Policy(
         spec,
         {},
         [Scalers(ObservationScaler(layout, mean, std), BoxActions(own.action_space, nothing, nothing))],
+        experts=experts,
     )
 
 

@@ -8,9 +8,13 @@ from ..core.files import publishing
 from .html import render
 
 
-def write_nightly_page(page: Path, model: str, runs: Sequence[Any], judged: Any) -> None:
-    """Write the page from the job's records, newest first, and the last one that reached a verdict."""
-    text = render("nightly.html.jinja", model=model, runs=runs, judged=judged, figures=_figures(judged))
+def write_nightly_page(
+    page: Path, model: str, runs: Sequence[Any], judged: Any, spells: Sequence[Any] = ()
+) -> None:
+    """Write the page from the job's records, newest first, the last with a verdict, and any regimes."""
+    text = render(
+        "nightly.html.jinja", model=model, runs=runs, judged=judged, figures=_figures(judged), spells=spells
+    )
     with publishing(page) as draft:
         draft.write_text(text, "utf-8")
 

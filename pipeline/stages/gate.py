@@ -134,7 +134,9 @@ class Gate(Stage[Decision]):
                 continue
             datasets: list[Any] = [dataset for name, dataset in self.sources if name == task.name]
             for dataset in datasets or [None]:
-                yield OnLogs(**shared, dataset=dataset, trained_on=trained_on)
+                # A policy for several regimes has one task, so its findings go by each regime's dataset.
+                label = {"task": dataset.name} if len(datasets) > 1 and candidates[0].experts else {}
+                yield OnLogs(**shared | label, dataset=dataset, trained_on=trained_on)
 
     def _pick(self, trials: Sequence["Trial"]) -> tuple[str, list[str]]:
         """The candidate that can be judged on the most tasks, and then is the best on them."""

@@ -1,6 +1,6 @@
 """Dividing a night's datasets between learning and judging."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -27,7 +27,10 @@ def logged_tasks(config: ProjectConfig) -> list[str]:
 
 def check_names(config: ProjectConfig) -> None:
     """Refuse a config that gives a dataset the name of one side of a split."""
-    sides = ("train", "test", "recent") if config.nightly.window else ("train", "test")
+    sides = ["train", "test", "recent"] if config.nightly.window else ["train", "test"]
+    if config.nightly.regimes:
+        numbers = range(1, 1 + config.nightly.regimes.most)
+        sides = ["regimes", *(f"regime-{at}-{side}" for at in numbers for side in ("train", "test"))]
     for name in (f"{task}-{side}" for task in logged_tasks(config) for side in sides):
         if name.lower() in map(str.lower, config.datasets):
             raise ConfigError(f"The nightly job splits a task into {name!r}, so name that dataset otherwise.")
@@ -64,14 +67,19 @@ def side_inputs(lake: Lake, config: ProjectConfig, logged: Sequence[Dataset]) ->
     return found
 
 
-def hold_out(lake: Lake, config: NightlySection, logged: Sequence[Dataset]) -> Split:
-    """Verify the datasets' files, and split each into the lake unless a simulator judges."""
-    for dataset in logged:
+def verify(lake: Lake, datasets: Iterable[Dataset]) -> None:
+    """Refuse datasets with a damaged file."""
+    for dataset in datasets:
         if problems := lake.verify(dataset).problems:
             raise DataError(
                 f"{problems[0].file}, a file of {dataset.name!r}, is {problems[0].problem}. "
                 "`replaylake dataset verify` lists all such files; restore them from a backup."
             )
+
+
+def hold_out(lake: Lake, config: NightlySection, logged: Sequence[Dataset]) -> Split:
+    """Verify the datasets' files, and split each into the lake unless a simulator judges."""
+    verify(lake, logged)
     if _judged_by_simulator(config, logged):
         return Split([dataset.ref for dataset in logged], [])
     holdout, split = config.holdout, Split([], [])
@@ -117,7 +125,7 @@ def _judged_by_simulator(config: NightlySection, datasets: Sequence[Dataset]) ->
     without = [dataset.name for dataset in datasets if dataset.schema.env is None]
     if config.judge == "simulator" and without:
         raise ConfigError(f"nightly.judge is simulator, but the dataset {without[0]!r} names none.")
-    return config.judge != "logs" and not without
+    return config.judge != "logs" and not (without or config.regimes)
 
 
 def _has_times(dataset: Dataset) -> bool:

@@ -32,6 +32,8 @@ from .promotion import Attempt, Outcome, Promotion, Review, candidates
 
 if TYPE_CHECKING:
     from ..policy import Policy
+    from ..stages.train import Train
+    from .regimes import Samples
 
 _APPROVAL_POLL_SECONDS = 2
 _RUNS_ON_THE_PAGE = 90
@@ -47,6 +49,7 @@ class NightRecord(Attempt):
     data: dict[str, str] = {}  # each task's dataset version, before the split
     steps: int = 0  # in all of them
     side_inputs: dict[str, str] = {}  # what the transforms read besides
+    samples: list[str] = []  # with regimes, the datasets that each is learned from and judged on
     basis: str | None = None  # a hash of the data and the config that it trains from
     trained: list[str] = []  # folders, from the project's
     review: Review | None = None  # the latest of the champion that reigned when the run began
@@ -88,10 +91,22 @@ class Night:
         holdout.check_names(self.config)
         if self.config.incumbent and len(self.config.training.tasks) > 1:
             raise ConfigError("An incumbent controls one task, and training.tasks lists several.")
+        if self.config.nightly.regimes:
+            self._check_regimes()
         Datasets(self.project, self.config).check(self.config.datasets)
         for name, method in self._trainings().items():
             with blaming(f"methods.{name}" if name in self.config.methods else "training"):
                 method.check_settings()
+
+    def _check_regimes(self) -> None:
+        from .regimes import check_learner
+
+        if len(tasks := self.config.training.tasks) != 1 or tasks[0] in self.config.transforms:
+            raise ConfigError(
+                f"With nightly.regimes, training.tasks must be one logged dataset, not {tasks}."
+            )
+        for method in self._trainings().values():
+            check_learner(method)
 
     def run(self) -> dict[str, Any]:
         """Run the job once, and return its record."""
@@ -125,7 +140,14 @@ class Night:
         )
         if reason := self._why_nothing_is_new(record):
             return save(record, outcome="no-new-data", reasons=[reason])
-        split = self._split(datasets, logged)
+        samples = None
+        if config.nightly.regimes:
+            samples = self._step("find-regimes", self._sample_regimes, logged[0])
+            record = save(record, samples=samples.refs)
+            if reason := self._why_no_sample_is_new(record):
+                return save(record, outcome="no-new-data", reasons=[reason])
+            samples = self._step("hold-out", self._judgeable, samples)
+        split = samples.split if samples else self._split(datasets, logged)
 
         gate = config.nightly.gate if split.test else config.gate_in_simulator(config.nightly.gate)
         promotion = Promotion(project, config.model, gate, split.test, config.envs, config.nightly.rollout)
@@ -137,7 +159,12 @@ class Night:
         if record.trained:
             note("update: done by an earlier run")
         elif self.force or _unlearned(split.train, champion):
-            record = save(record, trained=self._update(split.train, champion, baseline))
+            trained = (
+                self._update_experts(samples, champion, baseline)
+                if samples
+                else self._update(split.train, champion, baseline)
+            )
+            record = save(record, trained=trained)
         else:
             reason = "The champion has learned from all the data that is not held out."
             return save(record, outcome="no-new-data", reasons=[reason])
@@ -229,6 +256,30 @@ class Night:
             return f"Only {grown:,} steps are new, and min_new_steps is {least:,}."
         return None
 
+    def _sample_regimes(self, logged: Dataset) -> "Samples":
+        from .regimes import DatedLogs
+
+        nightly = self.config.nightly
+        assert nightly.regimes
+        return DatedLogs.sort(self.project, logged, nightly.regimes).samples(
+            nightly.holdout.share, nightly.window
+        )
+
+    def _why_no_sample_is_new(self, record: NightRecord) -> str | None:
+        if not record.samples:
+            return f"{record.steps:,} steps are too few for a first regime (nightly.regimes.min_steps)."
+        if not self.force and (last := self._last_judged()) and last.samples == record.samples:
+            return f"Every regime's sample is as run {last.run} found it."
+        return None
+
+    def _judgeable(self, samples: "Samples") -> "Samples":
+        """Only the samples are verified, so that a night's work does not grow with the logs."""
+        project, model = self.project, self.config.model
+        holdout.verify(project.lake, [*samples.train.values(), *samples.test.values()])
+        version = releasing.champion_version(project, model)
+        champion = open_policy(project, f"models:/{model}/{version}") if version else None
+        return samples.that_can_be_judged(self.config.nightly.gate, champion)
+
     def _split(self, datasets: Datasets, logged: Sequence[Dataset]) -> holdout.Split:
         split = self._step("hold-out", holdout.hold_out, self.project.lake, self.config.nightly, logged)
         return holdout.transform_split(datasets, logged, split)
@@ -285,9 +336,32 @@ class Night:
             )
             for name, method in self._trainings(start).items()
         ]
-        outcomes = run_each(self._step, project, stages, workers)
+        return self._trained(stages)
+
+    def _update_experts(
+        self, samples: "Samples", champion: "Policy | None", baseline: "Policy | None"
+    ) -> list[str]:
+        """Train an expert for each regime whose sample changed, and put them together for each method."""
+        config, workers = self.config, worker_count(self.workers)
+        stages = [
+            samples.combining(
+                self.project,
+                name if name in config.methods else config.model,
+                incumbent.with_incumbent(method, baseline, config.chain.limits) if baseline else method,
+                config.training.seeds,
+                workers,
+                champion,
+                config.nightly.gate,
+                self._step,
+            )
+            for name, method in self._trainings().items()
+        ]
+        return self._trained(stages)
+
+    def _trained(self, stages: Sequence["Train"]) -> list[str]:
+        outcomes = run_each(self._step, self.project, stages, worker_count(self.workers))
         folders = (stage.output(outcome.key) for stage, outcome in zip(stages, outcomes, strict=True))
-        return [folder.relative_to(project.root).as_posix() for folder in folders]
+        return [folder.relative_to(self.project.root).as_posix() for folder in folders]
 
     def _trainings(self, start: "Policy | None" = None) -> dict[str, TrainConfig]:
         """Only its own strategy can take a policy further. If none is listed, training says so."""
@@ -323,7 +397,12 @@ class Night:
         from ..report.nightly import write_nightly_page
 
         runs = list(islice(self.journal.records(), _RUNS_ON_THE_PAGE))
-        write_nightly_page(self.report, self.config.model, runs, self._last_judged())
+        spells = []
+        if regimes := self.config.nightly.regimes:
+            from .regimes import stored_timeline
+
+            spells = stored_timeline(self.project, self.config.training.tasks[0], regimes).spells()
+        write_nightly_page(self.report, self.config.model, runs, self._last_judged(), spells)
 
     def _last_judged(self) -> NightRecord | None:
         return next((record for record in self.journal.records() if record.is_judged), None)

@@ -137,9 +137,9 @@ def fit_plant(
     """Identify a plant from its logs. By default a neural residual is kept if it predicts better."""
     runs, stream = Runs.of(data), np.random.default_rng([seed, 1])
     incumbent, regression, every = find_pid(runs), Regression(runs), np.ones(len(runs), bool)
-    moved = _moved_sensors(regression, incumbent or [])
+    moved = moved_sensors(regression, incumbent or [])
     reward = RewardModel.fit(runs, np.isin(np.arange(len(runs.sensors)), moved), stream)
-    history = regression.best_history(_plant_inputs(runs, incumbent or []), moved)
+    history = regression.best_history(plant_inputs(runs, incumbent or []), moved)
     if incumbent and (scheduled := _scheduled(runs, incumbent)):
         wider = regression.best_history(np.union1d(history.signals, scheduled), moved)
         without, with_them = (
@@ -160,7 +160,7 @@ def fit_plant(
     return PlantModel(runs, incumbent, dynamics, reward, errors)
 
 
-def _moved_sensors(regression: Regression, loops: list[Loop]) -> np.ndarray:
+def moved_sensors(regression: Regression, loops: list[Loop]) -> np.ndarray:
     """Return the sensors whose future the actions help to predict, directly or through others (Granger)."""
     runs, size = regression.runs, len(regression.runs.sensors)
     moved = {loop.measurement for loop in loops if loop.kp or loop.ki}
@@ -193,7 +193,7 @@ def _jumps(runs: Runs, sensor: int) -> bool:
     )
 
 
-def _plant_inputs(runs: Runs, loops: list[Loop]) -> np.ndarray:
+def plant_inputs(runs: Runs, loops: list[Loop]) -> np.ndarray:
     """Return the signals that may drive the plant.
 
     A set point acts only through the controller. Leaving it out, with any logged error that would give it

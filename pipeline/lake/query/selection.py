@@ -3,7 +3,7 @@
 import hashlib
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -52,7 +52,12 @@ def find_episodes(source: Contents, names: Iterable[int | str]) -> list[str]:
 
 
 def select(
-    source: Contents, where: str | None, top: float | None, exclude: Sequence[str], last: timedelta | None
+    source: Contents,
+    where: str | None,
+    top: float | None,
+    exclude: Sequence[str],
+    last: timedelta | None,
+    ids: Collection[str] | None = None,
 ) -> Part:
     """Return the episodes that `Lake.select` keeps."""
     members = source.members
@@ -65,6 +70,8 @@ def select(
                 f"None of the {source.version.episodes:,} episodes of {source.name!r} has {where}."
             )
     members = members.filter(~pl.col("id").is_in(pl.Series(exclude, dtype=pl.String).implode()))
+    if ids is not None:
+        members = members.filter(pl.col("id").is_in(pl.Series(list(ids), dtype=pl.String).implode()))
     if last is not None and not members.is_empty():
         members = members.filter(_recent(members, START_TIME, last, among=source.members))
     if members.is_empty():
@@ -141,11 +148,11 @@ def _held_out_at_random(members: pl.DataFrame, fraction: float, seed: int) -> np
 def _held_out_by_time(members: pl.DataFrame, column: str, fraction: float, at: str | None) -> np.ndarray:
     """Flag those that start at or after `at`, or else the latest `fraction`. Equal times stay together."""
     times = _start_times(members, column)
-    moments = _in_seconds(times)
+    moments = in_seconds(times)
     if at is None:
         return moments >= np.sort(moments)[-_share(len(moments), fraction)]
     if not times.dtype.is_numeric():
-        return moments >= _in_seconds(pl.Series("The split time", [at]))[0]
+        return moments >= in_seconds(pl.Series("The split time", [at]))[0]
     try:
         return moments >= float(at)
     except ValueError:
@@ -163,7 +170,7 @@ def _start_times(members: pl.DataFrame, column: str) -> pl.Series:
     return times
 
 
-def _in_seconds(times: pl.Series) -> np.ndarray:
+def in_seconds(times: pl.Series) -> np.ndarray:
     """Errors go by the name of `times`."""
     if times.dtype.is_numeric():
         return times.cast(pl.Float64).to_numpy()
@@ -181,5 +188,5 @@ def _recent(members: pl.DataFrame, column: str, span: timedelta, among: pl.DataF
 
     No clock is read, so the result repeats.
     """
-    seconds = _in_seconds(_start_times(members, column))
-    return seconds > _in_seconds(public_table(among)[column].drop_nulls()).max() - span.total_seconds()
+    seconds = in_seconds(_start_times(members, column))
+    return seconds > in_seconds(public_table(among)[column].drop_nulls()).max() - span.total_seconds()
