@@ -24,9 +24,8 @@ from .flow.network import FlowShape
 
 
 class ChunkValueConfig(LearnerConfig, FlowShape):
-    # Every update samples from the flow, so it is smaller and takes fewer steps than for cloning.
+    # Every update samples from the flow, so it is smaller than for cloning.
     blocks: int = Field(1, ge=1, le=64)  # the flow's residual blocks, of two layers each
-    sampling_steps: int = Field(5, ge=1, le=1000)  # the Euler steps from noise to a sample
     chunk: int = Field(5, ge=1, le=MOST_CHUNK)  # the steps that one choice lasts for
     hidden: tuple[PositiveInt, ...] = Field((256, 256), min_length=1)  # of each network but the flow
     discount: float = Field(0.99, ge=0, lt=1)  # what a reward one step later counts for

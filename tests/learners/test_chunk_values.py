@@ -74,5 +74,5 @@ def test_a_chunks_value_is_the_discounted_return(learner):
     """Every step pays 1 and no episode terminates, so that is 1 / (1 - 0.5)."""
     actions = np.random.default_rng(0).uniform(-1, 1, (60, 1)).astype(np.float32)
     data = transitions([6] * 10, np.zeros((70, 1)), actions, np.ones(60))
-    config = small(learner, 80, **QUICK, discount=0.5, chunk=3, batch_size=16, sampling_steps=1)
+    config = small(learner, 140, **QUICK, discount=0.5, chunk=3, batch_size=16, sampling_steps=1)
     assert train_pack(data, config, [0]).logs[-1].values["q"][0] == pytest.approx(2, abs=0.1)

@@ -15,6 +15,7 @@ from tests.toys import Slider
 FROZEN = Path(__file__).parents[1] / "frozen" / "policies"
 EPISODES = json.loads((FROZEN / "episodes.json").read_text())
 WITH_CHAINS = FROZEN.with_name("policies-2")
+OF_CHUNKS = FROZEN.with_name("chunks")
 BASES = FROZEN.with_name("bases")
 CONTINUAL = [name for name in EPISODES if json.loads((FROZEN / name / "policy.json").read_text())["strategy"]]
 
@@ -30,6 +31,15 @@ def test_a_format_1_policy_acts_as_when_it_was_written(name):
 def test_a_format_2_policy_acts_as_when_it_was_written():
     for name, episode in json.loads((WITH_CHAINS / "episodes.json").read_text()).items():
         policy = replaylake.load_policy(WITH_CHAINS / name)
+        np.testing.assert_allclose(
+            list(map(policy.act, episode["observations"])), episode["actions"], atol=1e-4
+        )
+
+
+def test_a_policy_of_chunks_samples_as_when_it_was_written():
+    for name, episode in json.loads((OF_CHUNKS / "episodes.json").read_text()).items():
+        policy = replaylake.load_policy(OF_CHUNKS / name)
+        policy.reset(**episode["reset"])
         np.testing.assert_allclose(
             list(map(policy.act, episode["observations"])), episode["actions"], atol=1e-4
         )
@@ -52,7 +62,14 @@ def test_a_format_1_replay_memory_is_still_read():
 
 def test_every_kind_of_network_is_frozen():
     folders = [*(FROZEN / name for name in EPISODES), WITH_CHAINS / "pid", BASES / "base"]
-    assert {replaylake.load_policy(folder).spec.network.kind for folder in folders} == set(ACTORS)
+    folders += [path.parent for path in OF_CHUNKS.glob("*/policy.json")]
+    assert {replaylake.load_policy(folder).spec.network.kind for folder in folders} == {
+        *ACTORS,
+        "flow",
+        "fql",
+        "ldcq",
+        "qc",
+    }
 
 
 @pytest.mark.parametrize("name", CONTINUAL)

@@ -1,6 +1,6 @@
 """The strategies' forms for the learner `flow`.
 
-Tasks share the whole flow, which reads a code of the task. Each task keeps its own units of action. A memory
+Tasks share the flow's trunk, which reads a code of the task. Each has its own head and units. A memory
 row holds a chunk that the flow sampled, so distinct ways of doing a task are kept in their proportions.
 """
 
@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from ...core.errors import ConfigError
@@ -51,7 +52,7 @@ class FlowStrategy(Strategy):
         if network:
             own = learner.model.state_dict()
             for name, old in network.state_dict().items():
-                own[name][:, : old.shape[1]] = old
+                own[name][tuple(map(slice, old.shape))] = old
             learner.is_measured = context.index < network.settings.shared_by
         return learner
 
@@ -65,6 +66,8 @@ class FlowStrategy(Strategy):
         weights |= {
             name: weights[name][:, [learner.task]] for name, _ in learner.model.named_buffers(recurse=False)
         }
+        head = slice(learner.task * learner.model.plan_size, (learner.task + 1) * learner.model.plan_size)
+        weights |= {name: each[..., head] for name, each in weights.items() if name.startswith("flow.last.")}
         shared = {"shared_by": learner.settings.shared_by and 1}
         return context.policy(spec.model_copy(update={"settings": spec.settings | shared}), weights)
 
@@ -179,8 +182,12 @@ class GEM(AGEM):
     hooks = _ProjectOnEachTask
 
 
+class FlowEWCConfig(EWCConfig):
+    penalty: NonNegativeFloat = 1e4  # the weight of the loss that protects earlier tasks
+
+
 class EWC(FlowStrategy):
-    Config = EWCConfig
+    Config = FlowEWCConfig
     needs_state = True
 
     def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:

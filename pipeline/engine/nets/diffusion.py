@@ -11,7 +11,8 @@ from .mlp import StackedMLP
 
 _FREQUENCIES = 4
 _SAMPLING_STEPS = 32
-_LEAST_NOISE = 0.25  # nearer to the data, a velocity weighs less in the loss, or it would swamp the rest
+
+Head = int | Tensor  # one for all rows, or one for each of `[S, B]`
 
 
 class Denoiser(nn.Module):
@@ -63,35 +64,41 @@ class Flow(nn.Module):
     """Flow matching with residual blocks, which predict the data: the velocity points from the blend to that.
 
     A chunk of actions has far fewer degrees of freedom than numbers, so this is easier to learn than the
-    velocity itself, which holds all the noise.
+    velocity itself, which holds all the noise. Several tasks may each have a last layer, or head.
     """
 
     def __init__(
-        self, streams: Sequence[np.random.Generator], size: int, condition_size: int, width: int, blocks: int
-    ) -> None:
+        self, streams: Sequence[np.random.Generator], size: int, condition_size: int, width: int, blocks: int,
+        heads: int = 1,
+    ) -> None:  # fmt: skip
         super().__init__()
-        self.members, self.size = len(streams), size
+        self.members, self.size, self.heads = len(streams), size, heads
         self.first = StackedMLP(streams, (size + condition_size + _FREQUENCIES, width))
         self.blocks = nn.ModuleList(StackedMLP(streams, (width, width, width)) for _ in range(blocks))
-        self.last = StackedMLP(streams, (width, size))
+        self.last = StackedMLP(streams, (width, heads * size))
 
-    def forward(self, blend: Tensor, condition: Tensor, data_share: Tensor) -> Tensor:
+    def forward(self, blend: Tensor, condition: Tensor, data_share: Tensor, head: Head = 0) -> Tensor:
         hidden = self.first.forward(torch.cat([blend, condition, _clock(data_share)], -1))
         for block in self.blocks:
             hidden = hidden + block.forward(torch.layer_norm(hidden, hidden.shape[-1:]))
-        return self.last.forward(hidden)
+        if isinstance(head, int):
+            own = range(head * self.size, (head + 1) * self.size)
+            return self.last.forward(hidden, outputs=own if self.heads > 1 else None)
+        columns = head[..., None] * self.size + torch.arange(self.size, device=head.device)
+        return self.last.forward(hidden).gather(-1, columns)
 
-    def errors(self, data: Tensor, condition: Tensor, noise: Tensor) -> Tensor:
-        """Return the squared error of each number's velocity. `noise` has one number more, for the time."""
-        data_share = torch.special.ndtr(noise[..., :1])
-        predicted = self.forward(noise[..., 1:].lerp(data, data_share), condition, data_share)
-        return ((predicted - data) / (1 - data_share).clamp(min=_LEAST_NOISE)).square()
+    def errors(self, data: Tensor, condition: Tensor, noise: Tensor, head: Head = 0) -> Tensor:
+        """Return the squared error of each predicted number. `noise` has one number more, for the time."""
+        # Near the data, copying the blend will do. What the condition means is learned near the noise.
+        data_share = torch.special.ndtr(noise[..., :1]).square()
+        predicted = self.forward(noise[..., 1:].lerp(data, data_share), condition, data_share, head)
+        return (predicted - data).square()
 
-    def sample(self, condition: Tensor, noise: Tensor, steps: int) -> Tensor:
+    def sample(self, condition: Tensor, noise: Tensor, steps: int, head: Head = 0) -> Tensor:
         """Take Euler steps from `noise` to data."""
         blend = noise
         for step in range(steps):
-            predicted = self.forward(blend, condition, torch.full_like(blend[..., :1], step / steps))
+            predicted = self.forward(blend, condition, torch.full_like(blend[..., :1], step / steps), head)
             blend = blend + (predicted - blend) / (steps - step)
         return blend
 

@@ -10,10 +10,20 @@ from replaylake.continual.state import stored_rows
 from replaylake.core.errors import ConfigError
 from replaylake.policy import Policy
 from tests.learners.cases import CASES
-from tests.toys import Slider
+from tests.toys import Slider, transitions
 
-TASKS = {"left": Slider(goal=-0.7), "right": Slider(goal=0.7)}
+TASKS = {"left": 0, "right": 1}  # the sensor that decides the action, so that each needs features of its own
+POSITIONS = np.random.default_rng(0).uniform(-1, 1, (600, 2))
 SETTINGS = CASES["flow"].sizes | {"chunk": 2, "learning_rate": 1e-2, "batch_size": 32}
+
+
+def best(positions, name):
+    return 0.8 * np.tanh(4 * positions[:, [TASKS[name]]])
+
+
+def demonstrations(name):
+    seen = np.vstack([np.repeat(POSITIONS[:200], 2, axis=0), POSITIONS[:200]])
+    return transitions([2] * 200, seen, best(seen[:400], name), np.zeros(400), name=name)
 
 
 def learned(strategy, steps, seeds=(0,), tasks=TASKS, start=None, selector="random", score=None, **settings):
@@ -25,39 +35,39 @@ def learned(strategy, steps, seeds=(0,), tasks=TASKS, start=None, selector="rand
         replay_rows=200,
         settings=SETTINGS | settings,
     )
-    loaders = [lambda name=name: TASKS[name].data(1.0, episodes=50, name=name) for name in tasks]
+    loaders = [lambda name=name: demonstrations(name) for name in tasks]
     return learn_sequence(loaders, config, seeds, start=start, score=score)
 
 
-def chunk_error(policy, name):
-    """How far its first actions are from the best ones, in units of the largest push."""
-    positions = np.linspace(-1, 1, 101)[:, None]
-    best = np.clip((TASKS[name].goal - positions) / 0.3, -1, 1)
-    return np.abs(policy.act_batch(positions, name) / 5 - 1 - best).mean()
+def error(policy, name):
+    return np.abs(policy.act_batch(POSITIONS, name) - best(POSITIONS, name)).mean()
 
 
 @pytest.fixture(scope="module")
 def forgotten():
     (policy,) = learned("finetune", 100).policies
-    return chunk_error(policy, "left")
+    return error(policy, "left")
 
 
 @pytest.mark.parametrize("strategy", sorted(FLOW_STRATEGIES.keys() - {"finetune"}))
 def test_it_learns_the_second_task_and_forgets_less_than_fine_tuning(strategy, forgotten):
     (policy,) = learned(strategy, 100, **{"fisher_samples": 32} if strategy == "ewc" else {}).policies
-    assert chunk_error(policy, "left") < 0.6 * forgotten
-    assert chunk_error(policy, "right") < 0.6 * forgotten
+    assert error(policy, "left") < 0.6 * forgotten
+    assert error(policy, "right") < 0.6 * forgotten
 
 
 def test_a_stored_policy_takes_another_task_as_in_one_run_and_in_a_pack(tmp_path):
     whole = learned(
-        "replay", 3, seeds=(1, 0), score=lambda policy, task: float(policy.act_batch([[0.0]], task)[0, 0])
+        "replay",
+        3,
+        seeds=(1, 0),
+        score=lambda policy, task: float(policy.act_batch([[0.0, 0.0]], task)[0, 0]),
     )
     first = Policy.load(learned("replay", 3, tasks=["left"]).policies[0].save(tmp_path / "first"))
     (policy,) = learned("replay", 3, tasks=["right"], start=first).policies
     for name in TASKS:
         np.testing.assert_allclose(
-            policy.act_batch([[0.0]], name), whole.policies[1].act_batch([[0.0]], name), atol=1e-4
+            policy.act_batch([[0.0, 0.0]], name), whole.policies[1].act_batch([[0.0, 0.0]], name), atol=1e-4
         )
     assert whole.learner_scores[1][1] == pytest.approx(whole.scores[1][1][1])
     assert stored_rows(policy, "left").actions.shape == (200, 1)
