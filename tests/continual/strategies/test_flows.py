@@ -14,7 +14,7 @@ from tests.toys import Slider, transitions
 
 TASKS = {"left": 0, "right": 1}  # the sensor that decides the action, so that each needs features of its own
 POSITIONS = np.random.default_rng(0).uniform(-1, 1, (600, 2))
-SETTINGS = CASES["flow"].sizes | {"chunk": 2, "learning_rate": 1e-2, "batch_size": 32}
+SETTINGS = CASES["flow"].sizes | {"chunk": 2, "learning_rate": 1e-2, "batch_size": 32, "relative_to": None}
 
 
 def best(positions, name):
