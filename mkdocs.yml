@@ -7,6 +7,7 @@ theme:
   font: false  # so that the pages load nothing from elsewhere
   features: [content.code.copy, navigation.sections, navigation.tabs]
 hooks: [tools/formulas.py]
+extra_css: [style.css]
 markdown_extensions:
   - pymdownx.arithmatex: {generic: true}
   - pymdownx.superfences

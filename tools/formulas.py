@@ -15,7 +15,9 @@ def on_page_content(content: str, **_: Any) -> str:
 
 
 def _mathml(formula: re.Match[str]) -> str:
-    latex = html.unescape(formula[2])
-    if formula[1] == "span":
-        return convert(latex)
-    return f'<div style="overflow: auto hidden; padding: 0.4em 0">{convert(latex, display="block")}</div>'
+    tag, latex = formula.groups()
+    mathml = convert(html.unescape(latex), display="block" if tag == "div" else "inline")
+    # Browsers would set a function's name tight against its argument, and space a bar like a relation.
+    mathml = re.sub(r"<mi>(log|exp|arg)</mi>", r'<mo lspace="0.17em" rspace="0.17em">\1</mo>', mathml)
+    mathml = re.sub(r"<mo>(&#x0007C;|&#x02016;)", r'<mo lspace="0" rspace="0" stretchy="false">\1', mathml)
+    return f'<{tag} class="formula">{mathml}</{tag}>'
