@@ -38,7 +38,7 @@ BEST_OF_N = FLOW | {"hidden": [32], "chunk": 2, "candidates": 8, "target_candida
 BUILT_IN = {
     "flow": Case(FLOW | {"chunk": 2}, skill=0.95, steps=100, to_learn=QUICK),
     "fql": Case(FLOW | {"hidden": [32]}, steps=150, to_learn=SHORT_HORIZON | QUICK | {"cloning_weight": 0.1}),
-    "qc": Case(BEST_OF_N, skill=0.5, steps=200, to_learn=SHORT_HORIZON | QUICK),
+    "qc": Case(BEST_OF_N, skill=0.5, steps=200, to_learn=SHORT_HORIZON | QUICK | {"candidates": 32}),
     "ldcq": Case(BEST_OF_N | {"skill_size": 2}, skill=0.5, steps=200, to_learn=SHORT_HORIZON | QUICK),
     **dict.fromkeys(["awac", "cfpi", "rebrac", "td3bc"], Case(MLP, to_learn=SHORT_HORIZON)),
     **dict.fromkeys(["fdvl", "iql"], Case(MLP, discrete=True, to_learn=SHORT_HORIZON)),
