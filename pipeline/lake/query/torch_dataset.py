@@ -1,5 +1,6 @@
 """A version as a PyTorch dataset of transitions or of windows, which gathers a whole batch at once."""
 
+import math
 import os
 import shutil
 import tempfile
@@ -35,18 +36,15 @@ class _ArrayFile:
     shape: tuple[int, ...]
 
     def runs(self, starts: np.ndarray, length: int) -> np.ndarray:
-        out = np.zeros((len(starts), length, *self.shape[1:]), self.dtype)
-        places = zip(out, (starts * out.strides[1]).tolist(), strict=True)
-        with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
-            if hasattr(os, "preadv"):
-                descriptor = file.fileno()
-                for run, offset in places:
-                    os.preadv(descriptor, [run], offset)
-            else:
-                for run, offset in places:
-                    file.seek(offset)
-                    file.readinto(run)
-        return out
+        row = self.dtype.itemsize * math.prod(self.shape[1:])
+        size, descriptor = row * length, os.open(self.path, os.O_RDONLY)
+        try:
+            runs = [os.pread(descriptor, size, offset) for offset in (starts * row).tolist()]
+        finally:
+            os.close(descriptor)
+        if starts.max() + length > self.shape[0]:
+            runs = [run.ljust(size, b"\0") for run in runs]
+        return np.ndarray((len(starts), length, *self.shape[1:]), self.dtype, bytearray().join(runs))
 
 
 class TorchDataset(Dataset[Fields]):
@@ -91,10 +89,10 @@ class TorchDataset(Dataset[Fields]):
     def __getitems__(self, indices: Sequence[int]) -> Sequence[Fields]:
         """Gather the items of one batch. A DataLoader calls this in place of `__getitem__`."""
         items = np.asarray(indices, np.int64)
-        if items.min() < -len(self) or items.max() >= len(self):
-            raise IndexError(f"The dataset has {len(self):,} items.")
-        items = items % len(self)
-        episodes = np.searchsorted(self._item_offsets, items, side="right") - 1
+        if min(indices) < -(size := len(self)) or max(indices) >= size:
+            raise IndexError(f"The dataset has {size:,} items.")
+        items = items % size
+        episodes = self._item_offsets[1:].searchsorted(items, "right")
         steps = items - self._item_offsets[episodes]
         return _Gathered(
             self._windows(episodes, steps) if self.window else self._rows(episodes, steps), len(items)
