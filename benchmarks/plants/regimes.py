@@ -39,14 +39,14 @@ SEASONAL_PLANTS = ("tanks", "neutraliser")
 END_OF_WINTER, LAST_DAY, WINDOW_DAYS, STEADY_NIGHTS = 50, 70, 14, 30
 QUICK = {"dynamics": "linear", "generations": 30}
 
-# The policy from the end of winter is scored on each, over five days with fresh disturbances.
+# The policy from the end of winter is scored on each, over three days with fresh disturbances.
 SCORED: dict[str, Year] = {
     "Summer": ((0, SUMMER),),
     "Between": ((0, BETWEEN),),
     "Winter": ((0, WINTER),),
-    "Winter to summer": ((1, WINTER), (4, SUMMER)),
+    "Winter to summer": ((0.5, WINTER), (2.5, SUMMER)),
 }
-SCORING = {"units": 16, "steps": 5 * ROWS_PER_DAY, "seed": 9000}
+SCORING = {"units": 32, "steps": 3 * ROWS_PER_DAY, "seed": 9000}
 
 
 class Site:

@@ -144,7 +144,7 @@ class ReplayBuffer:
         return {"rows": stream.integers(self.size, size=(updates, self.batch_size))}
 
     def gather(self, draws: dict[str, torch.Tensor]) -> SacBatch:
-        rows = torch.from_numpy(self._rows[draws["rows"].numpy()])
+        rows = torch.from_numpy(self._rows)[draws["rows"]]
         before, actions, rewards, after, continues = rows.split(self._widths, dim=-1)
         centre, scale = torch.from_numpy(self.centre), torch.from_numpy(self.scale)
         before, after = (before - centre) / scale, (after - centre) / scale

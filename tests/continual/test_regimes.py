@@ -1,5 +1,6 @@
 """Sorting a dated log into regimes, on a heater whose element is weaker in winter."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -25,6 +26,24 @@ def logs(kind):
     return data, (data.offsets[:-1] + data.lengths // 2) * DAYS // data.steps
 
 
+@cache
+def everything():
+    """Returns the logs of all kinds as one, and each episode's kind and day."""
+    parts = [logs(kind)[0] for kind in KINDS]
+    rows = [each.observations[""] for each in parts]
+    steps, finals = zip(
+        *(np.split(own, [each.steps]) for own, each in zip(rows, parts, strict=True)), strict=True
+    )
+    fields = ("lengths", "rewards", "terminated", "has_final_observation")
+    data = replace(
+        parts[0],
+        observations={"": np.concatenate([*steps, *finals])},
+        actions={"": np.concatenate([each.actions[""] for each in parts])},
+        **{field: np.concatenate([getattr(each, field) for each in parts]) for field in fields},
+    )
+    return data, [f"{kind}{day}" for kind in KINDS for day in logs(kind)[1]]
+
+
 def stretches(count):
     return [Stretch(start=day, stop=day, began=str(day), episodes=3, steps=850) for day in range(count)]
 
@@ -34,9 +53,9 @@ def follow(story, known=None, config=CONFIG, reads=None):
 
     def read(wanted):
         days = [int(each.start) for each in wanted]
-        data, day_of = logs(story[days[0]])
+        data, labels = everything()
         reads is None or reads.extend(days)
-        return data.subset(np.isin(day_of, [story[:day].count(story[day]) % DAYS for day in days]))
+        return data.subset(np.isin(labels, [f"{story[d]}{story[:d].count(story[d]) % DAYS}" for d in days]))
 
     return extended(known or Timeline(config=config), stretches(len(story)), read)
 
@@ -66,11 +85,11 @@ def test_regimes_beyond_the_most_join_the_nearest():
     assert told(follow(story, config=CONFIG.model_copy(update={"most": 2})))[-6:] == "111111"
 
 
-def test_night_by_night_gives_what_one_search_does_and_reads_only_the_samples():
-    story, reads = "s" * 40 + "wwwwwww" + "s", []
-    known = follow(story[:-1], follow(story[:43]))
+def test_night_by_night_gives_what_one_search_does_and_reads_a_bounded_part():
+    story, reads = "s" * 24 + "wwwwwww" + "s", []
+    known = follow(story[:-1], follow(story[:27]))
     assert follow(story, known, reads=reads) == follow(story)
-    assert len(reads) <= 10 + 7 + 1
+    assert len(reads) <= 12 + 7 + 1
 
 
 def test_logs_that_arrive_late_are_sorted_again_from_there():

@@ -22,7 +22,6 @@ from .models import Moments, Regressors
 
 _BLOCK = 2  # stretches that are sampled and held out together, so that runs stay joined across them
 _ROWS_PER_FEATURE, _USUAL_CONFLICTS = 3, 2
-_UNSORTED = {"regime": None, "loss": None}
 
 
 class Stretch(Settings):
@@ -107,7 +106,7 @@ class _Detector:
     ) -> None:
         self._config, self._regressors, self._read = config, regressors, read
         self.stretches = list(stretches)
-        self._moments = lru_cache(config.most * config.sample_steps // config.stretch_steps)(self._measure)
+        self._moments = lru_cache(256)(self._measure)
 
     def add(self, stretch: Stretch) -> None:
         own, known = self._sum([stretch]), self._references()
@@ -141,32 +140,35 @@ class _Detector:
 
     def _tolerated(self, regime: int) -> float:
         """The parts of one regime conflict too, where the plant is not linear. A change must exceed that."""
-        sample = _sample(_blocks(self.stretches, regime), self._config.sample_steps)
-        parts = list(filter(None, map(self._sum, _blocks(sample, regime))))
+        parts = list(filter(None, map(self._sum, _blocks(self._first_of(regime), regime))))
         others = (reduce(add, parts[:at] + parts[at + 1 :]) for at in range(len(parts)))
         usual = np.median(list(map(Moments.conflict, parts, others))) if len(parts) > 1 else 0.0
         return self._config.conflict + _USUAL_CONFLICTS * max(float(usual), 0.0)
 
     def _unexplained(self) -> list[Stretch]:
-        return list(takewhile(lambda each: each.regime is None, reversed(self.stretches)))[::-1]
+        latest = takewhile(lambda each: each.regime is None, reversed(self.stretches))
+        return list(latest)[::-1]
+
+    def _first_of(self, regime: int) -> list[Stretch]:
+        """A regime's model rests on its first logs. One that took in later logs would follow a slow drift."""
+        own = [each for each in self.stretches if each.regime == regime]
+        return _enough(own, 2 * self._config.min_steps) or own
 
     def _references(self) -> dict[int, Moments]:
         regimes = sorted({each.regime for each in self.stretches if each.regime})
-        samples = {at: _sample(_blocks(self.stretches, at), self._config.sample_steps) for at in regimes}
-        if not (found := {at: total for at, sample in samples.items() if (total := self._sum(sample))}):
+        if not (found := {at: total for at in regimes if (total := self._sum(self._first_of(at)))}):
             raise DataError(
                 f"Regimes are told apart by steps that follow {self._regressors.lags - 1} others in their "
-                "episode, and these logs have too few. Raise regimes.stretch_steps, or log longer episodes."
+                "episode, and these logs have too few. Import them with fewer gaps."
             )
         return found
 
     def _sum(self, stretches: Sequence[Stretch]) -> Moments | None:
-        usable = list(filter(None, (self._moments(each.model_copy(update=_UNSORTED)) for each in stretches)))
-        return reduce(add, usable) if usable else None
+        return self._moments(tuple(stretches)) if stretches else None
 
-    def _measure(self, stretch: Stretch) -> Moments | None:
-        """A stretch that gaps or trips have cut to pieces says nothing."""
-        if unsuitable(data := self._read([stretch])):
+    def _measure(self, stretches: Sequence[Stretch]) -> Moments | None:
+        """Logs that gaps or trips have cut to pieces say nothing."""
+        if unsuitable(data := self._read(stretches)):
             return None
         moments = self._regressors.moments(Runs.of(data))
         return moments if moments.rows >= _ROWS_PER_FEATURE * moments.features else None
