@@ -30,7 +30,18 @@ from replaylake.policy import Policy
 
 ENV = EnvSpec(id="gym_pusht/PushT-v0", time_limit=300)
 _AT_ONCE, _TIMED_CHUNKS = 50, 200
-INPUTS = {"history": 1, "derived": {"sine": "sin(obs[4])", "cosine": "cos(obs[4])"}}
+# The block's angle without its jump, and the agent as seen from the block.
+_DERIVED = {
+    "sine": "sin(obs[4])",
+    "cosine": "cos(obs[4])",
+    "dx": "obs[0] - obs[2]",
+    "dy": "obs[1] - obs[3]",
+    "along": "dx * cosine + dy * sine",
+    "across": "dy * cosine - dx * sine",
+}
+INPUTS = {"history": 1, "derived": _DERIVED}
+# What the row `flow` acts with. They were chosen on the training seed 100 and on other episodes.
+ACTING = {"replan_every": 4, "sampling_noise": 0.3}
 ROWS: dict[str, tuple[str, dict[str, Any]]] = {
     "flow": ("flow", INPUTS),
     "flow-defaults": ("flow", {}),
@@ -114,6 +125,7 @@ def main() -> None:
         )
         for seed in options.seeds:
             policy, seconds = policy_of(config, seed)
+            policy = policy.adjusted(**ACTING) if row == "flow" else policy
             inputs, scoring = (
                 (policy.fingerprint, options.episodes),
                 partial(measure, policy, options.episodes),
