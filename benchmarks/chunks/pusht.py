@@ -41,7 +41,7 @@ _DERIVED = {
 }
 INPUTS = {"history": 1, "derived": _DERIVED}
 # What the row `flow` acts with. They were chosen on the training seed 100 and on other episodes.
-ACTING = {"replan_every": 4, "sampling_noise": 0.3}
+ACTING = {"replan_every": 6, "sampling_noise": 0.3}
 ROWS: dict[str, tuple[str, dict[str, Any]]] = {
     "flow": ("flow", INPUTS),
     "flow-defaults": ("flow", {}),

@@ -18,7 +18,7 @@ _BEST_OF_N = _FLOW | _VALUES | {"target_candidates": 4}
 LEARNERS: dict[str, dict[str, Any]] = {
     "flow": _FLOW,
     "iql": _VALUES,
-    "fql": _FLOW | _VALUES,
+    "fql": _FLOW | _VALUES | {"cloning_weight": 0.1},
     "qc": _BEST_OF_N,
     "ldcq": _BEST_OF_N | {"skill_size": 4},
 }
@@ -39,7 +39,7 @@ def settings_of(task: str, learner: str) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--steps", type=int, default=1500)
     options, entries = parser.parse_args(), {}
     for task in DISCOUNTS:
         for learner in LEARNERS:
