@@ -35,7 +35,7 @@ class Reader:
         own = {name: value for name, value in os.environ.items() if not name.startswith(_OTHER_STATE)}
         self.environment = own | {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
-            "COLUMNS": "100",
+            "COLUMNS": "80",
             "DVC_SITE_CACHE_DIR": str(folder / ".dvc-site-cache"),
             "GIT_CONFIG_GLOBAL": os.devnull,
             **{f"GIT_{who}_NAME": "test" for who in ("AUTHOR", "COMMITTER")},
