@@ -184,7 +184,7 @@ def lineage(model: Model) -> Output:
         "commit": traced.commit,
         "training run": traced.training_run,
         "ancestors": ", ".join(str(parent["uri"] or parent["fingerprint"]) for parent in parents) or None,
-        "config": " ".join(_pairs(traced.config)),
+        "config": " ".join(_config_pairs(traced.config)),
     }
     data = _record(version) | traced.model_dump(mode="json", exclude={"format", "parent"})
     data |= {"ancestors": parents, "decision": decision}
@@ -293,18 +293,26 @@ def _data(version: "RegisteredVersion") -> str:
     return ", ".join(f"{name}@{at[:8]}" for name, at in latest.items())
 
 
-def _pairs(values: Mapping[str, Any]) -> Iterator[str]:
+def _config_pairs(config: Mapping[str, Any]) -> Iterator[str]:
+    """What was asked of the training. What it made of that, such as a PID's gains, is left to `--json`."""
+    network, settings = config["network"], config.get("settings", {})
+    asked = {key: value for key, value in config.items() if not isinstance(value, dict | bool)}
+    asked |= {"kind": network["kind"], **network.get("settings", {}), **settings}
+    return _pairs({key: value for key, value in asked.items() if key not in ("base", "incumbent", "why")})
+
+
+def _pairs(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     """As `--set` takes them. A long value is cut short, since `--json` has it whole."""
     for key, value in values.items():
         if isinstance(value, dict):
-            yield from _pairs(value)
+            yield from _pairs(value, f"{prefix}{key}.")
         elif value is not None:
             text = (
                 value
                 if isinstance(value, str)
                 else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
             )
-            yield f"{key}={text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + '...'}"
+            yield f"{prefix}{key}={text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + '...'}"
 
 
 def _dataset(data: "DatasetLineage") -> Iterator[str]:

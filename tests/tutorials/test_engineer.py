@@ -70,4 +70,5 @@ def test_the_holdout_is_the_last_fortnight_of_the_window(reader):
 def test_the_lineage_reaches_the_files_and_the_rollback_the_first_champion(reader):
     (lineage,) = reader.saw("replaylake model lineage")
     assert "models:/chiller/3" in lineage and "site trial" in lineage and "week-3.csv" in lineage
+    assert "limits.rate.Valve=10.0" in lineage and "loops=" not in lineage
     assert "Version 2 is the champion of chiller again" in reader.saw("replaylake model rollback")[0]
