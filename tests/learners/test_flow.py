@@ -7,12 +7,15 @@ import pytest
 import torch
 from scipy import stats
 
+from replaylake.continual.config import ContinualConfig
+from replaylake.continual.sequence import learn_sequence
 from replaylake.core.errors import ConfigError
 from replaylake.core.schema import Schema
-from replaylake.core.spaces import Box
+from replaylake.core.spaces import Box, Dict
 from replaylake.learners.config import TrainConfig
 from replaylake.learners.training import train_pack
 from replaylake.policy.chunks import normal_noise
+from tests.learners.cases import CASES
 from tests.learners.support import small, untrained
 from tests.toys import Slider, transitions
 from tests.tracking.support import ask, served
@@ -149,3 +152,38 @@ def test_bc_without_chunks_records_the_settings_that_it_always_did():
 def test_a_transformer_clones_data_without_rewards_whatever_it_is_paid():
     task = Slider()
     assert task.score(trained(without_rewards(task.data(0.95)), "dt", 60, learning_rate=1e-2)) > 0.85
+
+
+def test_transformers_keep_a_memory_of_tasks_without_rewards():
+    config = ContinualConfig(strategy="mhdt", steps=2, settings=CASES["dt"].sizes)
+    tasks = [lambda name=name: without_rewards(Slider().data(episodes=5, name=name)) for name in "ab"]
+    (policy,) = learn_sequence(tasks, config, [0]).policies
+    remembered = [values for name, values in policy.carried.items() if "returns_to_go" in name]
+    assert remembered and not any(values.any() for values in remembered)
+
+
+class Glance(torch.nn.Module):
+    def __init__(self, space):
+        super().__init__()
+        self.layer = torch.nn.Linear(3, 4)
+
+    def forward(self, observations):
+        return self.layer(observations["camera"].mean((1, 2)))
+
+
+@pytest.mark.parametrize("settings", [{}, {"encoder": Glance}])
+@pytest.mark.parametrize("learner", ["flow", "fql", "qc", "ldcq"])
+def test_cameras_reach_the_action(learner, settings):
+    stream = np.random.default_rng(0)
+    space = Dict(members={"camera": Box.of((8, 8, 3), "uint8", 0, 255), "joint": Box.of((1,))})
+    schema = Schema(observation_space=space, action_space=Box.of((1,), low=-1, high=1))
+    seen = {
+        "camera": stream.integers(256, size=(12, 8, 8, 3), dtype=np.uint8),
+        "joint": stream.random((12, 1)),
+    }
+    data = transitions([5, 5], seen, stream.uniform(-0.2, 0.2, (10, 1)), stream.random(10), schema=schema)
+    policy = trained(data, learner, 1, batch_size=4, **settings)
+    first, again, other = (
+        policy.act_batch({"camera": seen["camera"][[row]], "joint": [[0.5]]}) for row in (0, 0, 1)
+    )
+    assert first == again != other
