@@ -1,7 +1,7 @@
 """AWAC (Nair et al. 2020): an actor-critic whose actor clones logged actions by their advantage."""
 
 import torch
-from pydantic import PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from ..engine.data.batches import Batch
@@ -14,6 +14,7 @@ from .base import Problem, ValueConfig, ValueLearner
 
 class AWACConfig(ValueConfig):
     temperature: PositiveFloat = 0.3  # lower keeps only the best actions
+    disagreement_temperature: NonNegativeFloat = 4.0  # times the critics' disagreement, added to temperature
 
 
 class AWAC(ValueLearner):
@@ -46,8 +47,13 @@ class AWAC(ValueLearner):
     def actor_loss(self, batch: Batch, noise: Noise) -> Tensor:
         outputs = self.actor(batch.observations)
         both = torch.stack([batch.actions, self._sample(outputs, noise["action"])], dim=1)
-        logged, own = self.q(self.critic, batch.observations, both).amin(1).unbind(1)
-        weights = advantage_weights(logged - own, 1 / self.config.temperature)
+        values = self.q(self.critic, batch.observations, both)
+        logged, own = values.amin(1).unbind(1)
+        # An advantage that the critics do not agree on is their error. On narrow data, that is most of it.
+        first, second = (values[:, :, 0] - values[:, :, 1]).unbind(1)
+        disagreement = (first - second).square().mean(1, keepdim=True).sqrt()
+        temperature = self.config.temperature + self.config.disagreement_temperature * disagreement
+        weights = advantage_weights((logged - own) / temperature, 1)
         return (weights * tanh_mean_nll(outputs, self.log_std(), batch.actions)).mean(1)
 
     @torch.no_grad()

@@ -3,6 +3,7 @@
 The trust-region variant first names the coarse region of each action, and then the action within it.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -54,7 +55,7 @@ class MODT(DecisionTransformer):
         return [Phase("actor", [self.actor, self.log_std], self.actor_loss)]
 
     def actor_loss(self, batch: Windows, noise: Noise) -> Tensor:
-        losses, config = self.diagnostics(batch), self.config
+        losses, config = self._surprises(batch, _balanced_nll), self.config
         weights = {
             "state": config.state_weight,
             "return": config.return_weight,
@@ -65,6 +66,9 @@ class MODT(DecisionTransformer):
 
     def diagnostics(self, batch: Windows) -> dict[str, Tensor]:
         """Return each objective's negative log-likelihood, per number predicted."""
+        return self._surprises(batch, elementwise_nll)
+
+    def _surprises(self, batch: Windows, nll: Callable[..., Tensor]) -> dict[str, Tensor]:
         model, log_stds = self.model, self.log_std().clamp(*LOG_STD_RANGE)
         of_actions, of_outcomes = log_stds.split(self._sizes, -1)
         hidden = model.every_hidden_state(model.tokens(*batch.inputs()))[None]
@@ -73,8 +77,8 @@ class MODT(DecisionTransformer):
         if self.problem.discrete:
             action = self.problem.actions.cloning_loss(outputs, batch.actions)
         else:
-            action = elementwise_nll(outputs.tanh(), of_actions, batch.actions).mean(-1)
-        outcomes = elementwise_nll(model.forecast(after), of_outcomes, model.forecast.targets(batch))
+            action = nll(outputs.tanh(), of_actions, batch.actions).mean(-1)
+        outcomes = nll(model.forecast(after), of_outcomes, model.forecast.targets(batch))
         losses = {"action_surprise": batch.mean(action)}
         losses["state_surprise"], losses["return_surprise"] = model.forecast.means(outcomes, batch)
         if self.config.trust_region:
@@ -82,3 +86,11 @@ class MODT(DecisionTransformer):
             errors = binary_cross_entropy_with_logits(logits, codes, reduction="none")
             losses["region_surprise"] = batch.mean(errors.mean(-1))
         return losses
+
+
+def _balanced_nll(mean: Tensor, log_std: Tensor, values: Tensor) -> Tensor:
+    """Scale the likelihood by its variance (Seitzer et al. 2022), so that the objectives keep their weights.
+
+    Otherwise a forecast's gradient grows as its error shrinks, and exact dynamics drown out noisy actions.
+    """
+    return elementwise_nll(mean, log_std, values) * (2 * log_std.detach()).exp()

@@ -77,6 +77,14 @@ def test_bins_hold_equal_counts_and_keep_rare_values_apart():
     assert decoded[:, 2].tolist() == columns[2].tolist()
 
 
+def test_a_long_rest_leaves_bins_for_the_motion():
+    """A tenth of the steps swing over the whole range. Equal counts would give them two bins of 16."""
+    rest, swing, bins = np.linspace(0.99, 1, 900), np.linspace(-1, 0.99, 100), Bins(1, 16)
+    bins.fit(0, np.r_[rest, swing])
+    decoded = bins.centres[0, bins(torch.tensor(swing).float()[:, None])[:, 0]]
+    assert np.abs(decoded.numpy() - swing).max() < 0.15
+
+
 def test_a_value_sums_the_later_rewards_of_its_own_episode():
     data = transitions([3, 1, 2], np.zeros((9, 1)), np.zeros((6, 1)), [1, 2, 4, 8, 16, 32])
     assert values_after(data, data.rewards, 0.5).tolist() == [4, 4, 0, 0, 32, 0]

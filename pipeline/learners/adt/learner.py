@@ -38,6 +38,7 @@ class ADTConfig(SequenceModelConfig):
     prompt: Literal["value", "goal"] = "value"  # what the transformer is told to aim for
     context: PositiveInt = 5  # the steps that the model sees at once
     inverse_temperature: NonNegativeFloat = 3.0  # 0 clones everything; higher keeps only the best actions
+    error_tempering: NonNegativeFloat = 12.0  # times a squared Bellman error, plus 1, divides an advantage
     largest_weight: float = Field(LARGEST_WEIGHT, gt=0, le=LARGEST_WEIGHT)  # 1 only plays down poor actions
     hidden: tuple[PositiveInt, ...] = Field((256, 256), min_length=1)  # of the values and the subgoals
     value_batch_size: PositiveInt = 256  # the samples in each update of the values
@@ -126,13 +127,17 @@ class ValuePrompts(ADT):
         return self.iql.value_loss(self.iql.advantages(batch.steps)) + self.iql.critic_loss(batch.steps)
 
     def guidance(self, batch: Paired) -> tuple[Tensor, Tensor, Tensor]:
-        observations, actions = batch.windows.observations.flatten(1, 2), batch.windows.actions.flatten(1, 2)
+        """Young values mislead where they fit worst, so a step's Bellman error tempers its advantage."""
+        config, windows, steps = self.config, batch.windows, batch.windows.transitions
+        observations, actions = windows.observations.flatten(1, 2), windows.actions.flatten(1, 2)
         values = self.value(observations).squeeze(-1)
-        return (
-            values,
-            self.iql.q(self.critic_target, observations, actions).amin(1) - values,
-            batch.windows.real,
-        )
+        q = self.iql.q(self.critic_target, observations, actions).amin(1)
+        following = self.value(steps.next_observations.flatten(1, 2)).view_as(steps.rewards)
+        targets = steps.rewards + config.discount * steps.continues * following
+        is_known = windows.has_next | (steps.continues == 0)
+        errors = (q - targets.flatten(1)).square() * is_known.flatten(1)
+        tempered = (q - values) / (1 + config.error_tempering * errors)
+        return values, tempered, windows.real
 
     def value_bound(self, data: Transitions) -> float:
         return self.iql.value_bound(data)

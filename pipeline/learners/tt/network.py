@@ -11,6 +11,7 @@ from ...engine.data.scalers import Actions
 from ...engine.nets.transformer import ALL, Cache, CausalTransformer, init_gpt_weights, seeded
 
 _WAVES = 6
+_RARE = 0.001  # of the values at either end, which do not stretch the bins
 
 
 class Bins(nn.Module):
@@ -26,14 +27,19 @@ class Bins(nn.Module):
         return (values[..., None] > self.edges[columns]).sum(-1)
 
     def fit(self, column: int, values: np.ndarray) -> None:
-        """Fit bins of equal counts. A value that fills several gets its own, as do all if they are few."""
+        """Fit bins halfway between equal counts and equal widths.
+
+        With equal counts alone, a controller that mostly holds still leaves a few bins for all its motion.
+        A value that fills several bins gets its own, as do all values if they are few.
+        """
         values, bins = values.astype(np.float32), self.centres.shape[1]
         distinct = np.unique(values)
         if len(distinct) <= bins:
             between = (distinct[:-1] + distinct[1:]) / 2
             edges = np.append(between, np.full(bins - len(distinct), distinct[-1]))
         else:
-            edges = np.quantile(values, np.arange(1, bins) / bins, method="lower")
+            even = np.linspace(*np.quantile(values, [_RARE, 1 - _RARE]), len(values), dtype=np.float32)
+            edges = np.quantile(np.append(values, even), np.arange(1, bins) / bins, method="lower")
             repeated = np.append(edges[:-1] == edges[1:], False)
             edges[repeated] = np.nextafter(edges[repeated], np.float32(-np.inf))
         tokens = np.searchsorted(edges, values)
