@@ -5,6 +5,7 @@ from typing import Any
 
 import d3rlpy
 import numpy as np
+import torch
 from d3rlpy import algos, preprocessing
 
 from benchmarks.workers import serve
@@ -35,6 +36,35 @@ class D3rlpy:
         for _ in range(steps):
             self.algo.update(self._sample())
         return steps / (time.perf_counter() - started)
+
+    def follow(self, layers: dict[str, Any], steps: list[list[list[int]]]) -> None:
+        """Take over replaylake's weights, and update on these batches of (episode, step), without noise."""
+        impl, modules = self.algo.impl, self.algo.impl.modules
+        own = {
+            "actor": [modules.policy],
+            "critic": modules.q_funcs,
+            "value": [getattr(modules, "value_func", None)],
+        }
+        for name, members in layers.items():
+            for network, member in zip(own[name], members, strict=True):
+                linears = [each for each in network.modules() if isinstance(each, torch.nn.Linear)]
+                for linear, (weight, bias) in zip(linears, member, strict=True):
+                    linear.weight.data.copy_(torch.tensor(weight).T)
+                    linear.bias.data.copy_(torch.tensor(bias[0]))
+        modules.targ_q_funcs.load_state_dict(modules.q_funcs.state_dict())
+        if hasattr(modules, "targ_policy"):
+            modules.targ_policy.load_state_dict(modules.policy.state_dict())
+            impl._target_smoothing_sigma = 0.0
+        self.algo.set_grad_step(1)  # its delayed actor moves on the first update, and ours on the second
+        pick, episodes = self.data.transition_picker, self.data.episodes
+        for batch in steps:
+            transitions = [pick(episodes[episode], step) for episode, step in batch]
+            self.algo.update(d3rlpy.dataset.TransitionMiniBatch.from_transitions(transitions))
+
+    def values(self, observations: list[list[float]], actions: list[list[float]]) -> Any:
+        return self.algo.predict_value(
+            np.array(observations, np.float32), np.array(actions, np.float32)
+        ).tolist()
 
     def sample(self, steps: int) -> float:
         started = time.perf_counter()

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from benchmarks.workers import ROOT
+from benchmarks.zoo import ACTORS, samples
 from replaylake.collect.collection import collect
 from replaylake.collect.config import CollectConfig
 from replaylake.lake import Dataset, Lake
@@ -22,10 +23,22 @@ _HOPPER_SAC = {
     "checkpoints": 44,
 }  # fmt: skip
 _HOPPER = {"env": "Hopper-v5", "behaviour": "sac", "medium_level": 0.5, "settings": _HOPPER_SAC}
+# The same training, stopped where it was medium: a quarter of the time.
+_EARLY_HOPPER = _HOPPER | {"medium_level": 1, "settings": _HOPPER_SAC | {"steps": 55_000, "checkpoints": 11}}
 _PENDULUM = {"env": "Pendulum-v1", "behaviour": "sac"}
 COLLECTIONS = {
+    **{
+        f"zoo-{env.partition('-')[0].lower()}": {
+            "env": env, "behaviour": "benchmarks.zoo:ZooActor", "episodes": 150,
+            "settings": {"file": file, "most_noise": 0.6},
+        }
+        for env, file in ACTORS.items()
+    },
+    "pendulum-random-20": {"env": "Pendulum-v1", "episodes": 20},
     "hopper-medium": _HOPPER | {"quality": "medium", "episodes": 200},
     "hopper-medium-replay": _HOPPER | {"quality": "medium-replay", "episodes": 1000},
+    "hopper-early": _EARLY_HOPPER | {"quality": "medium", "episodes": 100},
+    "hopper-early-replay": _EARLY_HOPPER | {"quality": "medium-replay", "episodes": 1000},
     "pendulum-random": {"env": "Pendulum-v1", "episodes": 500},
     "pendulum-random-95": {"env": "Pendulum-v1", "episodes": 475},
     "pendulum-expert-5": _PENDULUM | {"episodes": 25, "quality": "expert"},
@@ -51,9 +64,7 @@ def dataset(name: str) -> Dataset:
         lake.merge([dataset(part) for part in MERGES[name]], into=name)
     elif name in FILES and name not in lake:
         path, env = FILES[name]
-        config = ImportConfig(
-            paths=(str(Path(os.environ.get("REPLAYLAKE_SAMPLES", "")) / path),), into=name, env=env
-        )
+        config = ImportConfig(paths=(str(samples() / path),), into=name, env=env)
         import_files(lake, config, cache_dir=HOME / "cache")
     elif name not in lake:
         collect(lake, name, CollectConfig.model_validate(COLLECTIONS[name]), cache_dir=HOME / "cache")
