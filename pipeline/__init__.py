@@ -7,7 +7,7 @@ from . import aliases  # noqa: F401  (importing it makes the old spellings work)
 from .core.errors import ReplaylakeError
 
 if TYPE_CHECKING:
-    from .api import compare, continual_train, evaluate, import_files, pretrain, train, transform
+    from .api import compare, continual_train, evaluate, finetune, import_files, pretrain, train, transform
     from .collect.recording import RecordEpisodes, RecordVectorEpisodes
     from .lake import Lake
     from .registry.loading import load_policy
@@ -20,6 +20,7 @@ __all__ = [
     "compare",
     "continual_train",
     "evaluate",
+    "finetune",
     "import_files",
     "load_policy",
     "pretrain",
@@ -36,6 +37,7 @@ _HOMES = {
     "continual_train": "api",
     "pretrain": "api",
     "evaluate": "api",
+    "finetune": "api",
     "import_files": "api",
     "load_policy": "registry.loading",
     "train": "api",

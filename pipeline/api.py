@@ -11,6 +11,7 @@ import gymnasium
 import polars as pl
 
 from .catalogue import NEED_NO_STEPS
+from .collect.finetuning.config import FinetuneConfig
 from .config import CONFIG_FILE, EvaluationSection, RegistrySection
 from .continual.base import defaults_from
 from .continual.config import ContinualConfig
@@ -35,6 +36,7 @@ from .runner.run import record_run, run_stage, worker_count
 from .runner.tasks import PinnedTask, pin_task
 from .stages import import_ as importing
 from .stages.evaluate import EvaluateConfig, EvaluateMethod, EvaluatePolicy, Scores
+from .stages.finetune import Finetune, logs_of
 from .stages.pretrain import Pretrain
 from .stages.register import Register
 from .stages.report import MethodFolders
@@ -257,6 +259,38 @@ def _tasks(
 ) -> list[PinnedTask]:
     tasks = [pin_task(project, _ref(dataset), trusted, simulator=simulator) for dataset in datasets]
     return split_by_instruction(project, tasks) if by_instruction else tasks
+
+
+@checked
+def finetune(
+    policy: File,
+    *,
+    steps: int,
+    env: Env | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    data: Data | None = None,
+    into: str | None = None,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    trust: Sequence[str] = (),
+    eval_every: int | None = None,
+    callback: Callable[[dict[str, Any]], object] | None = None,
+    register: str | None = None,
+    force: bool = False,
+) -> TrainingResult:
+    """Carry a policy on in a simulator for `steps` env steps, as `replaylake finetune` does.
+
+    Half of each batch comes from `data`, by default the logs that it learned from. The new episodes go into
+    the dataset `into`, by default LOGS-online. The result's curves hold the scores before and after.
+    """
+    project, registration = Project.current(), _registration(register)
+    simulator, trusted = _simulator(env, env_args, trust)
+    with trusting(trust):
+        start = open_policy(project, os.fspath(policy))
+        config = FinetuneConfig.following(start, steps, _settings(settings, eval_every, None))
+        logs = logs_of(start, project.lake) if data is None else _ref(data)
+        stage = Finetune.of(project, start, config, logs, simulator, into, seed, trusted)
+        return _run(stage, registration, force, callback)
 
 
 def _ref(dataset: Data) -> str | Dataset:

@@ -18,7 +18,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 from ..core.errors import ReplaylakeError
 from ..core.files import NO_ROOM
 from ..project import Project
-from . import compare, dataset, files, judge, learn, model, operate, project, transform, ui
+from . import compare, dataset, files, finetune, judge, learn, model, operate, project, transform, ui
 from .output import Output, note
 
 _MISTAKE, _INTERRUPTED = 2, 130
@@ -64,6 +64,7 @@ _COMMANDS: dict[str, dict[str, Any]] = {
         "train": learn.train,
         "pretrain": learn.pretrain,
         "continual": learn.continual,
+        "finetune": finetune.finetune,
         "evaluate": judge.evaluate,
         "gate": judge.gate,
     },

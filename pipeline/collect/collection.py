@@ -179,13 +179,19 @@ class Committer:
     """
 
     def __init__(
-        self, lake: Lake, name: str, schema: Schema, details: dict[str, JsonValue], played: Path | None
+        self,
+        lake: Lake,
+        name: str,
+        schema: Schema,
+        details: dict[str, JsonValue],
+        played: Path | None,
+        operation: str = "collect",
     ) -> None:
         self._lake, self._name, self._schema, self._details = lake, name, schema, details
         self._held: set[str] = set()
         self._waiting: list[EpisodeBatch] = []
         self._steps = self._bytes = self._clipped = self._replaced = 0
-        self._played = played
+        self._played, self._operation = played, operation
         if name in lake:
             head = lake.open(name)
             self._schema = appended_schema(name, head.schema, schema)  # refuses before any training
@@ -215,13 +221,13 @@ class Committer:
         )
         self._clipped += sum(int(tags.get(CLIPPED_TAG, 0)) for tags in episode.tags or ())
         if self._steps >= STEPS_PER_COMMIT or self._bytes >= BYTES_PER_COMMIT:
-            self._commit()
+            self.commit()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._commit()
+        self.commit()
         if self._clipped:
             note(f"{self._clipped:,} actions were out of range. The env got them clipped, as stored.")
         if self._replaced:
@@ -230,7 +236,8 @@ class Committer:
                 "behaviour, and replaced the stored ones. Earlier versions of the dataset keep those."
             )
 
-    def _commit(self) -> None:
+    def commit(self) -> None:
+        """Commit the episodes that are waiting."""
         episodes, self._waiting, self._steps, self._bytes = self._waiting, [], 0, 0
         if not episodes:
             return
@@ -239,7 +246,7 @@ class Committer:
         def ids_in(dataset: Dataset) -> pl.Series:
             return dataset.table().filter(pl.col("origin").is_in(origins))["id"]
 
-        append = partial(self._lake.append, operation="collect", details=self._details)
+        append = partial(self._lake.append, operation=self._operation, details=self._details)
         appended = append(self._name, self._schema, episodes, drop=ids_in if self._played else None)
         if self._played:
             self._replaced += appended.dropped

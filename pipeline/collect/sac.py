@@ -9,19 +9,19 @@ import numpy as np
 import torch
 
 from ..core.episodes import EpisodeBatch
-from ..core.errors import ConfigError, DataError
+from ..core.errors import DataError
 from ..core.schema import Schema
 from ..core.spaces import Columns, Discrete
 from ..engine.config import EngineConfig
 from ..engine.pack import Pack
 from ..engine.runtime import Runtime
-from ..engine.trainer import BLOCK, Trainer
+from ..engine.trainer import Trainer
 from ..envs.factory import EnvMaker
-from ..envs.lockstep import episode_seeds
 from .behaviours import Behaviour, NetworkBehaviour, RandomBehaviour
 from .config import SacSettings
 from .history import OnStep, TrainingHistory
 from .network import ActionHead, NumpyNetwork, vector_layout
+from .online import OnlineLoop
 from .playing import EnvStep, Player
 from .sac_objective import Sac, SacBatch
 
@@ -31,7 +31,7 @@ ENGINE = EngineConfig(device="cpu", precision="fp32", threads=1)
 Play = Callable[[Behaviour], EpisodeBatch]  # plays the next training episode, learning as it goes
 
 
-class OnlineSac:
+class OnlineSac(OnlineLoop):
     """A `BehaviourTrainer` that counts env steps. It ends its episode, even past a checkpoint."""
 
     objective: type[Sac] = Sac
@@ -40,9 +40,10 @@ class OnlineSac:
         self._make, self._settings = make, settings
         self._layout, self._head = vector_layout(schema.observation_space), ActionHead(schema.action_space)
         runtime = Runtime.choose(ENGINE, max(settings.hidden))
-        self._trainer = Trainer(Pack((settings.seed,), runtime.device), runtime, ENGINE)
+        trainer = Trainer(Pack((settings.seed,), runtime.device), runtime, ENGINE)
         discrete = isinstance(self._head.space, Discrete)
-        self._sac = self.objective(settings, self._trainer.pack, self._layout, self._head.size, discrete)
+        self._sac = self.objective(settings, trainer.pack, self._layout, self._head.size, discrete)
+        super().__init__("sac", trainer, self._sac)
         self._buffer = ReplayBuffer(self._layout.vector_size, self._head.size, settings.batch_size)
         self.done, self.total = 0, settings.steps
         self.history = TrainingHistory([self._network()], buffered=[0])
@@ -50,13 +51,16 @@ class OnlineSac:
     def advance(self, until: int, on_step: OnStep) -> None:
         with self._make() as env:
             player, actor = Player(env, "sac"), NetworkBehaviour(env, [self._network()])
-            while self.done < until:
+
+            def play(number: int, seed: int) -> EpisodeBatch:
                 behaviour = RandomBehaviour(env) if self.done < self._settings.warm_up_steps else actor
-                number = len(self.history.buffer)
-                [seed] = episode_seeds(self._settings.seed, "sac", [number])
                 origin, learn = f"#{number} of SAC's training", partial(self._learn, actor)
-                play = partial(player.play, seed=seed, origin=origin, on_step=learn)
-                self.history.buffer.append(self._episode(env, behaviour, play))
+                return self._episode(
+                    env, behaviour, partial(player.play, seed=seed, origin=origin, on_step=learn)
+                )
+
+            for episode in self._episodes(len(self.history.buffer), until, play):
+                self.history.buffer.append(episode)
                 on_step(min(self.done, self.total), self.total)
         self.history.networks.append(self._network())
         self.history.buffered.append(len(self.history.buffer))
@@ -76,10 +80,11 @@ class OnlineSac:
 
     def _learn(self, actor: NetworkBehaviour, step: EnvStep) -> None:
         self._keep(step)
-        earned = (self.done - self._settings.warm_up_steps) * self._settings.updates_per_step
-        if (blocks := int(earned - self._trainer.updates) // BLOCK) > 0:
-            self._update(blocks * BLOCK)
+        if self._catch_up():
             actor.networks = [self._network()]
+
+    def _earned(self) -> float:
+        return (self.done - self._settings.warm_up_steps) * self._settings.updates_per_step
 
     def _keep(self, step: EnvStep) -> None:
         before, after = self._vector(step.observation), self._vector(step.next_observation)
@@ -94,12 +99,10 @@ class OnlineSac:
         weights /= self._buffer.scale[:, None]
         return NumpyNetwork([(weights, biases - self._buffer.centre @ weights), *later], stochastic=True)
 
-    def _update(self, updates: int) -> None:
+    def _sampler(self) -> "ReplayBuffer":
         if not self._trainer.updates:
             self._buffer.standardise()
-        self._trainer.fit(self._sac, self._buffer, updates, f"sac from {self._trainer.updates}")
-        if not self._sac.actor.weights.isfinite().all():
-            raise ConfigError(f"SAC diverged by step {self.done:,}. Try a lower learning_rate.")
+        return self._buffer
 
     def _vector(self, observation: Columns) -> np.ndarray:
         return self._layout.vector({path: values[None] for path, values in observation.items()}, 1)[0]

@@ -107,7 +107,7 @@ def train_pack(
     trainer = make_trainer(config, seeds, checkpoints, inputs)
     trainer.begin_task(0, data.name)
     if warm_start:
-        _check_warm_start(warm_start, data, config)
+        check_warm_start(warm_start, data, config)
     task, data = chained_task(data, config.chain, warm_start.spec.tasks[0] if warm_start else None)
     fitted = scalers or (
         warm_start.scalers[0] if warm_start else Scalers.fit(data).with_encoder(config.encoder)
@@ -117,7 +117,7 @@ def train_pack(
     learner = build_learner(config, prepared, trainer.pack, warm_start.spec.network if warm_start else None)
     sampler = learner.sampler(prepared, config.engine)
     if warm_start:
-        _start_from(warm_start, learner, config.learner)
+        start_from(warm_start, learner, config.learner)
     ancestry = warm_start.spec.trained_on if warm_start else ()
 
     def policy_now(index: int, steps: int = config.steps, divergence: str | None = None) -> Policy:
@@ -274,7 +274,7 @@ def _sign_of_divergence(log: Log, index: int, value_bound: float) -> str | None:
     return None
 
 
-def _check_warm_start(policy: Policy, data: Transitions, config: TrainConfig) -> None:
+def check_warm_start(policy: Policy, data: Transitions, config: TrainConfig) -> None:
     """A warm start keeps the old scalers and inputs, since the weights only make sense with them."""
     key = config.chain.network_differs(policy.spec.chain or ChainConfig())
     if key := key or ("encoder" if config.encoder != policy.spec.encoder else None):
@@ -293,7 +293,7 @@ def _check_warm_start(policy: Policy, data: Transitions, config: TrainConfig) ->
             raise ConfigError(f"Cannot start from this policy: the {kind}s differ: {how}.")
 
 
-def _start_from(policy: Policy, learner: Learner, learner_name: str) -> None:
+def start_from(policy: Policy, learner: Learner, learner_name: str) -> None:
     """The actor takes over the policy's weights. So do the critics, if they stand for the same values."""
     old, new = policy.actor.network.state_dict(), learner.actor.network.state_dict()
     one_seed = weights_of_seed(learner.actor.network, 0)

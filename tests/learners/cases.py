@@ -84,6 +84,7 @@ BUILT_IN = {
     "cfgrl": Case(
         MLP, discrete=True, steps=400, to_learn={"discount": 0.5, "target_rate": 0.1, "guidance": 3}
     ),
+    "fowm": Case(MLP | {"horizon": 2, "samples": 16, "critics": 3}, steps=300, to_learn=SHORT_HORIZON),
     "pldm": Case(PLANNING, discrete=True, reset={"goal": [0.0]}, steps=300),
 }
 CASES = defaultdict(lambda: Case(MLP, skill=0.95), BUILT_IN)  # the default serves a test's own learner

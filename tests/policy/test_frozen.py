@@ -16,6 +16,7 @@ FROZEN = Path(__file__).parents[1] / "frozen" / "policies"
 EPISODES = json.loads((FROZEN / "episodes.json").read_text())
 WITH_CHAINS = FROZEN.with_name("policies-2")
 OF_CHUNKS = FROZEN.with_name("chunks")
+PLANNERS = FROZEN.with_name("planners")
 BASES = FROZEN.with_name("bases")
 CONTINUAL = [name for name in EPISODES if json.loads((FROZEN / name / "policy.json").read_text())["strategy"]]
 
@@ -45,6 +46,14 @@ def test_a_policy_of_chunks_samples_as_when_it_was_written():
         )
 
 
+def test_a_fowm_policy_plans_as_when_it_was_written():
+    policy, episode = (
+        replaylake.load_policy(PLANNERS / "fowm"),
+        json.loads((PLANNERS / "episode.json").read_text()),
+    )
+    np.testing.assert_allclose(list(map(policy.act, episode["observations"])), episode["actions"], atol=1e-3)
+
+
 def test_a_base_acts_as_when_it_was_written():
     policy = replaylake.load_policy(BASES / "base")
     for task, episode in json.loads((BASES / "episodes.json").read_text()).items():
@@ -61,7 +70,7 @@ def test_a_format_1_replay_memory_is_still_read():
 
 
 def test_every_kind_of_network_is_frozen():
-    folders = [*(FROZEN / name for name in EPISODES), WITH_CHAINS / "pid", BASES / "base"]
+    folders = [*(FROZEN / name for name in EPISODES), WITH_CHAINS / "pid", BASES / "base", PLANNERS / "fowm"]
     folders += [path.parent for path in OF_CHUNKS.glob("*/policy.json")]
     assert {replaylake.load_policy(folder).spec.network.kind for folder in folders} == {
         *ACTORS,

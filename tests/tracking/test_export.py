@@ -53,6 +53,7 @@ LEARNERS = {
     "beam-search": ("tt", {}),
     "chunk-mlp": ("bc", {"chunk": 4}),
     "flow": ("flow", {"chunk": 4}),
+    "fowm": ("fowm", {}),
     "fql": ("fql", {}),
     "ldcq": ("ldcq", {}),
     "qc": ("qc", {}),
@@ -67,7 +68,7 @@ LEARNERS = {
     "transformer, state space": ("mamba", {}),
     "valued-transformer": ("dtr", {}),
 }
-WITHOUT_ONNX = {"beam-search", "latent-planning", "planning"}
+WITHOUT_ONNX = {"beam-search", "fowm", "latent-planning", "planning"}
 
 
 def learned(kind, **settings):

@@ -1,5 +1,6 @@
 import pytest
 
+from replaylake import load_policy
 from replaylake.core.errors import ConfigError
 from replaylake.core.schema import Schema
 from replaylake.project import Project
@@ -94,3 +95,12 @@ def test_flags_go_over_the_section_which_goes_over_the_rest_of_the_file(tmp_path
     assert read_flywheel_config(project, None, {"learner": "bc"}).settings == {}
     write_params(tmp_path, params | {"flywheel": {"data": "light", "learner": "td3bc"}})
     assert read_flywheel_config(project, None, {}).settings == params["training"]["settings"]
+
+
+def test_a_warm_start_carries_the_champions_critics_into_the_next_round(project, cli, logs):
+    cli("flywheel", "--rounds", 1, "--steps", 300, *DIRECTLY)
+    barely = {"rounds": 2, "warm_start": True, "seeds": [1], "settings": {"learning_rate": 1e-9}}
+    Flywheel(project, read_flywheel_config(project, None, barely), workers=1).run()
+    first, second = (load_policy(f"models:/aim/{version}") for version in (1, 2))
+    assert first.spec.trained_on != second.spec.trained_on
+    assert second.value([[0.5], [-0.5]]) == pytest.approx(first.value([[0.5], [-0.5]]), abs=1e-4)

@@ -12,6 +12,7 @@ from pydantic_core import to_json
 
 from replaylake.catalogue import SELECTORS
 from replaylake.collect.config import TRAINER_SETTINGS
+from replaylake.collect.finetuning.config import OnlineSettings
 from replaylake.config import CompareSection, ProjectConfig
 from replaylake.continual.config import STRATEGIES
 from replaylake.continual.settings import TaskInferenceConfig
@@ -37,6 +38,7 @@ def config_page() -> str:
         *("## A log's spec", _table(LogSpec)),
         *("## Engine", _table(EngineConfig)),
         *("## Scores during training", _table(ValidationConfig)),
+        *("## Online fine-tuning", _table(OnlineSettings)),
         *("## Inputs and limits", _table(ChainConfig)),
         *("## Encoders", _table(EncoderConfig)),
         *("## Inferring the task", _table(TaskInferenceConfig)),

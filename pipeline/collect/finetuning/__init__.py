@@ -1,0 +1,1 @@
+"""Carrying a policy on online, with its critics and its logs."""
