@@ -20,10 +20,11 @@ from ..policy.folder import PolicySpec, TaskSpec
 from .config import ContinualConfig
 
 _ROWS_TO_COMPARE = 2048
+_LEARNING_RATE = 3e-4  # at cloning's usual rate, a few demonstrations overwrite what the base knows
 _SIZES = ("hidden", "width", "layers", "attention_heads")
 _DEFAULTS: dict[str, dict[str, Any]] = {
     # A graft starts close to its learner, and the usual rate would undo that.
-    "graft": {"keeper_learning_rate": 3e-4},
+    "graft": {"keeper_learning_rate": _LEARNING_RATE},
     "loradt": {"merge_weight": 0.0},  # the base stays as it is, so nothing is forgotten
 }
 
@@ -34,7 +35,8 @@ def defaults_from(learner: str, settings: Mapping[str, Any], given: Mapping[str,
     fields = fields | ({} if "hidden" in settings else {"strategy": "loradt"}) | dict(given)
     config = ContinualConfig.parse(fields, "continual")
     sizes = {key: settings[key] for key in (*_SIZES, "context") if key in settings}
-    return fields | {"settings": sizes | _DEFAULTS.get(config.strategy, {}) | config.settings}
+    gentle = {"learning_rate": _LEARNING_RATE} | _DEFAULTS.get(config.strategy, {})
+    return fields | {"settings": sizes | gentle | config.settings}
 
 
 def check_network(learner: str, settings: Mapping[str, Any], config: ContinualConfig) -> None:
