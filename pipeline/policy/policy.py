@@ -97,7 +97,7 @@ class Policy:
         """Open a policy's folder."""
         spec, *parts = read_folder(_as_path(folder))
         incumbent = cls.load(Path(folder, INCUMBENT_FOLDER)) if spec.cloned_incumbent else None
-        numbers = [each.number for each in spec.regimes.models] if spec.regimes else []
+        numbers = {each.number for each in spec.regimes.models} if spec.regimes else ()
         experts = {number: cls.load(Path(folder, EXPERT_FOLDER.format(number))) for number in numbers}
         try:
             return cls(spec, *parts, incumbent, read_critics(Path(folder)), experts)  # type: ignore[arg-type, call-arg]
@@ -201,7 +201,7 @@ class Policy:
             )
         chain = Chain(self.spec.chain, own.dataset, own.ranges or LoggedRanges(), xp, cloned, own.name)
         if regimes := self.spec.regimes:
-            experts = [self.experts[each.number]._as_expert(own, xp) for each in regimes.models]
+            experts = {number: each._as_expert(own, xp) for number, each in sorted(self.experts.items())}
             chain.switch = Switch(chain, regimes, experts)
         return chain
 

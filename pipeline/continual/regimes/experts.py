@@ -1,6 +1,7 @@
 """Putting the experts of several regimes together as one policy."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 
 import numpy as np
 
@@ -33,8 +34,11 @@ def switching_policy(
     order = sorted(
         experts, key=lambda at: -np.square(_response(weights[at], regressors, sensors) / noise).sum()
     )
+    # Halfway between two regimes the bolder expert may be unstable, so a model there speaks for the gentler.
+    halfway = [(gentle, (weights[gentle] + weights[bold]) / 2) for gentle, bold in pairwise(order)]
+    models = [*((regime, weights[regime]) for regime in order), *halfway]
     regimes = Regimes(
-        models=[Regime(number=regime, weights=weights[regime].tolist()) for regime in order],
+        models=[Regime(number=regime, weights=own.tolist()) for regime, own in models],
         moved=regressors.moved,
         noise=noise.tolist(),
     )
