@@ -2,16 +2,20 @@
 
 from dataclasses import replace
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
 from scipy import stats
 
+from replaylake.collect.behaviours import PolicyBehaviour, PolicySettings
 from replaylake.continual.config import ContinualConfig
 from replaylake.continual.sequence import learn_sequence
 from replaylake.core.errors import ConfigError
 from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box, Dict
+from replaylake.envs.lockstep import Lockstep
+from replaylake.evaluation.rollout import play
 from replaylake.learners.config import TrainConfig
 from replaylake.learners.training import train_pack
 from replaylake.policy.chunks import normal_noise
@@ -187,3 +191,27 @@ def test_cameras_reach_the_action(learner, settings):
         policy.act_batch({"camera": seen["camera"][[row]], "joint": [[0.5]]}) for row in (0, 0, 1)
     )
     assert first == again != other
+
+
+class PaysTheAction(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), float(action[0]), True, False, {}
+
+
+def test_scoring_and_collecting_give_each_episode_its_own_samples(forked):
+    with Lockstep(PaysTheAction, 2) as envs:
+        first, second = (play(forked, envs, seeds, 0).returns for seeds in ([5, 9], [9, 3]))
+    assert first[1] == pytest.approx(second[0]) and len({*first, second[1]}) == 3
+
+    def collected(seed):
+        behaviour = PolicyBehaviour(PaysTheAction(), forked, PolicySettings())
+        behaviour.reset(np.random.default_rng(seed))
+        behaviour.aim({})
+        return behaviour.act(np.zeros(1, np.float32), 0.0)[0]
+
+    assert collected(0) == collected(0) != collected(1)

@@ -109,7 +109,8 @@ class FlowCloning(OwnActorLearner):
             self.model.get_buffer(name)[:, self.task] = values.to(data.device)
         self.is_measured = True
         if "auto" in (self.config.chunk, self.config.relative_to) and not self.problem.start:
-            sensors = {at: name for name, at in reversed(Names(data.transitions.schema, "").sensors.items())}
+            names = reversed(Names(data.transitions.schema, "").sensors.items())
+            sensors = {at: name for name, at in names if not name[:1].isdigit()}  # no member of a Tuple
             found = [sensors.get(column, str(column)) for column in columns if column is not None]
             note(
                 f"The flow takes {settings.replan_every} of each {settings.chunk} actions that it predicts"
