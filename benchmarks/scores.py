@@ -19,7 +19,6 @@ from replaylake.core.parallel import cores, parallel_map
 DATA = ["zoo-walker2d", "zoo-hopper", "zoo-halfcheetah"]
 LEARNERS = ["bc", "td3bc", "iql", "rebrac", "auto", "fql", "dt"]
 SHARED = ["td3bc", "iql"]  # with d3rlpy
-EPISODES = 10
 _DEFAULT_MLP = {"hidden": [256, 256], "batch_size": 256}
 _SMALL_DT = {"width": 32, "layers": 1, "context": 2, "batch_size": 128, "learning_rate": 3e-3, "dropout": 0.0}
 
@@ -30,13 +29,13 @@ def cells(arguments: argparse.Namespace) -> Iterator[Cell]:
         if arguments.small:
             settings = {"dt": _SMALL_DT, "fql": SMALL_MLP | {"width": 64}}.get(learner, SMALL_MLP)
         row = f"{learner}{', d3rlpy' * peer}, {steps:,} updates"
-        return Cell(table, row, data, learner, settings, steps, peer, EPISODES)
+        return Cell(table, row, data, learner, settings, steps, peer, arguments.episodes)
 
     slow = arguments.slow_steps or arguments.steps
     for learner in arguments.learners:
         for data in arguments.data:
             yield cell("locomotion", data, learner, slow if learner in ("fql", "dt") else arguments.steps)
-    for learner in (each for each in SHARED if each in arguments.learners):
+    for learner in arguments.d3rlpy:
         for peer in (False, True):
             yield cell("locomotion-d3rlpy", arguments.data[0], learner, slow, peer)
 
@@ -45,6 +44,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", nargs="+", choices=DATA, default=DATA)
     parser.add_argument("--learners", nargs="+", choices=LEARNERS, default=LEARNERS)
+    parser.add_argument("--d3rlpy", nargs="*", choices=SHARED, default=SHARED, help="its learners to train")
+    parser.add_argument("--episodes", type=int, default=10, help="behind each score")
     parser.add_argument("--steps", type=int, default=100_000, help="updates")
     parser.add_argument(
         "--slow-steps", type=int, help="updates of fql and dt, and of both sides against d3rlpy"
