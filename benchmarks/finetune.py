@@ -31,23 +31,28 @@ from replaylake.policy import Policy
 
 LOGS, TARGET = "pendulum-random-20", -300
 OFFLINE_STEPS, ENV_STEPS, SAC_STEPS, EVERY = 3000, 3000, 10_000, 600
-PLANNED_STEPS = 1200  # of fowm, whose every action is a search
+SHORT_STEPS, PLANNED_STEPS = 1200, 600  # of the options; and of fowm, whose every action is a search
 SETTINGS = SMALL_MLP | {"target_rate": SacSettings().target_rate}
 _OWN = {
     "fql": {"width": 32, "sampling_steps": 3, "cloning_weight": 0.03},
     "fowm": {"samples": 16, "horizon": 3},
 }
-# By row: the learner, and the settings of its fine-tuning.
-ROWS: dict[str, tuple[str, dict[str, Any]]] = {
-    "sac": ("sac", {}),
-    "iql": ("iql", {}),
-    "iql-offline": ("iql", {}),
-    "iql-no-logs": ("iql", {"logged_share": 0}),
-    "iql-adaptive": ("iql", {"settled_replay_ratio": 2, "settling_steps": 400, "settling_tolerance": 0.005}),
-    "iql-logged-starts": ("iql", {"logged_starts": 0.5}),
-    "fql": ("fql", {}),
-    "fowm": ("fowm", {}),
-    "fowm-no-penalty": ("fowm", {"uncertainty_penalty": 0}),
+# By row: the learner, the env steps, and the settings of its fine-tuning.
+ROWS: dict[str, tuple[str, int, dict[str, Any]]] = {
+    "sac": ("sac", ENV_STEPS, {}),
+    "iql": ("iql", ENV_STEPS, {}),
+    "iql-short": ("iql", SHORT_STEPS, {}),
+    "iql-offline": ("iql", SHORT_STEPS, {}),
+    "iql-no-logs": ("iql", SHORT_STEPS, {"logged_share": 0}),
+    "iql-adaptive": (
+        "iql",
+        SHORT_STEPS,
+        {"settled_replay_ratio": 2, "settling_steps": 200, "settling_tolerance": 0.005},
+    ),
+    "iql-logged-starts": ("iql", SHORT_STEPS, {"logged_starts": 0.5}),
+    "fql": ("fql", SHORT_STEPS, {}),
+    "fowm": ("fowm", PLANNED_STEPS, {}),
+    "fowm-no-penalty": ("fowm", PLANNED_STEPS, {"uncertainty_penalty": 0}),
 }
 
 Curve = list[tuple[int, float]]  # env steps, and the mean return after them
@@ -60,9 +65,8 @@ def offline(learner: str, seed: int) -> Policy:
     )
 
 
-def finetuned(learner: str, seed: int, settings: dict[str, Any]) -> Curve:
+def finetuned(learner: str, steps: int, seed: int, settings: dict[str, Any]) -> Curve:
     logs, start = dataset(LOGS).transitions(), offline(learner, seed)
-    steps = PLANNED_STEPS if learner == "fowm" else ENV_STEPS
     config = FinetuneConfig.following(start, steps, {"eval_every": EVERY, "threads": 1} | settings)
     with tempfile.TemporaryDirectory() as name:
         run = Finetuning(start, logs, logs.schema, config, seed, "benchmark")
@@ -72,11 +76,11 @@ def finetuned(learner: str, seed: int, settings: dict[str, Any]) -> Curve:
     return [(log.step, log.values["score"][0]) for log in done.logs if "score" in log.values]
 
 
-def trained_on_offline(learner: str, seed: int) -> Curve:
+def trained_on_offline(learner: str, steps: int, seed: int) -> Curve:
     """The same further updates, on the logs alone."""
-    config, start = TrainConfig(learner=learner, steps=ENV_STEPS, settings=SETTINGS), offline(learner, seed)
+    config, start = TrainConfig(learner=learner, steps=steps, settings=SETTINGS), offline(learner, seed)
     (policy,) = train_pack(dataset(LOGS).transitions(), config, [seed], warm_start=start).policies
-    return [(0, score(start)), (ENV_STEPS, score(policy))]
+    return [(0, score(start)), (steps, score(policy))]
 
 
 def from_scratch(seed: int) -> Curve:
@@ -98,11 +102,13 @@ def from_scratch(seed: int) -> Curve:
 
 def curve_of(cell: tuple[str, int]) -> Curve:
     row, seed = cell
-    learner, settings = ROWS[row]
-    measure = partial(finetuned, learner, seed, settings)
+    learner, steps, settings = ROWS[row]
+    measure = partial(finetuned, learner, steps, seed, settings)
     if row in ("sac", "iql-offline"):
-        measure = partial(from_scratch, seed) if row == "sac" else partial(trained_on_offline, learner, seed)
-    inputs = [dataset(LOGS).version, ROWS[row], SETTINGS, _OWN.get(learner), OFFLINE_STEPS, ENV_STEPS]
+        measure = (
+            partial(from_scratch, seed) if row == "sac" else partial(trained_on_offline, learner, steps, seed)
+        )
+    inputs = [dataset(LOGS).version, (learner, settings), SETTINGS, _OWN.get(learner), OFFLINE_STEPS, steps]
     return kept(f"finetune-{row}-{seed}", inputs, measure)
 
 
@@ -117,6 +123,7 @@ def main() -> None:
         reached = (
             next((f"{step:,}" for step, value in curve if value >= TARGET), "never") for curve in curves
         )
+        entries[row, "Env steps"] = "0" if row == "iql-offline" else f"{ROWS[row][1]:,}"
         entries[row, "At the start"] = shown(returns[:, 0].tolist())
         entries[row, "At the end"] = shown(returns[:, -1].tolist())
         if row != "iql-offline":
