@@ -34,4 +34,5 @@ def test_resnet_18_with_its_own_classifier_sees_a_uniform():
 
 def test_dinov2_agrees_with_the_transformers_library():
     """The figures are the mean over the patches of its Dinov2Model, for the first channels."""
-    np.testing.assert_allclose(raw_features("facebook/dinov2-small", 112)[:5], [0], atol=0.01)
+    expected = [-1.1967, 0.9962, 1.6936, -0.9122, 1.4809]
+    np.testing.assert_allclose(raw_features("facebook/dinov2-small", 112)[:5], expected, atol=0.001)

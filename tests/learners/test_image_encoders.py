@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,6 +27,7 @@ from tests.learners.support import small, weights
 from tests.toys import Slider, transitions
 from tests.tracking.test_export import session_of
 
+FROZEN = Path(__file__).parents[1] / "frozen" / "image-encoders"
 SPACE = Dict(
     members={
         "joint": Box.of([1]),
@@ -202,3 +204,11 @@ def test_a_name_that_the_hub_does_not_give_is_refused(monkeypatch):
     monkeypatch.setattr(pytest.importorskip("huggingface_hub.constants"), "HF_HUB_OFFLINE", True)
     with pytest.raises(ConfigError, match="typo' is no folder, and the Hugging Face Hub gave no"):
         small("bc", 1, image_encoder="timm/resnet18.typo").check(SCHEMA)
+
+
+@pytest.mark.parametrize("kind", ["resnet", "dinov2"])
+def test_a_stored_policy_acts_as_when_it_was_written(kind):
+    """If this fails, mend the code: never rewrite tests/frozen."""
+    policy, episode = Policy.load(FROZEN / kind), json.loads((FROZEN / "episodes.json").read_text())
+    actions = list(map(policy.act, episode["observations"]))
+    np.testing.assert_allclose(actions, episode["actions"][kind], atol=1e-4)
