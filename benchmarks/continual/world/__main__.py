@@ -40,14 +40,18 @@ def compared(
             entries[row, f"Less that of {against}"] = shown(means(runs) - means(others))
         if method.order == "ten":
             entries[row, "Without twins"] = shown(means(runs, ALONE))
-        earlier = list(runs[0]["final"])[:-1]
-        entries[row, "Forgetting"] = shown(means(runs, earlier, "first") - means(runs, earlier))
+        entries[row, "Forgetting"] = shown(forgetting(runs))
         entries[row, "kB a task"] = f"{np.diff(runs[0]['bytes']).mean() / 1000:,.1f}"
     return entries
 
 
 def means(runs: list[dict], tasks: list[str] | None = None, when: str = "final") -> np.ndarray:
     return np.array([fmean(run[when][task] for task in tasks or run[when]) for run in runs])
+
+
+def forgetting(runs: list[dict]) -> np.ndarray:
+    earlier = list(runs[0]["final"])[:-1]
+    return means(runs, earlier, "first") - means(runs, earlier)
 
 
 def headline(seeds: range, episodes: int) -> None:
@@ -81,7 +85,7 @@ def instructions(seeds: range, episodes: int) -> None:
 
 def no_base(seeds: range, episodes: int) -> None:
     methods = {
-        "graft": Method("graft"),
+        "separate": SEPARATE,
         "graft, learner_start=nearest": Method("graft", settings={"learner_start": "nearest"}),
         "joint": Method("joint"),
     }
@@ -90,9 +94,9 @@ def no_base(seeds: range, episodes: int) -> None:
 
 def strategies(seeds: range, episodes: int) -> None:
     methods = {"graft from the base": OURS}
-    for name in ("finetune", "oer", "packnet", "replay"):
-        methods |= {name: Method(name), f"{name} from the base": Method(name, base=True)}
-    methods |= {"joint from the base": Method("joint", base=True), "loradt": Method("loradt", learner="dt")}
+    for name in ("finetune", "oer", "packnet", "joint"):
+        methods[f"{name} from the base"] = Method(name, base=True)
+    methods["loradt, with no base"] = Method("loradt", learner="dt")
     record("continual-world-strategies", "Strategy", compared(methods, seeds, episodes))
 
 
@@ -120,6 +124,7 @@ def libero(seeds: range, episodes: int) -> None:
         runs = [measured(method, seed, episodes, curves=True) for seed in seeds]
         entries |= {(row, name): shown([run[name] for run in runs]) for name in ("FWT", "NBT", "AUC")}
         entries[row, "Success"] = shown(means(runs))
+        entries[row, "Forgetting"] = shown(forgetting(runs))
     record("continual-world-libero", "LIBERO's metrics", entries)
 
 

@@ -24,7 +24,7 @@ BASE_DEMONSTRATIONS, BASE_SEED, TUNING_SEED = 25, 100, 200
 MLP = {"hidden": [256, 256], "batch_size": 64}
 TRANSFORMER = {"width": 64, "layers": 2, "context": 4, "batch_size": 32}
 BASE = TrainConfig(learner="bc", steps=20_000, settings=MLP | {"batch_size": 256, "threads": 1})
-SCRATCH_STEPS, CURVE_POINTS = 500, 2
+SCRATCH_STEPS, MOST_STEPS, CURVE_POINTS = 500, 2000, 2
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Method:
     @property
     def updates(self) -> int:
         """Chosen on the tuning tasks at 3 demonstrations, with a base and without one."""
-        episodes = self.good + self.poor
-        return self.steps or (100 * episodes if self.base else max(SCRATCH_STEPS, 100 * episodes))
+        by_data = min(100 * (self.good + self.poor), MOST_STEPS)
+        return self.steps or (by_data if self.base else max(SCRATCH_STEPS, by_data))
 
 
 @cache

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import lru_cache
 from itertools import count
 from pathlib import Path
+from unittest.mock import patch
 
 import gymnasium
 import numpy as np
@@ -93,12 +95,29 @@ def success(policy: Policy, index: int, task: str, seed: int, episodes: int) -> 
     """The share of a seed's `episodes` of `task` that the policy solves, acting for its task `index`."""
     path = HOME / "scores" / f"{task}-{seed}-{_behaviour(policy, index)}.json"
     solved = json.loads(path.read_text()) if path.exists() else []
-    for reset in episode_seeds(seed, f"evaluate {task}", range(len(solved), episodes)):
-        policy.reset(index)
-        solved.append(bool(play(task, policy.act, reset)["success"]))
+    with nullcontext() if policy.reads_history else _without_shaped_rewards(task):
+        for reset in episode_seeds(seed, f"evaluate {task}", range(len(solved), episodes)):
+            policy.reset(index)
+            solved.append(bool(play(task, policy.act, reset)["success"]))
     (draft := _draft(path)).write_text(json.dumps(solved))
     draft.rename(path)
     return float(np.mean(solved[:episodes]))
+
+
+@contextmanager
+def _without_shaped_rewards(task: str) -> Iterator[None]:
+    """They take up to half of a step. The physics and the test of success do not read them."""
+    from metaworld.utils import reward_utils
+
+    env = env_of(task).unwrapped
+    with ExitStack() as stack:
+        for owner, name in (
+            (reward_utils, "tolerance"),
+            (env, "touching_object"),
+            (env, "_gripper_caging_reward"),
+        ):
+            stack.enter_context(patch.object(owner, name, lambda *_, **__: 0.0))
+        yield
 
 
 def _behaviour(policy: Policy, index: int) -> str:
