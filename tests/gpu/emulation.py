@@ -11,6 +11,7 @@ import re
 from pathlib import Path
 from unittest import mock
 
+import pytest
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -242,7 +243,8 @@ def emulated_cuda():
         ),
         mock.patch.object(torch.random, "fork_rng", lambda *_, **__: fork([])),
         mock.patch.object(runtime, "load_kernels", lambda device: None),
-        torch.backends.mkldnn.flags(False, allow_tf32=None, fp32_precision=None),  # the LSTM of a CPU alone
+        pytest.MonkeyPatch.context() as patch,
         Device(),
     ):  # fmt: skip
+        patch.setattr(torch.backends.mkldnn, "enabled", False)  # the LSTM of a CPU alone
         yield
