@@ -30,11 +30,11 @@ STRIDE, NEAR = 60.0, 25.0  # the longest move and the distance that succeeds, on
 _BC = {"hidden": [128, 128], "batch_size": 32, "threads": 1}
 _RESNET = {"image_encoder": "timm/resnet18.a1_in1k"}
 ROWS: dict[str, dict[str, Any]] = {
-    "ResNet-18, frozen": _RESNET,
-    "DINOv2-small, frozen": {"image_encoder": "facebook/dinov2-small"},
-    "small CNN": {},
-    "small CNN, no shifts": {"image_shift": 0},
-    "ResNet-18, tuned": _RESNET | {"image_encoder_rate": 0.01, "image_shift": 0},
+    "cnn": {},
+    "cnn-unshifted": {"image_shift": 0},
+    "resnet": _RESNET,
+    "dinov2": {"image_encoder": "facebook/dinov2-small"},
+    "resnet-tuned": _RESNET | {"image_encoder_rate": 0.01, "image_shift": 0},
 }
 
 
@@ -107,17 +107,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--demonstrations", type=int, default=20)
     parser.add_argument("--steps", type=int, default=1000, help="updates")
-    parser.add_argument("--tuned-steps", type=int, default=1000, help="updates of the tuned one; 0 skips it")
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--episodes", type=int, default=100, help="test episodes")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     asked, entries = parser.parse_args(), {}
-    for row, settings in ROWS.items():
-        steps = asked.tuned_steps if "image_encoder_rate" in settings else asked.steps
-        if not steps:
-            continue
-        inputs = settings, asked.demonstrations, steps, asked.episodes
+    for row in asked.rows:
+        inputs = ROWS[row], asked.demonstrations, asked.steps, asked.episodes
         by_seed = [kept("cameras", (inputs, seed), partial(measure, *inputs, seed)) for seed in asked.seeds]
-        entries[row, "Updates"] = f"{steps:,}"
         entries |= {(row, name): shown([figures[name] for figures in by_seed]) for name in by_seed[0]}
     record("cameras", f"Reaching from {asked.demonstrations} demonstrations", entries)
 
