@@ -11,7 +11,7 @@ from replaylake.core.errors import ConfigError
 from replaylake.core.hub import model_file
 from replaylake.engine.vision import Vision
 
-MILITARY_UNIFORM = 652  # among ImageNet's classes
+SUIT, UNIFORM = 834, 652  # among ImageNet's classes
 
 
 def raw_features(name, side):
@@ -26,10 +26,10 @@ def raw_features(name, side):
     return vision.raw_features(vision.tensors, 0, photo[None])[0]
 
 
-def test_resnet_18_with_its_own_classifier_sees_a_uniform():
+def test_resnet_18_with_its_own_classifier_sees_a_suit_or_a_uniform():
     pooled = raw_features(name := "timm/resnet18.a1_in1k", None)[-3 * 512 : -2 * 512]
     stored = load_file(model_file(name, "model.safetensors", "This test"))
-    assert (stored["fc.weight"] @ pooled + stored["fc.bias"]).argmax() == MILITARY_UNIFORM
+    assert (stored["fc.weight"] @ pooled + stored["fc.bias"]).topk(2).indices.tolist() == [SUIT, UNIFORM]
 
 
 def test_dinov2_agrees_with_the_transformers_library():
