@@ -63,16 +63,17 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=30_000, help="updates")
     parser.add_argument("--episodes", type=int, default=50, help="test episodes for each goal")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--learners", nargs="+", choices=SETTINGS, default=list(SETTINGS))
+    runs = [f"{recipe}/{learner}" for recipe in EPISODE_STEPS for learner in SETTINGS]
+    parser.add_argument("--runs", nargs="+", choices=runs, default=runs)
     asked, entries = parser.parse_args(), {}
-    for recipe in EPISODE_STEPS:
+    for recipe, learner in (run.split("/") for run in asked.runs):
         maze_data(recipe, asked.data_steps)
-        for learner in asked.learners:
-            inputs = asked.data_steps, asked.steps, asked.episodes, asked.seeds, SETTINGS[learner]
-            by_goal = kept(f"ogbench-{recipe}-{learner}", inputs, partial(measure, recipe, learner, asked))
-            by_seed = 100 * np.mean(by_goal, 1)
-            entries[f"`{learner}`", recipe] = shown(by_seed)
-            entries[f"`{learner}`", f"{recipe}, by seed"] = ", ".join(f"{each:.0f}" for each in by_seed)
+        inputs = asked.data_steps, asked.steps, asked.episodes, asked.seeds, SETTINGS[learner]
+        by_goal = kept(f"ogbench-{recipe}-{learner}", inputs, partial(measure, recipe, learner, asked))
+        entries[f"`{learner}`", recipe] = shown(100 * np.mean(by_goal, 1))
+        entries[f"`{learner}`", f"{recipe}, by goal"] = ", ".join(
+            f"{100 * each:.0f}" for each in np.mean(by_goal, 0)
+        )
     record("ogbench-mazes", "Goals reached in pointmaze-medium, %", entries)
 
 

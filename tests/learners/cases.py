@@ -77,7 +77,12 @@ BUILT_IN = {
     ),
     "recoil": Case(MLP | {"top_fraction": 0.1}, discrete=True, skill=0.5, steps=300, to_learn=SHORT_HORIZON),
     "gcbc": Case(MLP | {"goal_horizon": 1.5}, steps=250, **AT_THE_CENTRE),
-    "gciql": Case(MLP | {"discount": 0.8, "target_rate": 0.1}, steps=200, **AT_THE_CENTRE),
+    "gciql": Case(
+        MLP | {"discount": 0.9, "target_rate": 0.1, "expectile": 0.8},
+        to_learn={"goal_horizon": 2, "cloning_weight": 0.3},
+        steps=600,
+        **AT_THE_CENTRE,
+    ),
     "hiql": Case(MLP | {"subgoal_steps": 1, "discount": 0.8}, steps=200, **AT_THE_CENTRE),
     "gcpc": Case(MLP | CODING | {"goal_horizon": 1.5}, steps=150, **AT_THE_CENTRE),
     "ota": Case(MLP | {"option_steps": 2, "subgoal_steps": 1, "discount": 0.8}, steps=200, **AT_THE_CENTRE),
