@@ -47,6 +47,16 @@ def test_a_learner_starts_from_the_task_that_explains_its_data_best():
     assert learner_score("nearest") > 0.9 > 0.4 > learner_score("fresh")
 
 
+def test_a_learner_starts_afresh_if_every_earlier_task_is_far_from_its_data():
+    (start,) = run(config("graft", 180, learner="bc"), GOALS[:1], skill=1.0).policies
+    opposite = [lambda: Slider(-2 * GOALS[0]).data(1.0, name="opposite")]
+    nearest, fresh = (
+        learn_sequence(opposite, config("graft", 2, learner="bc", learner_start=how), [0], start=start)
+        for how in ("nearest", "fresh")
+    )
+    np.testing.assert_array_equal(actions(nearest.policies[0], 1), actions(fresh.policies[0], 1))
+
+
 def test_separate_meets_a_budget_by_distilling_the_same_learners():
     whole, small = (
         run(config("separate", 120, learner="bc", **size), GOALS[:2], skill=1.0)

@@ -22,6 +22,11 @@ from ..student import Distillation, DistillationConfig
 from .network import FrozenBackbone, GraftedLayers, GraftedNetworks
 
 
+# Far from its data a policy saturates, and then learns nothing. Against noisy actions, even a good one may
+# err somewhat more than a fresh network, whose outputs are near 0.
+_TIMES_A_FRESH_ERROR = 2
+
+
 class GraftConfig(DistillationConfig):
     rank: NonNegativeInt = 4  # of a task's change to each matrix of the backbone
     learner_start: Literal["fresh", "nearest"] = "fresh"  # nearest uses an earlier task's weights
@@ -65,15 +70,17 @@ def start_from_nearest(
     sampler = context.sampler()
     rows = np.stack([sampler.draw(stream, 4)["rows"].ravel() for stream in context.pack.streams("kinship")])
     batch = sampler.gather({"rows": context.data.tensor(rows)})
-    nearest, lowest = (
-        context.network(actor.hidden, 1),
-        torch.full_like(batch.rows[:, 0], torch.inf, dtype=torch.float),
-    )
+
+    def error_of(network: Network) -> Tensor:
+        return context.data.scalers.actions.cloning_loss(network(batch.observations), batch.actions).mean(1)
+
+    nearest, is_new = context.network(actor.hidden, 1, actor), context.index == len(earlier.grafts)
+    lowest = error_of(nearest) * _TIMES_A_FRESH_ERROR + (0 if is_new else torch.inf)
     candidates = [_in_present_units(earlier, task, context) for task in tasks]
     if context.base_network:
         candidates.append(context.network(actor.hidden, 1, context.base_network))
     for network in candidates:
-        error = context.data.scalers.actions.cloning_loss(network(batch.observations), batch.actions).mean(1)
+        error = error_of(network)
         for best, weights in zip(nearest.parameters(), network.parameters(), strict=True):
             best.data[error < lowest] = weights.data[error < lowest]
         lowest = lowest.fmin(error)
