@@ -15,7 +15,7 @@ from benchmarks.recording import record
 from replaylake.workflows.compare.study import stored_results
 
 FAMILIES = ("cheetah", "ant", "walker")
-SINGLE_SEQUENCES = ("ablation", "long", "scarce", "strategies", "transformers", "claims", "selectors")
+SINGLE_SEQUENCES = ("ablation", "long", "scarce", "strategies", "transformers", "selectors")
 HOURS_PER_STUDY = 2
 
 

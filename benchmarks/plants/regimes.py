@@ -2,7 +2,7 @@
 
     python -m benchmarks.plants.regimes [seasons steady nights] [--seeds 5] [--every 1] [--quick]
 
---every runs the job of `seasons` only on every so many nights. --quick gives every method a linear model and
+--every runs the job only on every so many nights. --quick gives every method a linear model and
 a shorter search. Results are kept, so an interrupted run carries on.
 """
 
@@ -170,11 +170,11 @@ def steady_table(seeds: Sequence[int]) -> Entries:
     return entries
 
 
-def many_nights(count: int, settings: dict, nightly: dict) -> list[dict[str, Any]]:
+def many_nights(count: int, every: int, settings: dict, nightly: dict) -> list[dict[str, Any]]:
     """Every night runs in this one process, so that a leak would show."""
     nights = []
     with site(seasonal("tanks", SCORED["Summer"]), count, tasks.LOG_SEEDS[0], settings, **nightly) as here:
-        for day in range(1, count + 1):
+        for day in range(every, count + 1, every):
             began, night = time.process_time(), here.night(day)
             nights.append({
                 "seconds": round(time.process_time() - began, 2),
@@ -186,13 +186,11 @@ def many_nights(count: int, settings: dict, nightly: dict) -> list[dict[str, Any
     return nights
 
 
-def nights_table(count: int, settings: dict, nightly: dict) -> Entries:
-    nights, entries = (
-        kept("regime-nights", (count, settings, nightly), partial(many_nights, count, settings, nightly)),
-        {},
-    )
+def nights_table(count: int, every: int, settings: dict, nightly: dict) -> Entries:
+    inputs, entries = (count, every, settings, nightly), {}
+    nights = kept("regime-nights", inputs, partial(many_nights, *inputs))
     for first in range(0, count, size := count // 5):
-        row, part = f"{first + 1} to {first + size}", nights[first : first + size]
+        row, part = f"{first + 1} to {first + size}", nights[first // every : (first + size) // every]
         training, quiet = ([n["seconds"] for n in part if n["trained"] == flag] for flag in (True, False))
         entries[row, "Nights that trained"] = str(len(training))
         entries[row, "Their median CPU seconds"] = f"{np.median(training):.1f}" if training else ""
@@ -222,7 +220,7 @@ def main() -> None:
         record(
             "regimes-nights",
             "Nights",
-            nights_table(given.nights, settings and settings | {"generations": 5}, small),
+            nights_table(given.nights, given.every, settings and settings | {"generations": 5}, small),
         )
 
 
