@@ -27,8 +27,11 @@ nav:
       - Training:
           - how-to/train.md
           - how-to/demonstrations.md
+          - how-to/cameras.md
           - how-to/limits.md
           - how-to/continual.md
+          - how-to/instructions.md
+          - how-to/finetune.md
           - how-to/flywheel.md
           - how-to/gpu.md
       - Judging:
@@ -47,8 +50,12 @@ nav:
       - methods/flows.md
       - methods/sequence-models.md
       - methods/goals.md
+      - methods/goal-values.md
+      - methods/image-encoders.md
       - methods/continual.md
+      - methods/pretraining.md
       - methods/world-models.md
+      - methods/finetune.md
       - methods/transforms.md
       - methods/behaviours.md
       - methods/off-policy-evaluation.md

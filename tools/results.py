@@ -13,7 +13,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 PAGE, PARTS = DOCS / "results.md", DOCS / "results"
 # Other people's benchmarks lead. A part that is not listed comes last.
 ORDER = [
-    "introduction", "neorl", "suites", "no-gain", "plants", "learners", "sequence-models", "strategies",
+    "introduction", "continual-world", "neorl", "suites", "no-gain", "plants", "learners", "sequence-models", "strategies",
     "transforms", "speed", "importing", "reliability",
 ]  # fmt: skip
 TABLE = re.compile(r"^<!-- table: (\S+) -->$", re.MULTILINE)
