@@ -1,6 +1,6 @@
 """`nightly.regimes: auto` on plants that were held out from tuning: seasons, no drift, and many nights.
 
-    python -m benchmarks.plants.regimes [seasons steady nights] [--seeds 5] [--every 1] [--quick]
+    python -m benchmarks.plants.regimes [tanks neutraliser steady nights] [--seeds 5] [--every 1] [--quick]
 
 --every runs the job only on every so many nights. --quick gives every method a linear model and
 a shorter search. Results are kept, so an interrupted run carries on.
@@ -119,32 +119,29 @@ def through_the_year(name: str, seed: int, every: int, settings: dict) -> dict[s
     }
 
 
-def seasons_table(seeds: Sequence[int], every: int, settings: dict) -> Entries:
+def seasons_table(name: str, seeds: Sequence[int], every: int, settings: dict) -> Entries:
     entries = {}
-    for name in SEASONAL_PLANTS:
-        pid = kept(f"seasons-pid-{name}", SCORING, partial(costs, name, None))
-        inputs = [(name, seed, every, settings) for seed in seeds]
-        runs = [kept(f"seasons-{name}", each, partial(through_the_year, *each)) for each in inputs]
-        saved = {
-            method: {
-                s: 100 - 100 * np.array([run["costs"][method][s][0] for run in runs]) / pid[s][0] for s in pid
-            }
-            for method in runs[0]["costs"]
+    pid = kept(f"seasons-pid-{name}", SCORING, partial(costs, name, None))
+    inputs = [(name, seed, every, settings) for seed in seeds]
+    runs = [kept(f"seasons-{name}", each, partial(through_the_year, *each)) for each in inputs]
+    saved = {
+        method: {
+            s: 100 - 100 * np.array([run["costs"][method][s][0] for run in runs]) / pid[s][0] for s in pid
         }
-        for method, by_season in saved.items():
-            row = f"{name}: {method}"
-            entries |= {(row, season): shown(values) for season, values in by_season.items()}
-            beyond = max(figures[1] for run in runs for figures in run["costs"][method].values())
-            entries[row, "Worst run and season"] = f"{np.min(list(by_season.values())):.0f}"
-            entries[row, "Rows beyond limits, at worst"] = f"{beyond:.2%}"
-        for other in ("the window", "everything"):
-            gains = {season: saved["regimes"][season] - saved[other][season] for season in pid}
-            entries |= {(f"{name}: regimes less {other}", season): shown(v) for season, v in gains.items()}
-        found = [[regime for regime, *_ in run["spells"] if regime] for run in runs]
-        entries[f"{name}: regimes", "Regimes found"] = ", ".join(str(max(each)) for each in found)
-        entries[f"{name}: regimes", "Summer recognised"] = (
-            f"{sum(e[-1] == 1 < max(e) for e in found)} of {len(runs)}"
-        )
+        for method in runs[0]["costs"]
+    }
+    for method, by_season in saved.items():
+        row = method
+        entries |= {(row, season): shown(values) for season, values in by_season.items()}
+        beyond = max(figures[1] for run in runs for figures in run["costs"][method].values())
+        entries[row, "Worst run and season"] = f"{np.min(list(by_season.values())):.0f}"
+        entries[row, "Rows beyond limits, at worst"] = f"{beyond:.2%}"
+    for other in ("the window", "everything"):
+        gains = {season: saved["regimes"][season] - saved[other][season] for season in pid}
+        entries |= {(f"regimes less {other}", season): shown(v) for season, v in gains.items()}
+    found = [[regime for regime, *_ in run["spells"] if regime] for run in runs]
+    entries["regimes", "Regimes found"] = ", ".join(str(max(each)) for each in found)
+    entries["regimes", "Summer recognised"] = f"{sum(e[-1] == 1 < max(e) for e in found)} of {len(runs)}"
     return entries
 
 
@@ -202,17 +199,15 @@ def nights_table(count: int, every: int, settings: dict, nightly: dict) -> Entri
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", default=["seasons", "steady", "nights"])
+    parser.add_argument("tables", nargs="*", default=[*SEASONAL_PLANTS, "steady", "nights"])
     parser.add_argument("--seeds", type=int, default=len(tasks.LOG_SEEDS))
     parser.add_argument("--every", type=int, default=1)
     parser.add_argument("--nights", type=int, default=300)
     parser.add_argument("--quick", action="store_true")
     given = parser.parse_args()
     seeds, settings = tasks.LOG_SEEDS[: given.seeds], QUICK if given.quick else {}
-    if "seasons" in given.tables:
-        record(
-            "regimes-seasons", "Percent of the PID's cost saved", seasons_table(seeds, given.every, settings)
-        )
+    for name in filter(SEASONAL_PLANTS.__contains__, given.tables):
+        record(f"regimes-{name}", f"{name}: percent saved", seasons_table(name, seeds, given.every, settings))
     if "steady" in given.tables:
         record("regimes-steady", "Plant", steady_table(seeds))
     if "nights" in given.tables:
