@@ -13,8 +13,9 @@ DOCS = Path(__file__).parents[1] / "docs"
 PAGE, PARTS = DOCS / "results.md", DOCS / "results"
 # Other people's benchmarks lead. A part that is not listed comes last.
 ORDER = [
-    "introduction", "continual-world", "neorl", "suites", "no-gain", "plants", "learners", "sequence-models", "strategies",
-    "transforms", "speed", "importing", "reliability",
+    "introduction", "continual-world", "neorl", "flows", "goals", "locomotion", "suites", "no-gain",
+    "plants", "regimes", "cameras", "finetune", "learners", "sequence-models", "strategies", "transforms",
+    "speed", "importing", "reliability",
 ]  # fmt: skip
 TABLE = re.compile(r"^<!-- table: (\S+) -->$", re.MULTILINE)
 _NOTICE = "<!-- Written by `make docs` from docs/results/ and benchmarks/results/. -->"

@@ -142,11 +142,12 @@ def test_it_is_registered_served_and_exported_but_loaded_only_on_trust(project, 
             replaylake.load_policy(source)
     policy, rows = replaylake.load_policy("models:/m@champion", trust=[__name__]), arrays["observations"][:3]
     expected = [policy.act(row) for row in rows]
+    monkeypatch.setenv("REPLAYLAKE_TRUST", __name__)
+    np.testing.assert_allclose(ask(served(policy), inputs=rows.tolist()), expected, atol=1e-5)
+    pytest.importorskip("onnxscript")
     np.testing.assert_allclose(
         session_of(onnx_bytes(policy, 0)).run(None, {"observation": rows})[0], expected, atol=1e-5
     )
-    monkeypatch.setenv("REPLAYLAKE_TRUST", __name__)
-    np.testing.assert_allclose(ask(served(policy), inputs=rows.tolist()), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(

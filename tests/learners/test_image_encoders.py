@@ -73,6 +73,7 @@ def test_frozen_features_and_joints_teach_where_things_are(kind, tmp_path):
 
 
 def test_a_saved_or_exported_policy_acts_without_the_model(model, tmp_path):
+    pytest.importorskip("onnxscript")
     data = scene()
     policy = trained(data, model, image_encoder_rate=0.5, learning_rate=0.01)
     shutil.rmtree(model)

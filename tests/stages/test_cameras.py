@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import replaylake
 from replaylake.core.spaces import Box, Dict
@@ -38,6 +39,7 @@ def write_recording(project, cli):
 
 
 def test_a_recording_becomes_an_onnx_policy_that_needs_all_three(project, cli):
+    pytest.importorskip("onnxscript")
     write_recording(project, cli)
     cli("import", "recording", "--into", "bars")
     settings = {"image_encoder": write_model(Path("model"), "dinov2"), "chunk": 1, "relative_to": "null"}

@@ -21,7 +21,6 @@ from ..base import Strategy
 from ..student import Distillation, DistillationConfig
 from .network import FrozenBackbone, GraftedLayers, GraftedNetworks
 
-
 # Far from its data a policy saturates, and then learns nothing. Against noisy actions, even a good one may
 # err somewhat more than a fresh network, whose outputs are near 0.
 _TIMES_A_FRESH_ERROR = 2
