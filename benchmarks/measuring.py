@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from benchmarks.recording import Entries, markdown, record
+from benchmarks.recording import Entries, record
 from benchmarks.score_data import HOME
 from replaylake.core.parallel import cores, parallel_map
 from replaylake.core.schema import EnvSpec
@@ -103,7 +103,3 @@ def shown(values: Sequence[float]) -> str:
     digits = 0 if abs(mean) >= 50 else 1 if abs(mean) >= 5 else 2 if abs(mean) >= 0.1 or not mean else 3
     spread = f" ± {(interval[1] - interval[0]) / 2:,.{digits}f}" if interval else ""
     return f"{mean:,.{digits}f}{spread}"
-
-
-def print_table(title: str, entries: Entries) -> None:
-    print(f"\n{markdown(title, entries)}")

@@ -69,14 +69,6 @@ def progress(activity: str, done: int, total: int | None = None) -> None:
     emit(Progress("", activity, done, total))
 
 
-def progress_of(subject: str) -> OnProgress:
-    return lambda activity, done, total: emit(Progress(subject, activity, done, total))
-
-
-def silent(label: str, done: int, total: int | None) -> None:
-    """For callers that show no progress."""
-
-
 @contextmanager
 def _using(new: Listener) -> Iterator[None]:
     token = _listener.set(new)

@@ -28,6 +28,7 @@ from replaylake.lake import Lake
 from replaylake.runner.ray import ONE_MACHINE, Placement, private_head_environment
 from replaylake.workflows.compare.study import stored_results
 from replaylake.workflows.datasets import Datasets
+from tests.s3_server import s3_server
 from tests.stages.support import (
     environment,
     migrated_prefect,
@@ -87,25 +88,11 @@ class Wanderer(BC):
 @pytest.fixture(scope="module")
 def bucket():
     """Points the environment at moto's S3 server, which has a bucket named `lake`."""
-    s3fs, moto = pytest.importorskip("s3fs"), pytest.importorskip("moto.server")
-    server = moto.ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    variables = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
-        "AWS_ACCESS_KEY_ID": "key",
-        "AWS_SECRET_ACCESS_KEY": "secret",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "NO_PROXY": "127.0.0.1",
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("AWS_PROFILE", raising=False)
-        for name, value in variables.items():
-            patch.setenv(name, value)
+    s3fs = pytest.importorskip("s3fs")
+    with s3_server():
         s3fs.S3FileSystem(skip_instance_cache=True).mkdir("lake")
         yield
         s3fs.S3FileSystem.clear_instance_cache()
-    server.stop()
 
 
 @pytest.fixture(scope="module")

@@ -9,33 +9,18 @@ from mlflow.store.artifact import s3_artifact_repo
 import replaylake
 from replaylake.policy import Policy
 from replaylake.tracking.runs import start_run
+from tests.s3_server import s3_server
 from tests.stages.support import SMALL, runs_of, write_log
 
-boto3, moto = pytest.importorskip("boto3"), pytest.importorskip("moto.server")
+boto3 = pytest.importorskip("boto3")
 
 TRAIN = ["train", "plant", "--learner", "bc", "--steps", 2, *SMALL]
 
 
 @pytest.fixture(scope="module")
 def s3():
-    server = moto.ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    variables = {
-        "AWS_ENDPOINT_URL": url,
-        "MLFLOW_S3_ENDPOINT_URL": url,
-        "AWS_ACCESS_KEY_ID": "key",
-        "AWS_SECRET_ACCESS_KEY": "secret",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "NO_PROXY": "127.0.0.1",
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("AWS_PROFILE", raising=False)
-        for name, value in variables.items():
-            patch.setenv(name, value)
+    with s3_server():
         yield boto3.Session().client("s3")
-    server.stop()
 
 
 @pytest.fixture

@@ -14,7 +14,6 @@ from torch.nn.functional import softplus
 from ..data import TrainingData
 from ..data.batches import Batch
 from ..groups import Group, cosine_decay
-from ..layout import Layout
 from ..losses import LOG_STD_RANGE, elementwise_nll, gaussian_nll
 from ..objective import Noise, Objective, Phase
 from ..pack import Pack
@@ -22,21 +21,6 @@ from .networks import Ensemble
 
 LEAST_STD = 1e-3  # of a change, in standard deviations of the observation itself
 _SAMPLE = 100_000  # steps from which a statistic is taken
-
-
-class DeterministicDynamics(Ensemble):
-    """One network per seed that adds a predicted change to the observation."""
-
-    def __init__(
-        self, streams: Sequence[np.random.Generator], layout: Layout, hidden: Sequence[int], action_size: int
-    ) -> None:
-        super().__init__(streams, layout, hidden, layout.vector_size, action_size=action_size, copies=1)
-
-    def forward(
-        self, observations: Tensor, actions: Tensor | None = None, first_only: bool = False
-    ) -> Tensor:
-        """Return the next observations `[S, B, D]`."""
-        return observations + super().forward(observations, actions)[:, 0]
 
 
 class GaussianDynamics(Objective):

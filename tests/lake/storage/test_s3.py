@@ -11,23 +11,17 @@ from replaylake.core.errors import ConfigError, ReplaylakeError
 from replaylake.lake import Lake
 from replaylake.lake.storage.s3 import S3Store
 from tests.lake.counting import SCHEMA, add, counting, files_of, numbers_in
+from tests.s3_server import s3_server
 
 
 @pytest.fixture(scope="module")
 def options():
     s3fs = pytest.importorskip("s3fs", reason="s3fs is not installed")
-    moto = pytest.importorskip("moto.server", reason="moto's S3 server is not installed")
-    server = moto.ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    options = {"endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}", "key": "k", "secret": "s"}
-    options["client_kwargs"] = {"region_name": "eu-west-1"}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("NO_PROXY", "127.0.0.1")
-        patch.delenv("AWS_PROFILE", raising=False)
+    with s3_server(as_default=False) as url:
+        options = {"endpoint_url": url, "key": "k", "secret": "s"}
+        options["client_kwargs"] = {"region_name": "eu-west-1"}
         s3fs.S3FileSystem(**options).mkdir("bucket")
         yield options
-    server.stop()
 
 
 @pytest.fixture
