@@ -31,6 +31,7 @@ nav:
           - how-to/limits.md
           - how-to/continual.md
           - how-to/instructions.md
+          - how-to/drift.md
           - how-to/finetune.md
           - how-to/flywheel.md
           - how-to/gpu.md
@@ -54,6 +55,7 @@ nav:
       - methods/image-encoders.md
       - methods/continual.md
       - methods/pretraining.md
+      - methods/regimes.md
       - methods/world-models.md
       - methods/finetune.md
       - methods/transforms.md

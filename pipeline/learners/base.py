@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -25,9 +25,6 @@ from ..engine.pack import Pack
 from ..policy.actors import mlp_spec
 from ..policy.critics import members_of, rescaled
 from ..policy.folder import ActorSpec, Tensors, named_under
-
-if TYPE_CHECKING:
-    pass
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
 

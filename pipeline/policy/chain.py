@@ -8,7 +8,7 @@ so all compute the same thing. Arrays are float64 `[B, n]` in raw units, in whic
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,13 +21,18 @@ from .formulas import Array, Formulas, Program, State
 from .names import Names
 from .pid import PIDStep
 
-if TYPE_CHECKING:
-    from .regimes import Switch
-
 STATUSES = ("ok", "filled", "limited", "unfamiliar", "bad-input", "override")  # the last that applies
 
 # From the network's inputs, and the output that would have given the action last in force, to its output.
 Respond = Callable[[Array, Array], Array]
+
+
+class Switching(Protocol):
+    """Acts in the network's place in a policy with regimes, through the chains of its experts."""
+
+    def __call__(self, readings: Array, previous: Array, state: State) -> Array: ...
+
+    def numbers(self, state: State) -> np.ndarray: ...
 
 
 class ClonedIncumbent(NamedTuple):
@@ -179,7 +184,7 @@ class Chain:
             )
             for each in reversed(limits.overrides)
         ]
-        self.switch: Switch | None = None  # acts in the network's place, in a policy with regimes
+        self.switch: Switching | None = None
         self._familiar = None
         if limits.familiar_margin is not None and (region := ranges.familiar):
             margin = limits.familiar_margin * np.array(region.width)

@@ -16,7 +16,7 @@ from replaylake.learners.training import train_pack
 from tests.learners.support import small, weights
 from tests.transforms.walks import PLANE, store, walks
 
-READ_STEPS_ALONE = {"awac", "bc", "cql", "fdvl", "fql", "iql", "rebrac", "recoil", "td3bc"}
+READ_STEPS_ALONE = {"awac", "bc", "cql", "fdvl", "fowm", "fql", "iql", "rebrac", "recoil", "td3bc"}
 
 
 @pytest.fixture(scope="module")

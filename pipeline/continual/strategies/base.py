@@ -15,6 +15,7 @@ from ...policy import Policy
 from ...policy.actors import mlp_spec, weights_of_seed
 from ...policy.folder import ActorSpec, PolicySpec, Tensors
 from ...policy.instructions import recorded_instructions
+from ...policy.planner import PlannerSettings
 from ..context import TaskContext
 from ..memory import ReplayMemory
 from ..selectors.base import selector_named
@@ -42,7 +43,8 @@ class Strategy(ABC):
     @classmethod
     def check(cls, config: ContinualSettings, tasks: Mapping[str, Schema]) -> None:
         """Raise, before any training, if this strategy cannot work with such a learner or tasks."""
-        if not issubclass(config.learner_class.Config, MLPConfig):
+        kind = config.learner_class.Config
+        if not issubclass(kind, MLPConfig) or issubclass(kind, PlannerSettings):
             raise ConfigError(
                 f"{config.strategy} needs a learner with an MLP actor of the observation alone, such as bc, "
                 f"iql or td3bc, not {config.learner}. For dt, mamba and modt, use mhdt or loradt. "
