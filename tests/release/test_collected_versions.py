@@ -6,6 +6,7 @@ import pytest
 
 import replaylake
 from replaylake.cli import main
+from tests.stages.support import migrated_store
 
 from .conftest import FROZEN
 
@@ -39,6 +40,11 @@ ORIGINS = {
         "Pendulum-v1 limit=10 policy:253f2873c74c@fa2fb586fad11fba noise=0.0 seed=0"
     ),
 }
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, tmp_path_factory):
+    migrated_store(tmp_path, tmp_path_factory)
 
 
 def collected(arguments):
