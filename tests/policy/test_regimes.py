@@ -97,6 +97,7 @@ def test_it_begins_with_the_gentlest_expert_and_changes_without_a_bump():
 
 
 def test_the_server_and_onnx_act_as_it_does():
+    pytest.importorskip("onnxscript")
     policy, rows, applied, actions, _ = acted()
     model, session, params = served(policy), session_of(onnx_bytes(policy, 0)), {"details": True}
     memory = np.zeros((1, session.get_inputs()[-1].shape[1]))
