@@ -33,6 +33,7 @@ ROWS: dict[str, dict[str, Any]] = {
     "cnn": {},
     "cnn-unshifted": {"image_shift": 0},
     "resnet": _RESNET,
+    "resnet-moments": _RESNET | {"image_encoder_pooling": "moments"},
     "dinov2": {"image_encoder": "facebook/dinov2-small"},
     "resnet-tuned": _RESNET | {"image_encoder_rate": 0.01, "image_shift": 0},
 }

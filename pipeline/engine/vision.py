@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, PositiveInt
 from safetensors import SafetensorError
 from safetensors.torch import load
 from torch import Tensor
@@ -32,21 +32,24 @@ class VisionSpec(Settings):
     name: str
     backbone: Backbone = Field(discriminator="kind")
     rate: float = Field(0.0, ge=0, le=1)  # of the learner's learning rate; 0 where it is frozen
+    map_side: PositiveInt | None = None  # where the features are a whole map, in which to find keypoints
 
 
 @dataclass(frozen=True, eq=False)
 class Vision:
     """Turns each camera's images into `size` standardised features.
 
-    They are each channel's mean over its map, and its first moments down and across. The moments keep where
-    things are, which the usual pooling discards.
+    They are either one whole map, or each channel's mean over its map and its first moments down and across.
+    Both keep where things are, which the usual pooling discards.
     """
 
     spec: VisionSpec
     tensors: Mapping[str, Tensor]  # on the host
 
     @classmethod
-    def open(cls, name: str, shapes: Sequence[tuple[int, int, int]], side: int | None, rate: float) -> Self:
+    def open(
+        cls, name: str, shapes: Sequence[tuple[int, int, int]], side: int | None, rate: float, whole_map: bool
+    ) -> Self:
         """Read a model for cameras of these heights, widths and channels."""
         config = model_config(name, _SETTING)
         backbone = backbone_of(config, name)
@@ -54,13 +57,17 @@ class Vision:
         path = model_file(name, _WEIGHTS_FILE, _SETTING)
         try:
             stored = {key: values.float() for key, values in sorted(load(path.read_bytes()).items())}
-            tensors = {BACKBONE + key: values for key, values in backbone.prepared(stored, side).items()}
+            weights, map_side = backbone.prepared(stored, side), None
+            if whole_map:
+                weights = backbone.for_keypoints(weights, side)
+                map_side = backbone.maps(weights, torch.zeros(1, 3, side, side))[-1].shape[-1]
+            tensors = {BACKBONE + key: values for key, values in weights.items()}
             colours = _IMAGENET | config.get("pretrained_cfg", {})
             tensors |= {f"colours.{key}": torch.tensor(colours[key]).view(3, 1, 1) for key in _IMAGENET}
             for camera, (height, width, _) in enumerate(shapes):
                 tensors[f"{camera}.down"] = _resampling(height, side)
                 tensors[f"{camera}.across"] = _resampling(width, side).T
-            vision = cls(VisionSpec(name=name, backbone=backbone, rate=rate), tensors)
+            vision = cls(VisionSpec(name=name, backbone=backbone, rate=rate, map_side=map_side), tensors)
             size = vision.raw_features(tensors, 0, torch.zeros(1, *shapes[0])).shape[1]
         except (SafetensorError, *_MISFITS) as error:
             raise ConfigError(
@@ -83,6 +90,8 @@ class Vision:
         """Return it with each camera's mean and standard deviation of the raw features."""
         tensors = dict(self.tensors)
         for camera, (mean, std) in enumerate(by_camera):
+            if self.spec.map_side:
+                mean, std = _by_channel(mean, std, self.spec.map_side**2)
             tensors[f"{camera}.mean"] = torch.tensor(mean, dtype=torch.float32)
             std = std.clip(min=_LEAST_STD * max(std.mean(), _LEAST_STD * np.abs(mean).mean(), 1e-3))
             tensors[f"{camera}.std"] = torch.tensor(std, dtype=torch.float32)
@@ -107,7 +116,10 @@ class Vision:
             images = down @ images @ tensors[f"{camera}.across"]
         images = (images - tensors["colours.mean"]) / tensors["colours.std"]  # grey becomes three channels
         weights = {key.removeprefix(BACKBONE): values for key, values in tensors.items()}
-        return torch.cat([_moments(each.float()) for each in self.spec.backbone.maps(weights, images)], 1)
+        maps = self.spec.backbone.maps(weights, images)
+        if self.spec.map_side:
+            return maps[-1].float().flatten(1)
+        return torch.cat([_moments(each.float()) for each in maps], 1)
 
     def features(self, tensors: Mapping[str, Tensor], camera: int, pixels: Tensor) -> Tensor:
         return standardised(tensors, camera, self.raw_features(tensors, camera, pixels))
@@ -126,10 +138,20 @@ def standardised(tensors: Mapping[str, Tensor], camera: int, raw: Tensor) -> Ten
     return scaled.clamp(-_LARGEST_FEATURE, _LARGEST_FEATURE)
 
 
+def cell_centres(side: int, device: torch.device) -> Tensor:
+    """Return where the cells of a map lie along one side, from -1 to 1."""
+    return (2 * torch.arange(side, device=device) + 1) / side - 1
+
+
+def _by_channel(mean: np.ndarray, std: np.ndarray, cells: int) -> tuple[np.ndarray, np.ndarray]:
+    """Pool the statistics of each channel's cells, so that a thing looks the same wherever it is."""
+    mean, std = mean.reshape(-1, cells), std.reshape(-1, cells)
+    return mean.mean(1).repeat(cells), np.sqrt(np.square(std).mean(1) + mean.var(1)).repeat(cells)
+
+
 def _moments(maps: Tensor) -> Tensor:
     """From square maps `[N, C, side, side]` to `[N, 3 C]`."""
-    side = maps.shape[-1]
-    places = (2 * torch.arange(side, device=maps.device) + 1) / side - 1
+    places = cell_centres(maps.shape[-1], maps.device)
     rows, columns = maps.mean(3), maps.mean(2)
     return torch.cat([rows.mean(2), (rows * places).mean(2), (columns * places).mean(2)], 1)
 

@@ -29,9 +29,9 @@ def open_image_encoder(config: EncoderConfig, schema: Schema, name: str) -> Visi
                 f"image_encoder reads grey or RGB images, and {label('observation', path)} of {name!r} has "
                 f"{channels} channels. Leave it out with observation_keys, or train without image_encoder."
             )
-    return Vision.open(
-        config.image_encoder, layout.image_shapes, config.image_encoder_size, config.image_encoder_rate
-    )
+    size, rate = config.image_encoder_size, config.image_encoder_rate
+    whole_map = config.image_encoder_pooling == "keypoints"
+    return Vision.open(config.image_encoder, layout.image_shapes, size, rate, whole_map)
 
 
 def with_image_encoder(
@@ -49,6 +49,8 @@ def require_same_image_encoder(config: EncoderConfig, start: PolicySpec) -> None
     """Refuse to carry on from a policy whose weights rest on other features."""
     if not (start.vision or config.image_encoder):  # a plug-in may have settings of these names
         return
-    for key in ("image_encoder", "image_encoder_size", "image_encoder_rate"):
-        if (old := start.settings.get(key, EncoderConfig.model_fields[key].default)) != getattr(config, key):
+    pooling = "moments" if start.vision and not start.vision.map_side else "keypoints"
+    settings = start.settings | {"image_encoder_pooling": pooling}
+    for key in ("image_encoder", "image_encoder_size", "image_encoder_rate", "image_encoder_pooling"):
+        if (old := settings.get(key, EncoderConfig.model_fields[key].default)) != getattr(config, key):
             raise ConfigError(f"Cannot start from this policy: it has {key}={old}, which cannot change.")

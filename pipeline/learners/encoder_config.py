@@ -1,6 +1,6 @@
 """The settings of what reads a learner's observations: the user's own module, or a pre-trained one."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -32,6 +32,11 @@ class EncoderConfig(Settings):
         le=1024,
         description="The side of the square that images are resized to for the image encoder. By default it "
         "is the cameras' longest side, up to 224.",
+    )
+    image_encoder_pooling: Literal["keypoints", "moments"] = Field(
+        "keypoints",
+        description="How the image encoder's maps are read. Keypoints need fewer demonstrations. Moments "
+        "read every stage of a ResNet, and take a small part of the cache.",
     )
 
     @field_validator("encoder")

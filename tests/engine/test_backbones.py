@@ -22,7 +22,7 @@ def raw_features(name, side):
     except ConfigError as error:
         pytest.skip(str(error))
     photo = torch.tensor(np.array(Image.open(get_sample_data("grace_hopper.jpg", asfileobj=False)))) / 255
-    vision = Vision.open(name, [photo.shape], side, 0)
+    vision = Vision.open(name, [photo.shape], side, 0, whole_map=False)
     return vision.raw_features(vision.tensors, 0, photo[None])[0]
 
 

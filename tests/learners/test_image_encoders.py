@@ -17,6 +17,7 @@ from replaylake.core.errors import ConfigError, DataError
 from replaylake.core.schema import Schema
 from replaylake.core.spaces import Box, Dict
 from replaylake.engine.data import TrainingData
+from replaylake.engine.nets.cnn import Keypoints
 from replaylake.engine.vision import Vision
 from replaylake.learners.config import TrainConfig
 from replaylake.learners.training import train_pack
@@ -64,12 +65,30 @@ def first(data):
     return {path: rows[0] for path, rows in data.observations.items()}
 
 
+@pytest.mark.parametrize("pooling", ["keypoints", "moments"])
 @pytest.mark.parametrize("kind", ["resnet", "dinov2"])
-def test_frozen_features_and_joints_teach_where_things_are(kind, tmp_path):
-    policy = trained(scene(60), write_model(tmp_path, kind), steps=200, batch_size=64, learning_rate=3e-3)
+def test_frozen_features_and_joints_teach_where_things_are(kind, pooling, tmp_path):
+    settings = {"batch_size": 64, "learning_rate": 3e-3, "image_encoder_pooling": pooling}
+    policy = trained(scene(60), write_model(tmp_path, kind), steps=200, **settings)
     new = scene(10, seed=1)
     errors = policy.act_batch(new.observations)[: new.steps] - new.actions[""]
     assert np.abs(errors).mean() < 0.06  # the bar alone, or the joint alone, would leave 0.2
+
+
+def test_a_keypoint_moves_with_the_thing_that_it_has_found():
+    reader, maps = Keypoints([np.random.default_rng(0)], 2 * 8 * 8, 8), torch.zeros(1, 2, 2, 8, 8)
+    reader.mixtures.data[:] = torch.tensor([1.0, 0.0])
+    maps[0, 0, 0, 1, 2] = maps[0, 1, 0, 7, 3] = 30
+    maps[0, 1, 1, 4, 4] = 30  # in a channel that it does not read
+    before, after = reader(maps.flatten(2))[0, :, ::32]
+    torch.testing.assert_close(after - before, torch.tensor([6, 1]) * 4 / 8)
+
+
+@pytest.mark.parametrize(("side", "stages", "cells"), [(16, 1, 4), (111, 1, 28), (112, 2, 14), (224, 3, 14)])
+def test_keypoints_use_the_deepest_stage_that_is_fine_enough(side, stages, cells, model):
+    vision = Vision.open(model, [(8, 8, 3)], side, 0, whole_map=True)
+    assert max(name.split(".")[1] for name in vision.tensors if ".layer" in name) == f"layer{stages}"
+    assert vision.spec.map_side == cells
 
 
 def test_a_saved_or_exported_policy_acts_without_the_model(model, tmp_path):

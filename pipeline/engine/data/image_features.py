@@ -58,7 +58,7 @@ def _table(data: Transitions, layout: Layout, path: str, device: torch.device) -
 def _identity(vision: Vision) -> list[object]:
     """All that decides its raw features, for a camera of a given shape."""
     shared = (values.numpy() for key, values in sorted(vision.tensors.items()) if not key[0].isdigit())
-    return [vision.spec.backbone.model_dump(), len(vision.tensors["0.down"]), _digest(shared)]
+    return [vision.spec.backbone.model_dump(), len(vision.tensors["0.down"]), vision.size, _digest(shared)]
 
 
 def _parts(array: np.ndarray, rows: int) -> Iterator[np.ndarray]:

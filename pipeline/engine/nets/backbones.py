@@ -18,6 +18,7 @@ from ...core.errors import ConfigError
 from ...core.settings import Settings
 
 Weights = Mapping[str, Tensor]
+_COARSEST_MAP = 14  # cells a side, for keypoints
 _BATCH_NORM_EPSILON, _LAYER_NORM_EPSILON = 1e-5, 1e-6
 
 
@@ -39,7 +40,14 @@ class ResNet(Settings):
             weights[f"{layer}.bias"] = stored[f"{norm}.bias"] - stored[f"{norm}.running_mean"] * scale
         return weights
 
+    def for_keypoints(self, weights: Weights, side: int) -> dict[str, Tensor]:
+        """Drop the stages whose maps are too coarse to place things in. The first has a quarter of `side`."""
+        coarse = tuple(f"layer{stage}." for stage in (2, 3, 4) if side / 2 ** (stage + 1) < _COARSEST_MAP)
+        return {name: values for name, values in weights.items() if not name.startswith(coarse)}
+
     def maps(self, weights: Weights, images: Tensor) -> list[Tensor]:
+        """A stage that was dropped repeats the map before it."""
+
         def convolve(x: Tensor, layer: str, stride: int = 1) -> Tensor:
             kernel = weights[f"{layer}.weight"]
             return functional.conv2d(x, kernel, weights[f"{layer}.bias"], stride, kernel.shape[-1] // 2)
@@ -83,6 +91,9 @@ class DINOv2(Settings):
         grid = of_patches.mT.unflatten(2, (math.isqrt(of_patches.shape[1]), -1))
         grid = functional.interpolate(grid, side // self.patch, mode="bicubic")
         return weights | {"embeddings.position_embeddings": torch.cat([of_class, grid.flatten(2).mT], 1)}
+
+    def for_keypoints(self, weights: Weights, side: int) -> dict[str, Tensor]:
+        return dict(weights)
 
     def maps(self, weights: Weights, images: Tensor) -> list[Tensor]:
         def of(layer: str) -> tuple[Tensor, Tensor]:

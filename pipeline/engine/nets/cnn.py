@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..layout import Layout
-from ..vision import BACKBONE, Vision
+from ..vision import BACKBONE, Vision, cell_centres
 from .mlp import initial_weights
 from .user_encoder import UserEncoder
 
@@ -73,6 +73,26 @@ class Projection(nn.Module):
         return _squashed(projected).view(*features.shape[:-1], IMAGE_FEATURES)
 
 
+class Keypoints(nn.Module):
+    """Stands in for `ImageEncoder` on a pre-trained encoder's map: a spatial softmax (Finn et al. 2016).
+
+    Each keypoint is where a learned mixture of the channels is high. Its weights are the same in every cell,
+    so it finds a thing in places where no demonstration had it.
+    """
+
+    def __init__(self, streams: Sequence[np.random.Generator], size: int, side: int) -> None:
+        super().__init__()
+        self.side, channels = side, size // side**2
+        self.mixtures = nn.Parameter(initial_weights(streams, (IMAGE_FEATURES // 2, channels), channels))
+
+    def forward(self, features: Tensor, every: int = 1) -> Tensor:
+        maps = features.flatten(1, -2).unflatten(-1, (-1, self.side**2))
+        heat = (self.mixtures[::every, None] @ maps).float().softmax(-1).unflatten(-1, (self.side, -1))
+        places = 2 * cell_centres(self.side, heat.device)  # about as spread as a standardised joint
+        points = torch.cat([(heat.sum(-1) * places).sum(-1), (heat.sum(-2) * places).sum(-1)], -1)
+        return points.view(*features.shape[:-1], IMAGE_FEATURES)
+
+
 class TunedVision(nn.Module):
     """A pre-trained encoder for all cameras. Its weights are the original ones plus `rate` times `changes`.
 
@@ -108,6 +128,13 @@ class TunedVision(nn.Module):
         return tensors
 
 
+def _reader(streams: Sequence[np.random.Generator], shape: ImageShape, vision: Vision | None) -> nn.Module:
+    if vision is None:
+        return ImageEncoder(streams, shape)
+    side = vision.spec.map_side
+    return Keypoints(streams, vision.size, side) if side else Projection(streams, vision.size)
+
+
 def _squashed(features: Tensor) -> Tensor:
     return functional.layer_norm(features.float(), (IMAGE_FEATURES,)).tanh()
 
@@ -123,9 +150,7 @@ class Encoder(nn.Module):
         self.user = UserEncoder(streams, layout) if layout.encoder else None
         self.size = self.user.size if self.user else layout.vector_size + IMAGE_FEATURES * len(layout.images)
         shapes, vision = [] if self.user else layout.image_shapes, layout.vision
-        self.images = nn.ModuleList(
-            Projection(streams, vision.size) if vision else ImageEncoder(streams, shape) for shape in shapes
-        )
+        self.images = nn.ModuleList(_reader(streams, shape, vision) for shape in shapes)
         self.tuned = TunedVision(len(streams), vision, shapes) if vision and not vision.frozen else None
         self._sizes = [layout.vector_size, *layout.image_widths]
 
