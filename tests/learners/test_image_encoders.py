@@ -226,9 +226,10 @@ def test_a_name_that_the_hub_does_not_give_is_refused(monkeypatch):
         small("bc", 1, image_encoder="timm/resnet18.typo").check(SCHEMA)
 
 
-@pytest.mark.parametrize("kind", ["resnet", "dinov2"])
+@pytest.mark.parametrize("kind", ["resnet", "dinov2", "keypoints"])
 def test_a_stored_policy_acts_as_when_it_was_written(kind):
     """If this fails, mend the code: never rewrite tests/frozen."""
     policy, episode = Policy.load(FROZEN / kind), json.loads((FROZEN / "episodes.json").read_text())
     actions = list(map(policy.act, episode["observations"]))
-    np.testing.assert_allclose(actions, episode["actions"][kind], atol=1e-4)
+    expected = episode["actions"] | {"keypoints": json.loads((FROZEN / "keypoints.json").read_text())}
+    np.testing.assert_allclose(actions, expected[kind], atol=1e-4)
