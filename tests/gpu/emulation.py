@@ -247,4 +247,5 @@ def emulated_cuda():
         Device(),
     ):  # fmt: skip
         patch.setattr(torch.backends.mkldnn, "enabled", False)  # the LSTM of a CPU alone
+        patch.setattr(torch.backends.cudnn, "enabled", False)  # which a CUDA build of torch would call
         yield
