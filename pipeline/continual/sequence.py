@@ -205,9 +205,8 @@ def _task_context(
         tasks[index] = known.model_copy(update={"ranges": task.ranges})
     else:
         tasks.append(task)
-        fitted = (
-            base.scalers[0] if base else Scalers.fit(data).with_vision(earlier and earlier.scalers[0].vision)
-        )
+        vision = earlier.scalers[0].vision if earlier else None
+        fitted = base.scalers[0] if base else Scalers.fit(data).with_vision(vision)
         scalers.append(with_image_encoder(fitted, data, config.encoders, trainer.pack.device))
     context = TaskContext(prepare(data, scalers[index], trainer), config, trainer, index, tasks, scalers)
     if base:

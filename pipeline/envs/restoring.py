@@ -67,7 +67,7 @@ def restore(env: Any, observation: Any) -> None:
     elif hasattr(env, "init_qpos") and 0 < (shown := len(observation) - env.model.nv) <= env.model.nq:
         # MuJoCo's runners show all velocities, and all positions but the first one or two.
         env.set_state(np.append(env.data.qpos[:-shown], observation[:shown]), observation[shown:])
-    elif np.shape(getattr(env, "state", None)) == observation.shape:
+    elif np.shape(getattr(env, "state", ())) == observation.shape:
         env.state = observation.astype(float)
     else:
         raise ValueError("its observation is not its state")

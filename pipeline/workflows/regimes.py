@@ -113,7 +113,7 @@ class DatedLogs:
         """A sample that has not changed needs no commit."""
         if into in self.lake and set((head := self.lake.open(into)).table()["id"]) == set(ids):
             return head
-        return self.lake.select(self.dataset, into=into, ids=ids)
+        return self.lake.select(self.dataset, into=into, ids=list(ids))
 
     def _within(self, stretches: Sequence[Stretch]) -> pl.DataFrame:
         seconds = self.episodes[_SECONDS].to_numpy()

@@ -56,6 +56,10 @@ def sampler_of(learner: Learner, data: TrainingData, engine: EngineConfig, **cha
 
 def as_transitions(episodes: Sequence[EpisodeBatch], like: Transitions) -> Transitions:
     """Join played episodes, with only the observations that the logs have."""
+
+    def joined(field: str) -> np.ndarray:
+        return np.concatenate([getattr(each, field) for each in episodes])
+
     return Transitions(
         schema=like.schema,
         name="the new episodes",
@@ -67,10 +71,10 @@ def as_transitions(episodes: Sequence[EpisodeBatch], like: Transitions) -> Trans
             for path in like.observations
         },
         actions={"": np.concatenate([each.actions[""] for each in episodes if each.actions])},
-        **{
-            field: np.concatenate([getattr(each, field) for each in episodes])
-            for field in ("lengths", "rewards", "terminated", "has_final_observation")
-        },
+        lengths=joined("lengths"),
+        rewards=joined("rewards"),
+        terminated=joined("terminated"),
+        has_final_observation=joined("has_final_observation"),
     )
 
 

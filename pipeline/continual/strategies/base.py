@@ -126,7 +126,7 @@ def policy_of(
     models = placed(earlier.task_models if earlier else (), context.index, task_model) if task_model else []
     memory: dict[str, Any] = config.model_dump(include=strategy.memory_fields())
     ancestor = earlier or context.base
-    settings = config.recorded_settings() | recorded_instructions([data], earlier and earlier.spec)
+    settings = config.recorded_settings() | recorded_instructions([data], earlier.spec if earlier else None)
     spec = PolicySpec(
         tasks=tuple(context.tasks),
         network=strategy.actor_spec(network, context),

@@ -19,7 +19,7 @@ from ...core.settings import Settings
 from ...engine.nets.networks import one_seed
 from ...engine.objective import Noise
 from ...learners.flow.actor import SeparateFlows
-from ...learners.flow.learner import FlowCloning
+from ...learners.flow.learner import FlowCloning, FlowConfig
 from ...learners.training import problem_of
 from ...policy import Policy
 from ...policy.actors import weights_of_seed
@@ -44,11 +44,17 @@ class FlowStrategy(Strategy):
         if "selector" in cls.memory_fields() and selector_named(config.selector).needs_simulator:
             raise ConfigError(f"The selector {config.selector} needs an MLP actor. Use mbes or random.")
 
+    def new_learner(
+        self, like: Any, context: TaskContext, task: int = 0, tasks: int | None = None
+    ) -> FlowCloning:
+        """Build a fresh learner, with the shape of the network `like` if there is one."""
+        config, start = context.config.learner_config, like and self.actor_spec(like, context)
+        assert isinstance(config, FlowConfig)
+        return FlowCloning(config, problem_of(context.config, context.data, context.pack, start), task, tasks)
+
     def learner(self, network: Any, context: TaskContext) -> FlowCloning:
         """Build a learner that carries on from `network`. A known task keeps its units."""
-        start = network and self.actor_spec(network, context)
-        problem = problem_of(context.config, context.data, context.pack, start)
-        learner = FlowCloning(context.config.learner_config, problem, context.index, context.task_count)
+        learner = self.new_learner(network, context, context.index, context.task_count)
         if network:
             own = learner.model.state_dict()
             for name, old in network.state_dict().items():
@@ -82,10 +88,7 @@ class Separate(FlowStrategy):
     takes_differing_spaces = takes_differing_images = True
 
     def learn_task(self, state: ContinualState, context: TaskContext) -> ContinualState:
-        start = state.network and self.actor_spec(state.network, context)
-        learner = FlowCloning(
-            context.config.learner_config, problem_of(context.config, context.data, context.pack, start)
-        )
+        learner = self.new_learner(state.network, context)
         context.train(learner)
         earlier = state.network.networks if state.network else []
         return ContinualState(SeparateFlows(placed(earlier, context.index, learner.model)))
@@ -175,7 +178,7 @@ class Joint(Replay):
 
 class AGEM(Replay):
     Config = Settings
-    hooks = _ProjectOnAverage
+    hooks: Any = _ProjectOnAverage
 
 
 class GEM(AGEM):

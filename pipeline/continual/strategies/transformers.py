@@ -65,7 +65,7 @@ def transformer_learner(earlier: TaskTransformers | None, context: TaskContext) 
     shape = start.shape if start else None
     if earlier and context.index < len(earlier.tasks):
         start, shape = earlier.network_of(context.index), earlier.tasks[context.index]
-    learner = _build(context, shape and ActorSpec(kind="transformer", settings=shape.model_dump()))
+    learner = _build(context, ActorSpec(kind="transformer", settings=shape.model_dump()) if shape else None)
     if fixed := earlier.tasks[0] if earlier else shape:
         for size in _SHARED:
             if (old := getattr(fixed, size)) != (new := getattr(learner.settings, size)):

@@ -38,7 +38,8 @@ class Bins(nn.Module):
             between = (distinct[:-1] + distinct[1:]) / 2
             edges = np.append(between, np.full(bins - len(distinct), distinct[-1]))
         else:
-            even = np.linspace(*np.quantile(values, [_RARE, 1 - _RARE]), len(values), dtype=np.float32)
+            low, high = np.quantile(values, [_RARE, 1 - _RARE])
+            even = np.linspace(low, high, len(values), dtype=np.float32)
             edges = np.quantile(np.append(values, even), np.arange(1, bins) / bins, method="lower")
             repeated = np.append(edges[:-1] == edges[1:], False)
             edges[repeated] = np.nextafter(edges[repeated], np.float32(-np.inf))
