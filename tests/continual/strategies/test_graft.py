@@ -6,7 +6,7 @@ from replaylake.continual.sequence import learn_sequence
 from replaylake.policy import Policy
 from tests.continual.strategies.test_strategies import actions
 from tests.continual.test_sequence import GOALS, config, run
-from tests.toys import Slider
+from tests.toys import Slider, transitions
 
 
 @pytest.mark.parametrize(("learner", "discrete"), [("td3bc", False), ("iql", True)])
@@ -55,6 +55,18 @@ def test_a_learner_starts_afresh_if_every_earlier_task_is_far_from_its_data():
         for how in ("nearest", "fresh")
     )
     np.testing.assert_array_equal(actions(nearest.policies[0], 1), actions(fresh.policies[0], 1))
+
+
+def test_a_sensor_that_has_stopped_moving_does_not_spoil_a_start_from_the_nearest_task():
+    def task(spread):
+        rows = np.random.default_rng(0).uniform(-1, 1, (201, 2)) * [1, spread]
+        wanted = (0.5 * rows[:200, :1] + 300 * rows[:200, 1:]).astype("float32")
+        return transitions([200], rows, wanted, np.zeros(200), name=str(spread))
+
+    settings = config("graft", 180, learner="bc", learner_start="nearest", keeper_steps=180)
+    (policy,) = learn_sequence([lambda: task(0.001), lambda: task(0)], settings, [0]).policies
+    errors = policy.act_batch(task(0).observations[""][:200], 1) - task(0).actions[""]
+    assert np.abs(errors).mean() < 0.03
 
 
 def test_separate_meets_a_budget_by_distilling_the_same_learners():
