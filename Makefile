@@ -6,13 +6,16 @@ EDITABLE := --config-settings editable_mode=strict --editable
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 SOURCE_FOLDERS := $(shell find pipeline flows -type d -not -name __pycache__)
 
-.PHONY: run test lint coverage docs gpu-check
+.PHONY: run test test-slow lint coverage docs gpu-check
 
 run: .venv/installed
 	$(BIN)/replaylake run
 
 test: .venv/installed-dev
-	$(PYTEST)
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m slow
 
 coverage: .venv/installed-dev
 	$(PYTEST) --cov
@@ -42,6 +45,7 @@ gpu-check:
 	$(INSTALL) $(EDITABLE) .
 	touch $@
 
+# Compiling every module of every extra takes minutes, and most are never imported.
 .venv/installed-dev: .venv/created pyproject.toml $(SOURCE_FOLDERS)
-	$(INSTALL) $(EDITABLE) '.[dev,onnx,pretrained,ray,rlds,s3,tune,video,zarr]'
+	$(INSTALL) --no-compile $(EDITABLE) '.[dev,onnx,pretrained,ray,rlds,s3,tune,video,zarr]'
 	touch $@ .venv/installed

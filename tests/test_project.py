@@ -13,6 +13,7 @@ from tests.stages.support import cli, project, runs_of, shell, write_log, write_
 __all__ = ["cli", "project"]
 
 
+@pytest.mark.slow
 def test_a_temporary_experiment_keeps_its_work_in_the_project_and_moves_no_alias(project, cli):
     training = {"tasks": ["plant"], "learner": "bc", "steps": 2, "settings": {"hidden": [4]}}
     params = {"imports": {"plant": {"paths": "logs/*.csv"}}, "training": training, "registry": {"model": "m"}}

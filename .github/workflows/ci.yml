@@ -28,3 +28,4 @@ jobs:
           cache: pip
           cache-dependency-path: constraints.txt
       - run: .ci/run
+      - run: make test-slow

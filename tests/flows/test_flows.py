@@ -37,6 +37,7 @@ def server(tmp_path_factory):
                 flush_queues()
 
 
+@pytest.mark.slow
 def test_single_stages_run_as_flows(project):
     for name, gravity in (("light", 2.0), ("heavy", 12.0)):
         config = {"env": "Pendulum-v1", "env_args": {"g": gravity}, "time_limit": 10, "episodes": 2}

@@ -123,6 +123,7 @@ def listening_hosts(processes):
 
 
 @needs_ray
+@pytest.mark.slow
 def test_ray_gives_the_local_runs_datasets_though_a_worker_is_killed(project, cli, cluster, tmp_path_factory):
     migrated_prefect(project.root, tmp_path_factory)
     cluster_root, variables = cluster
@@ -247,6 +248,7 @@ def test_a_node_that_cannot_use_its_gpu_does_not_train_on_its_cpu(project, clust
 
 
 @needs_ray
+@pytest.mark.slow
 def test_without_an_address_a_temporary_cluster_serves(project):
     script = """
 import pathlib

@@ -82,6 +82,7 @@ def test_the_champion_acts_through_mlflow_in_a_new_process(finished):
     np.testing.assert_allclose(served[0], policy.act(np.array([1, 0, 0.5], "float32")), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_ctrl_c_marks_the_run_killed_and_leaves_all_else_whole(finished):
     project, _, _ = finished
     params = tiny_params()

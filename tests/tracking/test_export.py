@@ -110,7 +110,15 @@ def run_episodes(session, episodes, goal=None):
     return np.stack(actions, 1)
 
 
-@pytest.mark.parametrize("kind", sorted({*ACTORS, *LEARNERS} - {"none"}))
+@pytest.mark.parametrize(
+    "kind",
+    [
+        kind
+        if kind in {"mlp", "grafted", "transformer", "flow", *WITHOUT_ONNX}
+        else pytest.param(kind, marks=pytest.mark.slow)
+        for kind in sorted({*ACTORS, *LEARNERS} - {"none"})
+    ],
+)
 def test_in_process_served_and_exported_actions_agree(kind):
     policy = learned(kind)
     assert policy.spec.network.kind == kind.partition(",")[0]

@@ -7,6 +7,8 @@ from replaylake import Lake
 from tests.stages.support import migrated_store
 from tests.tutorials.following import TAKES_SHORTCUTS, Reader
 
+pytestmark = pytest.mark.slow
+
 SMALLER = {
     "  learner: auto\n": "  learner: auto\n  settings: {dynamics: linear, generations: 30}\n",
     "holdout: {last: 14d}": "holdout: {last: 14d}\n  gate: {steps: 50}\n  settle: 0",

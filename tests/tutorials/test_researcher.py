@@ -9,6 +9,8 @@ from replaylake import Lake, load_policy
 from replaylake.core.files import folder_digest
 from tests.tutorials.following import FULL_SIZE, Reader
 
+pytestmark = pytest.mark.slow
+
 SMALLER = {
     "  brisk: {": "  # brisk: {",
     "slow, brisk, fast": "slow, fast",

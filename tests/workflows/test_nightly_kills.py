@@ -13,6 +13,7 @@ from tests.workflows.plant import first_data, make_plant, plant_params, right_an
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_a_flow_killed_at_each_step_ends_with_each_stage_done_once(project, tmp_path_factory):
     migrated_prefect(project.root, tmp_path_factory)
     make_plant(project.root)

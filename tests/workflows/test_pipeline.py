@@ -81,6 +81,7 @@ def test_a_bad_import_stops_the_pipeline_with_the_lake_unchanged(project, write,
     assert {run.data.tags["stage"] for run in runs_of(project)} == {"import"}
 
 
+@pytest.mark.slow
 def test_each_config_key_reruns_only_the_stages_that_it_should(project):
     params = tiny_params()
     assert len(redone(project, params)) == 8
