@@ -66,6 +66,11 @@ class LearnerConfig(Settings):
         """Decides what `precision` and `threads` mean by auto."""
         return 0
 
+    @property
+    def has_plain_actor(self) -> bool:
+        """Whether its policy is one MLP from an observation to an action, as strategies and regimes need."""
+        return False
+
 
 class MLPConfig(LearnerConfig):
     hidden: tuple[PositiveInt, ...] = Field((256, 256), min_length=1)  # the width of each hidden layer
@@ -73,6 +78,10 @@ class MLPConfig(LearnerConfig):
     @property
     def widest_layer(self) -> int:
         return max(self.hidden)
+
+    @property
+    def has_plain_actor(self) -> bool:
+        return True
 
 
 class ValueConfig(MLPConfig):

@@ -36,6 +36,10 @@ class BCConfig(MLPConfig):
     chunk: int = Field(1, ge=1, le=MOST_CHUNK)  # the actions predicted at once
     replan_every: PositiveInt | None = None  # the actions taken from each chunk; by default half
 
+    @property
+    def has_plain_actor(self) -> bool:
+        return self.chunk == 1
+
     @model_validator(mode="after")
     def _check_replanning(self) -> Self:
         check_replanning(self.chunk, self.replan_every)

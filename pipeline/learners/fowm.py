@@ -33,7 +33,9 @@ class CautiousPlanning(PlannerSettings):
 
 
 class FOWMConfig(IQLConfig, CautiousPlanning):
-    pass
+    @property
+    def has_plain_actor(self) -> bool:
+        return False
 
 
 class FOWMSettings(CautiousPlanning):

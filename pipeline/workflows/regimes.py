@@ -23,7 +23,6 @@ from ..evaluation.config import EstimateConfig, GateConfig
 from ..evaluation.held_out import read_logs, real_episodes
 from ..lake import Dataset, Lake
 from ..lake.query.selection import START_TIME, in_seconds
-from ..learners.base import MLPConfig
 from ..learners.config import TrainConfig
 from ..policy import Policy
 from ..project import Project
@@ -39,11 +38,11 @@ _SECONDS = "start_seconds"
 
 def check_learner(config: TrainConfig) -> None:
     """Refuse a method whose policy could not be one of several experts."""
-    is_plain = issubclass(config.learner_class.Config, MLPConfig) and not config.encoder
+    is_plain = config.learner_config.has_plain_actor and not config.encoder
     if hasattr(config, "strategy") or not (is_plain or config.learner in PROCEDURES):
         raise ConfigError(
             "Each regime gets an expert of its own, so regimes take no strategy and no encoder, and need "
-            f"auto, model-based or a learner with an MLP actor, such as iql. This is {config.learner}."
+            f"auto, model-based or an MLP actor of single actions, such as iql's. This is {config.learner}."
         )
     if config.validation.eval_every:
         raise ConfigError("The experts of regimes are judged on held-out logs, so they take no eval_every.")

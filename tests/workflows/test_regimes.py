@@ -77,6 +77,8 @@ def cost(policy):
         ({"update": "continual"}, {}, "leave out update"),
         ({"holdout": {"last": "2d"}}, {}, "leave out holdout.last"),
         ({}, {"learner": "dt", "steps": 5}, "MLP actor"),
+        ({}, {"learner": "fowm", "steps": 5}, "MLP actor"),
+        ({}, {"learner": "bc", "steps": 5, "settings": {"chunk": 4}}, "single actions"),
         ({}, {"tasks": ["a", "b"]}, "one logged dataset"),
     ],
 )

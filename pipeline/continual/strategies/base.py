@@ -9,13 +9,11 @@ from ...core.errors import ConfigError
 from ...core.schema import Schema
 from ...core.settings import Settings
 from ...engine.nets.networks import Network
-from ...learners.base import Learner, MLPConfig
-from ...learners.bc import BCConfig
+from ...learners.base import Learner
 from ...policy import Policy
 from ...policy.actors import mlp_spec, weights_of_seed
 from ...policy.folder import ActorSpec, PolicySpec, Tensors
 from ...policy.instructions import recorded_instructions
-from ...policy.planner import PlannerSettings
 from ..context import TaskContext
 from ..memory import ReplayMemory
 from ..selectors.base import selector_named
@@ -43,16 +41,11 @@ class Strategy(ABC):
     @classmethod
     def check(cls, config: ContinualSettings, tasks: Mapping[str, Schema]) -> None:
         """Raise, before any training, if this strategy cannot work with such a learner or tasks."""
-        kind = config.learner_class.Config
-        if not issubclass(kind, MLPConfig) or issubclass(kind, PlannerSettings):
+        if not config.learner_config.has_plain_actor:
             raise ConfigError(
-                f"{config.strategy} needs a learner with an MLP actor of the observation alone, such as bc, "
-                f"iql or td3bc, not {config.learner}. For dt, mamba and modt, use mhdt or loradt. "
-                f"For flow, use {', '.join(FLOW_STRATEGIES)}."
-            )
-        if isinstance(learner := config.learner_config, BCConfig) and learner.chunk > 1:
-            raise ConfigError(
-                f"{config.strategy} needs an actor of single actions. For chunks, use the learner flow."
+                f"{config.strategy} needs a learner with an MLP actor from an observation to one action, "
+                f"such as iql or bc without chunks, not {config.learner}. For dt, mamba and modt, use mhdt "
+                f"or loradt. For chunks, use the learner flow with {', '.join(FLOW_STRATEGIES)}."
             )
 
     @classmethod

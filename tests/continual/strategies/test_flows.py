@@ -84,7 +84,7 @@ def test_by_default_it_replays_what_mbes_selects():
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"learner": "flow", "strategy": "graft"}, "For flow, use agem, ewc"),
+        ({"learner": "flow", "strategy": "graft"}, "flow with agem, ewc"),
         ({"learner": "flow", "selector": "online"}, "needs an MLP actor"),
         ({"learner": "flow", "settings": {"infer_task": True}}, "reads no history"),
         ({"learner": "bc", "settings": {"chunk": 2}}, "use the learner flow"),
