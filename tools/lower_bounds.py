@@ -21,7 +21,6 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = {name: extra for name, extra in PROJECT["optional-dependencies"].items() if name != "metaworld"}
 # These mostly repeat what the others check, through a browser, a cluster or many processes.
 SLOW = ("tutorials", "docs", "flows/test_ray.py", "cli/test_installation.py", "report/test_browser.py")
-OF_ONNX = ("tracking/test_export.py", "tracking/test_chain_export.py")
 
 
 def lowest_versions(names: list[str]) -> list[str]:
@@ -47,8 +46,7 @@ def main() -> None:
     subprocess.run(
         [*install, "--reinstall-package=replaylake", f".[{','.join(extras)}]"], cwd=ROOT, check=True
     )
-    ignored = SLOW if "onnx" in extras else SLOW + OF_ONNX
-    tests = [python, "-m", "pytest", *(f"--ignore=tests/{name}" for name in ignored), *chosen]
+    tests = [python, "-m", "pytest", *(f"--ignore=tests/{name}" for name in SLOW), *chosen]
     path = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
     sys.exit(subprocess.run(tests, cwd=ROOT, env=os.environ | path).returncode)
 

@@ -17,10 +17,10 @@ from replaylake.learners.training import train_pack
 from replaylake.policy.onnx import onnx_bytes
 from tests.learners.cases import BUILT_IN
 from tests.learners.support import small, weights
+from tests.onnx_sessions import needs_onnx, session_of
 from tests.stages.support import project
 from tests.toys import Slider, transitions
 from tests.tracking.support import ask, served
-from tests.tracking.test_export import session_of
 
 __all__ = ["project"]
 WITHOUT_AN_ENCODER = {"mtm", "tt"}
@@ -126,6 +126,7 @@ def test_it_gets_each_leaf_in_its_own_shape():
     np.testing.assert_allclose(policy.actor.network.encoder(features[None])[0], expected, atol=1e-6)
 
 
+@needs_onnx
 def test_it_is_registered_served_and_exported_but_loaded_only_on_trust(project, monkeypatch):
     data = Slider().data(episodes=5)
     arrays = {
@@ -144,7 +145,6 @@ def test_it_is_registered_served_and_exported_but_loaded_only_on_trust(project, 
     expected = [policy.act(row) for row in rows]
     monkeypatch.setenv("REPLAYLAKE_TRUST", __name__)
     np.testing.assert_allclose(ask(served(policy), inputs=rows.tolist()), expected, atol=1e-5)
-    pytest.importorskip("onnxscript")
     np.testing.assert_allclose(
         session_of(onnx_bytes(policy, 0)).run(None, {"observation": rows})[0], expected, atol=1e-5
     )

@@ -25,8 +25,8 @@ from replaylake.policy import Policy
 from replaylake.policy.onnx import onnx_bytes
 from tests.image_models import write_model
 from tests.learners.support import small, weights
+from tests.onnx_sessions import needs_onnx, session_of
 from tests.toys import Slider, transitions
-from tests.tracking.test_export import session_of
 
 FROZEN = Path(__file__).parents[1] / "frozen" / "image-encoders"
 SPACE = Dict(
@@ -91,10 +91,11 @@ def test_keypoints_use_the_deepest_stage_that_is_fine_enough(side, stages, cells
     assert vision.spec.map_side == cells
 
 
-def test_a_saved_or_exported_policy_acts_without_the_model(model, tmp_path):
-    pytest.importorskip("onnxscript")
+@needs_onnx
+@pytest.mark.parametrize("pooling", ["keypoints", "moments"])
+def test_a_saved_or_exported_policy_acts_without_the_model(model, pooling, tmp_path):
     data = scene()
-    policy = trained(data, model, image_encoder_rate=0.5, learning_rate=0.01)
+    policy = trained(data, model, image_encoder_rate=0.5, image_encoder_pooling=pooling, learning_rate=0.01)
     shutil.rmtree(model)
     loaded, expected = Policy.load(policy.save(tmp_path / "policy")), policy.act_batch(data.observations)
     assert (loaded.spec.format, loaded.fingerprint) == (2, policy.fingerprint)

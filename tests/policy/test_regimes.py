@@ -19,9 +19,9 @@ from replaylake.policy.config import ChainConfig
 from replaylake.policy.onnx import onnx_bytes
 from tests.continual.test_regimes import logs
 from tests.learners.support import small
+from tests.onnx_sessions import needs_onnx, session_of
 from tests.policy.tank import train_pack
 from tests.tracking.support import ask, served
-from tests.tracking.test_export import session_of
 
 SAMPLES = {1: "w", 2: "x"}  # the heater is six times as strong in the second
 
@@ -96,8 +96,8 @@ def test_it_begins_with_the_gentlest_expert_and_changes_without_a_bump():
     assert actions[-3] == pytest.approx(applied[-3, 0])
 
 
+@needs_onnx
 def test_the_server_and_onnx_act_as_it_does():
-    pytest.importorskip("onnxscript")
     policy, rows, applied, actions, _ = acted()
     model, session, params = served(policy), session_of(onnx_bytes(policy, 0)), {"details": True}
     memory = np.zeros((1, session.get_inputs()[-1].shape[1]))

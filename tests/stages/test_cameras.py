@@ -4,13 +4,12 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 import replaylake
 from replaylake.core.spaces import Box, Dict
 from tests.image_models import write_model
+from tests.onnx_sessions import needs_onnx, session_of
 from tests.stages.support import SMALL
-from tests.tracking.test_export import session_of
 
 CAMERA, JOINTS = "observation.images.top", "observation.state"
 SIGNS = {"move to the bar": 1, "move away from the bar": -1}
@@ -38,8 +37,8 @@ def write_recording(project, cli):
     Path("recording/meta/replaylake.json").unlink()  # which a recording from elsewhere would lack
 
 
+@needs_onnx
 def test_a_recording_becomes_an_onnx_policy_that_needs_all_three(project, cli):
-    pytest.importorskip("onnxscript")
     write_recording(project, cli)
     cli("import", "recording", "--into", "bars")
     settings = {"image_encoder": write_model(Path("model"), "dinov2"), "chunk": 1, "relative_to": "null"}

@@ -8,9 +8,11 @@ import pytest
 from replaylake.policy import pid_policy
 from replaylake.policy.chain import STATUSES
 from replaylake.policy.onnx import onnx_bytes
+from tests.onnx_sessions import needs_onnx, session_of
 from tests.policy.tank import EVERYTHING, LIMITS, PID, SCHEMA, logs, trained
 from tests.tracking.support import ask, served
-from tests.tracking.test_export import session_of
+
+pytestmark = needs_onnx
 
 NAN = np.nan
 LEVELS = [50, 51, NAN, 53, 46, 30, 30, 120, 75, 60, NAN, -5, NAN, 50, 49, 50]

@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 
 from replaylake.continual.config import ContinualConfig
@@ -19,8 +18,11 @@ from replaylake.policy import Policy
 from replaylake.policy.actors import ACTORS
 from replaylake.policy.onnx import onnx_bytes
 from tests.learners.support import small
+from tests.onnx_sessions import needs_onnx, session_of
 from tests.toys import transitions
 from tests.tracking.support import ask, fitted, plant_data, served
+
+pytestmark = needs_onnx
 
 FROZEN = Path(__file__).parents[1] / "frozen" / "policies"
 CLOSE = {"atol": 1e-5, "rtol": 0}
@@ -83,13 +85,6 @@ def learned(kind, **settings):
     settings |= fields["settings"] | ({"batch_size": 8, "learning_rate": 0.02} if "learner" in fields else {})
     config = ContinualConfig(**fields | {"steps": 4, "replay_rows": 16, "settings": settings})
     return learn_sequence([plant_data, lambda: plant_data("later", 1, **second)], config, [0]).policies[0]
-
-
-def session_of(model):
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def acted(policy, task, rows, target=None, goal=None):
