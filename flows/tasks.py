@@ -16,7 +16,8 @@ from ..core.errors import ReplaylakeError
 from ..core.events import Event, Note, listener, listening, note
 from ..core.secrets import redact
 from ..project import Project
-from ..runner.ray import RayCluster, call, is_loopback
+from ..runner.ray import RayCluster, call
+from ..runner.ray_connection import is_loopback
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

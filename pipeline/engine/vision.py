@@ -34,6 +34,10 @@ class VisionSpec(Settings):
     rate: float = Field(0.0, ge=0, le=1)  # of the learner's learning rate; 0 where it is frozen
     map_side: PositiveInt | None = None  # where the features are a whole map, in which to find keypoints
 
+    @property
+    def pooling(self) -> str:
+        return "keypoints" if self.map_side else "moments"
+
 
 @dataclass(frozen=True, eq=False)
 class Vision:

@@ -49,8 +49,7 @@ def require_same_image_encoder(config: EncoderConfig, start: PolicySpec) -> None
     """Refuse to carry on from a policy whose weights rest on other features."""
     if not (start.vision or config.image_encoder):  # a plug-in may have settings of these names
         return
-    pooling = "moments" if start.vision and not start.vision.map_side else "keypoints"
-    settings = start.settings | {"image_encoder_pooling": pooling}
+    settings = start.settings | ({"image_encoder_pooling": start.vision.pooling} if start.vision else {})
     for key in ("image_encoder", "image_encoder_size", "image_encoder_rate", "image_encoder_pooling"):
         if (old := settings.get(key, EncoderConfig.model_fields[key].default)) != getattr(config, key):
             raise ConfigError(f"Cannot start from this policy: it has {key}={old}, which cannot change.")

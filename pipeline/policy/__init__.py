@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from .config import PID, Limits, Loop
 
 if TYPE_CHECKING:
-    from .policy import Policy, pid_policy
+    from .controllers import pid_policy
+    from .policy import Policy
 
 __all__ = ["PID", "Limits", "Loop", "Policy", "pid_policy"]
 
@@ -15,4 +16,4 @@ def __getattr__(name: str) -> Any:
     """Import torch only once a policy is needed, and not for its settings."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(".policy", __name__), name)
+    return getattr(import_module(".policy" if name == "Policy" else ".controllers", __name__), name)

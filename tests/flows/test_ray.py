@@ -25,7 +25,8 @@ from replaylake.core.parallel import parallel_map, slots
 from replaylake.engine.config import EngineConfig
 from replaylake.engine.runtime import Hardware
 from replaylake.lake import Lake
-from replaylake.runner.ray import ONE_MACHINE, Placement, private_head_environment
+from replaylake.runner.ray import Placement
+from replaylake.runner.ray_connection import ONE_MACHINE, private_head_environment
 from replaylake.workflows.compare.study import stored_results
 from replaylake.workflows.datasets import Datasets
 from tests.s3_server import s3_server

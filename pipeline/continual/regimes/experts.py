@@ -9,7 +9,7 @@ from ...core.transitions import Transitions
 from ...engine.plant.runs import Runs
 from ...policy import Policy
 from ...policy.config import ChainConfig
-from ...policy.policy import chain_policy
+from ...policy.controllers import chain_policy
 from ...policy.regimes import Regime, Regimes
 from .models import Regressors
 

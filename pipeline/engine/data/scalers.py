@@ -56,6 +56,11 @@ class ObservationScaler:
         varies = deviation > np.maximum(1e-10 * np.abs(mean), 1e-15 * min(1, deviation.max(initial=0)))
         return cls(layout, np.where(measured, mean, 0.0), np.where(measured & varies, deviation, 1.0))
 
+    @property
+    def varies(self) -> np.ndarray:
+        """Which numbers have a measured deviation. Constants and categories have 1 as a stand-in."""
+        return self.deviation != 1
+
     def standardise(self, vector: np.ndarray) -> np.ndarray:
         scaled = (vector - self.mean) / self.deviation
         np.minimum(scaled, LARGEST_FEATURE, out=scaled)  # quicker than clip, for one row

@@ -22,9 +22,9 @@ from ...policy import Policy
 from ...policy.actors import mlp_spec, weights_of_seed
 from ...policy.building import compile_constraints
 from ...policy.config import PerAction
+from ...policy.controllers import pid_policy
 from ...policy.formulas import Program
 from ...policy.names import Names
-from ...policy.policy import pid_policy
 from ..base import LearnerConfig, LearnerNeeds
 from ..config import TrainConfig
 from ..training import Procedure, Trained

@@ -101,9 +101,7 @@ def _rescaled(
     weight: Tensor, bias: Tensor, old: ObservationScaler, new: ObservationScaler
 ) -> tuple[Tensor, Tensor]:
     stretch, shift = weight.new_ones(weight.shape[1]), weight.new_zeros(1, weight.shape[1])
-    # A constant sensor has the deviation 1 as a stand-in. Stretching by that would give it a huge weight.
-    stretch[: len(old.mean)] = weight.new_tensor(
-        np.where(new.deviation == 1, 1, new.deviation / old.deviation)
-    )
+    # Stretching by a constant sensor's stand-in deviation would give it a huge weight.
+    stretch[: len(old.mean)] = weight.new_tensor(np.where(new.varies, new.deviation / old.deviation, 1))
     shift[0, : len(old.mean)] = weight.new_tensor((new.mean - old.mean) / old.deviation)
     return stretch[:, None] * weight, bias + shift @ weight
