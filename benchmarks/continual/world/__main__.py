@@ -94,10 +94,17 @@ def no_base(seeds: range, episodes: int) -> None:
 
 def strategies(seeds: range, episodes: int) -> None:
     methods = {"graft from the base": OURS}
-    for name in ("finetune", "oer", "packnet", "joint"):
+    for name in ("finetune", "replay", "oer", "packnet", "joint"):
         methods[f"{name} from the base"] = Method(name, base=True)
+    methods["replay, with no base"] = Method("replay")
     methods["loradt, with no base"] = Method("loradt", learner="dt")
-    record("continual-world-strategies", "Strategy", compared(methods, seeds, episodes))
+    entries = compared(methods, seeds, episodes)
+    with_base, without = (
+        forgetting([measured(Method("replay", base), seed, episodes) for seed in seeds])
+        for base in (True, False)
+    )
+    entries["replay from the base, less replay with none", "Forgetting"] = shown(with_base - without)
+    record("continual-world-strategies", "Strategy", entries)
 
 
 def data(seeds: range, episodes: int) -> None:

@@ -4,13 +4,14 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from pathlib import Path
 from unittest.mock import patch
 
 import gymnasium
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from benchmarks.workers import ROOT
 from replaylake.core.schema import EnvSpec, Schema
@@ -35,6 +36,8 @@ def env_of(task: str) -> gymnasium.Env:
     return make_env(EnvSpec(id=f"Meta-World/{task}-v3", time_limit=TIME_LIMIT))
 
 
+# Meta-World has SciPy check each of MuJoCo's rotation matrices, which takes a fifth of a step.
+@patch.object(Rotation, "from_matrix", partial(Rotation.from_matrix, assume_valid=True))
 def play(task: str, act: Callable[[np.ndarray, float], np.ndarray], seed: int, after: int = 0) -> Episode:
     """Play until `after` steps past the first success, since success at any step counts."""
     env = env_of(task)
