@@ -17,19 +17,19 @@ KINDS = {"s": (SUMMER, 1), "w": (WINTER, 1), "r": (SUMMER, 2), "x": (2.5, 1)}  #
 
 
 @cache
-def logs(kind):
+def logs(kind, name="heater"):
     """Returns the logs of this kind, and the day of each episode."""
     strength, gain = KINDS[kind]
-    plant = seasonal("heater", ((0, strength),))
+    plant = seasonal(name, ((0, strength),))
     plant.gains = gain * np.array(plant.gains)
     data = logged_transitions(plant, seed=ord(kind), units=UNITS * DAYS, steps=ROWS_PER_DAY)
     return data, (data.offsets[:-1] + data.lengths // 2) * DAYS // data.steps
 
 
 @cache
-def everything():
+def everything(name="heater"):
     """Returns the logs of all kinds as one, and each episode's kind and day."""
-    parts = [logs(kind)[0] for kind in KINDS]
+    parts = [logs(kind, name)[0] for kind in KINDS]
     rows = [each.observations[""] for each in parts]
     steps, finals = zip(
         *(np.split(own, [each.steps]) for own, each in zip(rows, parts, strict=True)), strict=True
@@ -41,19 +41,19 @@ def everything():
         actions={"": np.concatenate([each.actions[""] for each in parts])},
         **{field: np.concatenate([getattr(each, field) for each in parts]) for field in fields},
     )
-    return data, [f"{kind}{day}" for kind in KINDS for day in logs(kind)[1]]
+    return data, [f"{kind}{day}" for kind in KINDS for day in logs(kind, name)[1]]
 
 
 def stretches(count):
     return [Stretch(start=day, stop=day, began=str(day), episodes=3, steps=850) for day in range(count)]
 
 
-def follow(story, known=None, config=CONFIG, reads=None):
+def follow(story, known=None, config=CONFIG, reads=None, name="heater"):
     """Each letter of the story is a day of that kind."""
 
     def read(wanted):
         days = [int(each.start) for each in wanted]
-        data, labels = everything()
+        data, labels = everything(name)
         reads is None or reads.extend(days)
         return data.subset(np.isin(labels, [f"{story[d]}{story[:d].count(story[d]) % DAYS}" for d in days]))
 
@@ -77,6 +77,12 @@ def told(timeline):
 )
 def test_only_a_lasting_change_of_the_plant_is_a_regime_and_its_return_is_recognised(story, regimes):
     assert told(follow(story)) == regimes
+
+
+def test_the_operating_points_of_a_nonlinear_plant_are_not_taken_for_its_seasons():
+    found = told(follow("s" * 18 + "w" * 12 + "s" * 12, name="neutraliser"))
+    assert set(found[:18]) | set(found[-6:]) <= set("1?")
+    assert found[18:30].count("2") >= 9
 
 
 def test_regimes_beyond_the_most_join_the_nearest():

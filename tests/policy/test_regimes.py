@@ -39,7 +39,7 @@ def combined(experts, **chain):
 
 @cache
 def regressors():
-    return Regressors.of(Runs.of(logs("w")[0]))
+    return Regressors.of(Runs.of(logs("w")[0]), 800)
 
 
 def played(policy, year, units=8, steps=600):

@@ -23,7 +23,7 @@ class RegimeConfig(Settings):
         0.075, description="The excess loss, a log of a ratio of squared errors, that may mark a change."
     )
     conflict: PositiveFloat = Field(
-        0.03, description="The loss from sharing one model with a regime that confirms the change."
+        0.025, description="The loss from sharing one model with a regime that confirms the change."
     )
     most: int = Field(8, ge=1, le=64, description="With this many regimes, logs join the nearest one.")
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, reduce
 from itertools import groupby, takewhile
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from .config import RegimeConfig
 from .models import Moments, Regressors
 
 _BLOCK = 2  # stretches that are sampled and held out together, so that runs stay joined across them
-_ROWS_PER_FEATURE, _USUAL_CONFLICTS = 3, 2
+_ROWS_PER_FEATURE = 3
 
 
 class Stretch(Settings):
@@ -93,11 +94,16 @@ def extended(known: Timeline, stretches: Sequence[Stretch], read: Read) -> Timel
     if regressors is None or _steps(done) < config.min_steps:
         if not (first := _enough(stretches, config.min_steps)):
             return Timeline(config=config)
-        regressors, done = Regressors.of(Runs.of(read(first))), _given(first, 1)
+        regressors, done = Regressors.of(Runs.of(read(first)), config.stretch_steps), _given(first, 1)
     detector = _Detector(config, regressors, read, done)
     for stretch in stretches[len(done) :]:
         detector.add(stretch)
     return Timeline(config=config, regressors=regressors, stretches=detector.stretches)
+
+
+class _Models(NamedTuple):
+    linear: Moments  # few weights, so that one stretch can show a surprise
+    scheduled: Moments  # tells whether a surprise is another plant, or another operating point
 
 
 class _Detector:
@@ -106,19 +112,19 @@ class _Detector:
     ) -> None:
         self._config, self._regressors, self._read = config, regressors, read
         self.stretches = list(stretches)
-        self._moments = lru_cache(256)(self._measure)
+        self._models = lru_cache(256)(self._measure)
 
     def add(self, stretch: Stretch) -> None:
         own, known = self._sum([stretch]), self._references()
         if not own:
             self.stretches.append(stretch)
             return
-        losses = {regime: float(own.excess(moments.fit()).max()) for regime, moments in known.items()}
+        losses = {regime: float(own.linear.excess(its.linear.fit()).max()) for regime, its in known.items()}
         best = min(losses, key=losses.__getitem__)
         stretch = stretch.model_copy(update={"loss": losses[best]})
         # One quiet stretch must not end a change, so the unexplained stretches before it have a model too.
         waiting = self._sum(self._unexplained())
-        carries_on = waiting and own.excess(waiting.fit()).max() < losses[best]
+        carries_on = waiting and own.linear.excess(waiting.linear.fit()).max() < losses[best]
         if losses[best] < self._config.threshold and not carries_on:
             self._settle(known, may_found=False)
             self.stretches += _given([stretch], best)
@@ -127,23 +133,27 @@ class _Detector:
             if _steps(self._unexplained()) >= self._config.min_steps:
                 self._settle(known, may_found=True)
 
-    def _settle(self, known: dict[int, Moments], may_found: bool) -> None:
+    def _settle(self, known: dict[int, _Models], may_found: bool) -> None:
         """Give the latest unexplained stretches to a regime that can share a model with them, if any."""
         if not (waiting := self._unexplained()) or not (own := self._sum(waiting)):
             return
-        conflicts = {regime: own.conflict(moments) for regime, moments in known.items()}
+        conflicts = {regime: own.scheduled.conflict(its.scheduled) for regime, its in known.items()}
         nearest = sorted(conflicts, key=conflicts.__getitem__)
-        regime = next((at for at in nearest if conflicts[at] < self._tolerated(at)), None)
+        variances = {regime: own.scheduled.variance(its.scheduled) for regime, its in known.items()}
+        regime = next((at for at in nearest if conflicts[at] < self._tolerated(at, variances[at])), None)
         if regime is None and may_found:
             regime = max(known) + 1 if len(known) < self._config.most else nearest[0]
         self.stretches[-len(waiting) :] = _given(waiting, regime)
 
-    def _tolerated(self, regime: int) -> float:
-        """The parts of one regime conflict too, where the plant is not linear. A change must exceed that."""
-        parts = list(filter(None, map(self._sum, _blocks(self._first_of(regime), regime))))
-        others = (reduce(add, parts[:at] + parts[at + 1 :]) for at in range(len(parts)))
-        usual = np.median(list(map(Moments.conflict, parts, others))) if len(parts) > 1 else 0.0
-        return self._config.conflict + _USUAL_CONFLICTS * max(float(usual), 0.0)
+    def _tolerated(self, regime: int, variance: float) -> float:
+        """The parts of one regime conflict too, the more the smaller they are. A change must exceed that."""
+        blocks = _blocks(self._first_of(regime), regime)
+        parts = [models.scheduled for models in map(self._sum, blocks) if models]
+        if len(parts) < 2:
+            return self._config.conflict
+        pairs = [(part, reduce(add, parts[:at] + parts[at + 1 :])) for at, part in enumerate(parts)]
+        usual = np.median([part.conflict(rest) / part.variance(rest) for part, rest in pairs])
+        return self._config.conflict + max(float(usual), 0.0) * variance
 
     def _unexplained(self) -> list[Stretch]:
         latest = takewhile(lambda each: each.regime is None, reversed(self.stretches))
@@ -154,7 +164,7 @@ class _Detector:
         own = [each for each in self.stretches if each.regime == regime]
         return _enough(own, 2 * self._config.min_steps) or own
 
-    def _references(self) -> dict[int, Moments]:
+    def _references(self) -> dict[int, _Models]:
         regimes = sorted({each.regime for each in self.stretches if each.regime})
         if not (found := {at: total for at in regimes if (total := self._sum(self._first_of(at)))}):
             raise DataError(
@@ -163,15 +173,17 @@ class _Detector:
             )
         return found
 
-    def _sum(self, stretches: Sequence[Stretch]) -> Moments | None:
-        return self._moments(tuple(stretches)) if stretches else None
+    def _sum(self, stretches: Sequence[Stretch]) -> _Models | None:
+        return self._models(tuple(stretches)) if stretches else None
 
-    def _measure(self, stretches: Sequence[Stretch]) -> Moments | None:
+    def _measure(self, stretches: Sequence[Stretch]) -> _Models | None:
         """Logs that gaps or trips have cut to pieces say nothing."""
         if unsuitable(data := self._read(stretches)):
             return None
-        moments = self._regressors.moments(Runs.of(data))
-        return moments if moments.rows >= _ROWS_PER_FEATURE * moments.features else None
+        scheduled = self._regressors.scheduled_moments(runs := Runs.of(data))
+        if scheduled.rows < _ROWS_PER_FEATURE * scheduled.features:
+            return None
+        return _Models(self._regressors.moments(runs), scheduled)
 
 
 def _given(stretches: Sequence[Stretch], regime: int | None) -> list[Stretch]:
