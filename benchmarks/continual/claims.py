@@ -42,8 +42,8 @@ PENALTIES = (0.0, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)  # one for each tuning se
 STRATEGIES: dict[str, dict[str, Any]] = {
     "oer": {"strategy": "oer"},
     "replay": {"strategy": "replay"},
-    "ewc": {"strategy": "ewc", "settings": {"penalty": 0.1}},
-    "si": {"strategy": "si", "settings": {"penalty": 0.1}},
+    "ewc": {"strategy": "ewc", "settings": {"penalty": 3}},
+    "si": {"strategy": "si", "settings": {"penalty": 3}},
     "finetune": {"strategy": "finetune"},
     "separate": {"strategy": "separate"},
     "graft": {"strategy": "graft"},

@@ -20,7 +20,7 @@ from .base import Strategy, trained_network
 
 
 class EWCConfig(Settings):
-    penalty: NonNegativeFloat = 100.0  # the weight of the loss that protects earlier tasks
+    penalty: NonNegativeFloat = 100.0  # how firmly earlier tasks are protected; with td3bc, try 3
     fisher_samples: PositiveInt = 256  # the steps that measure each weight's importance
 
 
@@ -72,7 +72,7 @@ def fisher_information(context: TaskContext, samples: int) -> Tensor:
 
 
 class SIConfig(Settings):
-    penalty: NonNegativeFloat = 100.0  # the weight of the loss that protects earlier tasks
+    penalty: NonNegativeFloat = 100.0  # how firmly earlier tasks are protected; with td3bc, try 3
     damping: PositiveFloat = 0.1  # keeps the importance of a weight that hardly moved finite
 
 
