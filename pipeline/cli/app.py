@@ -3,6 +3,7 @@
 import atexit
 import errno
 import gc
+import inspect
 import os
 import re
 import signal
@@ -84,6 +85,18 @@ for _title, _commands in _COMMANDS.items():
     for _position, (_name, _command) in enumerate(_commands.items()):
         app.command(_command, name=_name)
         app[_name].group, app[_name].sort_key = _group, _position
+
+
+def _unwrap_help(command: App) -> None:
+    """Join the lines of each paragraph and argument, or help would keep the source's line breaks."""
+    if function := command.default_command:
+        function.__doc__ = re.sub(r"(?<=\S)\n( {8})?(?=\S)", " ", inspect.getdoc(function) or "")
+    for name in command:
+        if not name.startswith("-"):
+            _unwrap_help(command[name])
+
+
+_unwrap_help(app)
 
 
 @app.meta.default

@@ -178,3 +178,9 @@ def test_seeds_and_settings_parse():
         "precision": "fp32",
         "text": "a=b",
     }
+
+
+def test_help_breaks_lines_only_where_the_terminal_ends(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "400")
+    assert main(["continual", "--help"]) == 0
+    assert "expert. The learner is then by default auto." in capsys.readouterr().out
