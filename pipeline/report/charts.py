@@ -18,6 +18,7 @@ COLOURS = ["#2a6fdb", "#e8743b", "#19a979", "#945ecf", "#d6a400", "#d6457d", "#1
 _CHART_STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.edgecolor": "#c5ccd6",
+    "axes.formatter.useoffset": False,
     "axes.grid": True,
     "axes.labelcolor": "#5b6675",
     "axes.prop_cycle": cycler(color=COLOURS),

@@ -1,6 +1,7 @@
 """The nightly job's page: its last verdict with the gate's figures, and its recent runs."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,23 +21,40 @@ def write_nightly_page(
 
 
 def _figures(judged: Any) -> dict[str, list[str]]:
-    """A row per figure, with a column per task."""
-    decision: dict[str, Any] = judged.decision.model_dump(mode="json") if judged and judged.decision else {}
-    tasks = [dict(_rows(task)) for task in decision.get("tasks", [])]
-    return {name: [task.get(name, "") for task in tasks] for each in tasks for name in each}
+    """A row per figure that any task has, with a column per task."""
+    tasks = list(map(_rows, judged.decision.tasks)) if judged and judged.decision else []
+    rows = {name: [task[name] or "" for task in tasks] for each in tasks[:1] for name in each}
+    return {name: values for name, values in rows.items() if any(values)}
 
 
-def _rows(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in values.items():
-        name = f"{prefix}{key.replace('_', ' ')}"
-        if isinstance(value, dict):
-            yield from _rows(value, f"{name}: ")
-        elif value not in (None, []):
-            yield name, _shown(value)
+def _rows(task: Any) -> dict[str, str | None]:
+    drift = task.drift
+    return {
+        "Task": task.task,
+        "Judged on": task.source and re.sub(r"(@[0-9a-f]{12})[0-9a-f]+$", r"\1", task.source),
+        "Method of the estimates": task.method,
+        "Episodes": f"{task.episodes:,}",
+        "Episodes left out, since a policy trained on them": f"{task.left_out:,}" if task.left_out else None,
+        "Return of the challenger": _shown(task.challenger),
+        "Compared with": f"the {task.against}",
+        "Return to beat": _shown(task.bar),
+        "Return in the logs": _shown(task.logged),
+        "Gain": _shown(task.gain),
+        "Gain needed on one task": f"{task.margin:,.4g}",
+        "Loss allowed on the others": f"{task.tolerance:,.4g}",
+        "Steps that a return counts": task.horizon and f"{task.horizon:,.0f}",
+        "Support in the logs": None if task.support is None else f"{task.support:.1%}",
+        "Input that moved most since training": drift and drift.input,
+        "Its shift, in standard deviations": drift and f"{drift.shift:+.2f}",
+        "Its spread, relative to that in training": drift and f"{drift.spread:.2f}",
+        "Vetoes": " ".join(task.vetoes),
+        "Doubts": " ".join(task.doubts),
+        "Notes": " ".join(task.notes),
+    }
 
 
-def _shown(value: Any) -> str:
-    if isinstance(value, list):
-        is_interval = len(value) == 2 and all(isinstance(end, float) for end in value)
-        return (" to " if is_interval else ", ").join(map(_shown, value))
-    return f"{value:,.4g}" if isinstance(value, float) else str(value)
+def _shown(value: Any) -> str | None:
+    if value is None:
+        return None
+    interval = " ({:,.4g} to {:,.4g})".format(*value.interval) if value.interval else ""
+    return f"{value.estimate:,.4g}{interval}"

@@ -30,7 +30,8 @@ def test_winter_gets_an_expert_and_summers_outlives_the_window(project):
     gains = [champion.experts[regime].spec.chain.base.loops[0].kp for regime in (1, 2)]
     assert gains[1] > 1.3 * gains[0]
     page = (project.root / night["report"]).read_text()
-    assert 'class="regime-2"' in page and re.search(r"<td>2025-01-1[012]T", page)
+    assert 'class="regime-2"' in page and re.search(r"<td>2025-01-1[012] ", page)
+    assert re.search(r"<th>Judged on</th><td>plant-regime-1-test@\w{12}</td>", page)
     assert [regime for regime, _ in site.timeline(23).spells()] == [1, 2, 1]
 
 
