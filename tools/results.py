@@ -32,7 +32,13 @@ def page(parts: Path = PARTS, results: Path = FOLDER) -> str:
 
 def _table(path: Path) -> str:
     result = json.loads(path.read_text("utf-8"))
-    entries = {(row, column): cell for row, cells in result["rows"].items() for column, cell in cells.items()}
+    entries = {
+        (row, column): cell.replace(
+            " ± ", "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}"
+        )
+        for row, cells in result["rows"].items()
+        for column, cell in cells.items()
+    }
     source = f"Measured by `{result['command']}` at commit {result['commit']}, on {result['cpu']}."
     return f"{markdown(result['title'], entries)}\n\n{source}"
 

@@ -167,7 +167,7 @@ def table(
         row = {"In order": shown(final[0]), "Reversed": shown(final[1])}
         row |= {
             "Both": shown(final.mean(0)),
-            "Less the first row": "" if final is first else shown((final - first).mean(0)),
+            "Difference from the first row": "" if final is first else shown((final - first).mean(0)),
             "Its learners": shown(learner.mean(0)),
             "kB at 32 bits": f"{_BYTES_PER_NUMBER * runs[0]['numbers'] / 1000:.0f}",
             "Diverged": str(sum(run["diverged"] for run in runs)),

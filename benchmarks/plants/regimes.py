@@ -138,7 +138,7 @@ def seasons_table(name: str, seeds: Sequence[int], every: int, settings: dict) -
         entries[row, "Rows beyond limits, at worst"] = f"{beyond:.2%}"
     for other in ("the window", "everything"):
         gains = {season: saved["regimes"][season] - saved[other][season] for season in pid}
-        entries |= {(f"regimes less {other}", season): shown(v) for season, v in gains.items()}
+        entries |= {(f"gain of regimes over {other}", season): shown(v) for season, v in gains.items()}
     found = [[regime for regime, *_ in run["spells"] if regime] for run in runs]
     entries["regimes", "Regimes found"] = ", ".join(str(max(each)) for each in found)
     entries["regimes", "Summer recognised"] = f"{sum(e[-1] == 1 < max(e) for e in found)} of {len(runs)}"

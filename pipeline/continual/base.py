@@ -22,9 +22,10 @@ from .config import ContinualConfig
 _ROWS_TO_COMPARE = 2048
 _LEARNING_RATE = 3e-4  # at cloning's usual rate, a few demonstrations overwrite what the base knows
 _SIZES = ("hidden", "width", "layers", "attention_heads")
+_STUDENTS_OF_A_BASE = ("graft", "oer", "joint", "generative")
 _DEFAULTS: dict[str, dict[str, Any]] = {
-    # A graft starts close to its learner, and the usual rate would undo that.
-    "graft": {"keeper_learning_rate": _LEARNING_RATE},
+    # Such a student starts close to its learner, and the usual rate would undo that.
+    **{name: {"keeper_learning_rate": _LEARNING_RATE} for name in _STUDENTS_OF_A_BASE},
     "loradt": {"merge_weight": 0.0},  # the base stays as it is, so nothing is forgotten
 }
 
@@ -51,7 +52,8 @@ def check_network(learner: str, settings: Mapping[str, Any], config: ContinualCo
     if key := next(iter(config.chain.declared), None):
         raise ConfigError(f"A run from a base cannot have the setting {key}.")
     own = config.recorded_settings()
-    pairs = [(key, key) for key in _SIZES] + [("hidden", "keeper_hidden")] * (config.strategy == "graft")
+    pairs = [(key, key) for key in _SIZES]
+    pairs += [("hidden", "keeper_hidden")] * (config.strategy in _STUDENTS_OF_A_BASE)
     for theirs, ours in pairs:
         if theirs in settings and own.get(ours) not in (None, settings[theirs]):
             raise ConfigError(f"The base has {theirs}={settings[theirs]}, so {ours} cannot be {own[ours]}.")

@@ -141,6 +141,12 @@ class TaskContext:
             network.copy_weights(source, columns or range(min(source.outputs, network.outputs)))
         return network
 
+    def student(self, hidden: Sequence[int], earlier: Network | None) -> Network:
+        """Build a network with a head for each task, which carries on from the `earlier` one and the base."""
+        network = self.network(earlier.hidden if earlier else hidden, self.task_count)
+        self._start(network, self.index, earlier)
+        return network
+
     def actions_of(self, actor: Network, observations: Tensor) -> Tensor:
         return self.data.scalers.actions.choose(actor.forward(observations))
 
@@ -189,13 +195,17 @@ class TaskContext:
             self.pack.streams("actor"), self.data.layout, source.hidden if source else hidden,
             heads * self.action_size, self.columns(own), outputs - self.action_size,
         ).to(self.pack.device)  # fmt: skip
-        if self.base_network:  # its head stays wherever `source` has none
-            actor.copy_weights(self.base_network, range(self.action_size))
-            for head in actor.mlp.layers[-1]:
-                head.data[..., list(self.columns(own))] = head.data[..., : self.action_size].clone()
-        if source:
-            actor.copy_weights(source, range(source.outputs))
+        self._start(actor, own, source)
         return actor
+
+    def _start(self, network: Network, head: int, source: Network | None) -> None:
+        """Copy `source`. The base gives what that lacks: this task's `head`, or at first everything."""
+        if self.base_network:
+            network.copy_weights(self.base_network, range(self.action_size))
+            for last in network.mlp.layers[-1]:
+                last.data[..., list(self.columns(head))] = last.data[..., : self.action_size].clone()
+        if source:
+            network.copy_weights(source, range(source.outputs))
 
 
 class MultiHeadNetwork(Network):

@@ -82,12 +82,15 @@ def test_a_graft_of_full_rank_starts_as_its_learner(base):
     assert np.abs(actions(graft, 1) - actions(copy, 1)).max() < 0.05
 
 
-@pytest.mark.parametrize("strategy", ["finetune", "ewc", "replay", "packnet", "separate"])
+@pytest.mark.parametrize(
+    "strategy", ["finetune", "ewc", "replay", "packnet", "separate", "oer", "joint", "generative"]
+)
 def test_other_strategies_start_from_the_base(base, strategy):
-    selector = {"selector": "random"} if strategy == "replay" else {}
-    config = ContinualConfig(learner="bc", strategy=strategy, steps=2, settings=SIZES, **selector)
-    learned = learn_sequence([lambda: data(0.7)], config, [0], base=base, score=Slider(0.7).score)
-    assert learned.learner_scores[0][0] > (0.3 if strategy == "packnet" else 0.85)
+    selector = {"selector": "random"} if strategy in ("replay", "oer") else {}
+    settings = SIZES | ({"generated_rows": 50, "generator_hidden": [8]} if strategy == "generative" else {})
+    config = ContinualConfig(learner="bc", strategy=strategy, steps=2, settings=settings, **selector)
+    (policy,) = learn_sequence([lambda: data(0.7)], config, [0], base=base).policies
+    assert Slider(0.7).score(policy, 0) > (0.3 if strategy == "packnet" else 0.85)
 
 
 def test_a_base_that_does_not_fit_is_refused_before_training(base):

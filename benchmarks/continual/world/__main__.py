@@ -37,7 +37,7 @@ def compared(
         runs, others = ([measured(each, seed, episodes) for seed in seeds] for each in (method, other))
         entries[row, "Success"] = shown(means(runs))
         if method != other:
-            entries[row, f"Less that of {against}"] = shown(means(runs) - means(others))
+            entries[row, f"Difference from {against}"] = shown(means(runs) - means(others))
         if method.order == "ten":
             entries[row, "Without twins"] = shown(means(runs, ALONE))
         entries[row, "Forgetting"] = shown(forgetting(runs))
@@ -103,7 +103,7 @@ def strategies(seeds: range, episodes: int) -> None:
         forgetting([measured(Method("replay", base), seed, episodes) for seed in seeds])
         for base in (True, False)
     )
-    entries["replay from the base, less replay with none", "Forgetting"] = shown(with_base - without)
+    entries["replay: the difference that the base makes", "Forgetting"] = shown(with_base - without)
     record("continual-world-strategies", "Strategy", entries)
 
 

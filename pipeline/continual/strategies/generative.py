@@ -99,7 +99,7 @@ class Generative(Strategy):
 
         context.train(own_learner(state, context))
         teacher = context.teacher()
-        network = context.network(config.keeper_hidden or teacher.hidden, context.task_count, state.network)
+        network = context.student(config.keeper_hidden or teacher.hidden, state.network)
         ReplayStudent(network, teacher, generated, context, config).fit()
         steps = config.generator_steps or context.config.steps
         context.trainer.fit(

@@ -43,9 +43,7 @@ class OER(Strategy):
             student.fit()
             return ContinualState(student.network, self.memories(state, context))
         teacher = context.teacher()
-        network = context.network(
-            self.config.keeper_hidden or teacher.hidden, context.task_count, state.network
-        )
+        network = context.student(self.config.keeper_hidden or teacher.hidden, state.network)
         ReplayStudent(network, teacher, other_tasks(state, context), context, self.config).fit()
         return ContinualState(network, self.memories(state, context))
 
