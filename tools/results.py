@@ -14,8 +14,8 @@ PAGE, PARTS = DOCS / "results.md", DOCS / "results"
 # Other people's benchmarks lead. A part that is not listed comes last.
 ORDER = [
     "introduction", "continual-world", "neorl", "flows", "goals", "locomotion", "suites", "no-gain",
-    "plants", "regimes", "cameras", "finetune", "learners", "sequence-models", "strategies", "transforms",
-    "speed", "importing", "reliability",
+    "plants", "regimes", "cameras", "finetune", "learners", "sequence-models", "oer", "strategies",
+    "transforms", "speed", "importing", "reliability",
 ]  # fmt: skip
 TABLE = re.compile(r"^<!-- table: (\S+) -->$", re.MULTILINE)
 _NOTICE = "<!-- Written by `make docs` from docs/results/ and benchmarks/results/. -->"
@@ -33,9 +33,7 @@ def page(parts: Path = PARTS, results: Path = FOLDER) -> str:
 def _table(path: Path) -> str:
     result = json.loads(path.read_text("utf-8"))
     entries = {
-        (row, column): cell.replace(
-            " ± ", "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}"
-        )
+        (row, column): cell.replace(" ± ", "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}")
         for row, cells in result["rows"].items()
         for column, cell in cells.items()
     }
