@@ -124,7 +124,6 @@ def champion(site):
     return releasing.champion_version(site.project, "valve")
 
 
-@pytest.mark.slow
 def test_over_five_nights_the_champion_changes_on_the_first_and_third(site):
     root, (nightly, maintenance) = site.project.root, site.served["deployments"]
     assert maintenance["next_run"].endswith("-02-29T12:00:00+01:00")
