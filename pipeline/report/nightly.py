@@ -22,8 +22,10 @@ def write_nightly_page(
 
 def _figures(judged: Any) -> dict[str, list[str]]:
     """A row per figure that any task has, with a column per task."""
-    tasks = list(map(_rows, judged.decision.tasks)) if judged and judged.decision else []
-    rows = {name: [task[name] or "" for task in tasks] for each in tasks[:1] for name in each}
+    if not (judged and judged.decision and judged.decision.tasks):
+        return {}
+    tasks = list(map(_rows, judged.decision.tasks))
+    rows = {name: [task[name] or "" for task in tasks] for name in tasks[0]}
     return {name: values for name, values in rows.items() if any(values)}
 
 
