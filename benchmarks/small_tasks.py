@@ -48,6 +48,9 @@ def cells() -> Iterator[Cell]:
         )
     for row, (data, settings) in HOPPER.items():
         yield Cell("early-hopper", row, data, row.partition(",")[0], SMALL_MLP | settings, STEPS, episodes=5)
+    slow = Cell("early-hopper", "td3bc, d3rlpy", "hopper-early-replay", "td3bc", SMALL_MLP, STEPS, episodes=5)
+    yield replace(slow, peer=True)
+    yield replace(slow, row="td3bc, ten times the updates", steps=10 * STEPS)
     for learner in ("bc", "td3bc"):
         for weighting in ("uniform", "return", "advantage"):
             yield mlp("weighting", f"{learner}, {weighting}", "pendulum-mix", learner, weighting=weighting)
