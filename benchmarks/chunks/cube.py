@@ -28,12 +28,16 @@ DEFAULT_TASK = 2
 _CUBE, _CENTRE, _SCALE = slice(19, 22), (0.425, 0.0, 0.0), 10  # how an observation holds the cube's position
 _TOLERANCE = 0.04  # metres
 _CAP_SECONDS = 3600  # for all seeds of a row
-_SHARED = {"hidden": [512] * 3, "reward_scale": 1, "threads": 1}
+# The settings were chosen on task 1, with the training seed 100 and other episodes.
+_SHARED = {
+    "hidden": [128, 128], "batch_size": 128, "learning_rate": 3e-3, "target_rate": 0.01, "reward_scale": 1,
+    "threads": 1,
+}  # fmt: skip
+_FLOW = {"width": 128, "sampling_steps": 3}
 ROWS: dict[str, tuple[str, dict[str, Any]]] = {
-    "iql": ("iql", {"expectile": 0.9, "inverse_temperature": 1}),
-    "fql": ("fql", {"cloning_weight": 3}),
-    "fql, chunks of 5": ("fql", {"cloning_weight": 3, "chunk": 5}),
-    "qc": ("qc", {}),
+    "iql": ("iql", {"expectile": 0.9, "inverse_temperature": 0.5}),
+    "fql": ("fql", _FLOW | {"cloning_weight": 10}),
+    "qc": ("qc", _FLOW | {"target_candidates": 4}),
 }
 
 
@@ -66,7 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=list(ROWS), help=f"of {', '.join(ROWS)}; by default all")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--steps", type=int, default=30_000, help="updates")
+    parser.add_argument("--steps", type=int, default=20_000, help="updates")
     parser.add_argument("--data-episodes", type=int, default=1000)
     parser.add_argument("--episodes", type=int, default=50)
     parser.add_argument("--task", type=int, choices=range(1, 6), default=DEFAULT_TASK)

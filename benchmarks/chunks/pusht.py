@@ -1,11 +1,10 @@
 """Cloning people's demonstrations of Push-T, from states.
 
 It needs the extra `pusht`, and Diffusion Policy's data as pusht/pusht_state.npz under $REPLAYLAKE_SAMPLES.
-An interrupted run carries on from its checkpoints.
+An interrupted run keeps its finished seeds.
 """
 
 import argparse
-import hashlib
 import os
 import time
 from functools import partial
@@ -15,7 +14,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from benchmarks.measuring import EVALUATION_SEED, Figures, kept
+from benchmarks.measuring import EVALUATION_SEED, Figures, kept, shown, trained
 from benchmarks.recording import record
 from benchmarks.score_data import HOME
 from replaylake.core.schema import EnvSpec
@@ -24,12 +23,12 @@ from replaylake.envs.factory import env_maker
 from replaylake.envs.lockstep import Lockstep, episode_seeds
 from replaylake.evaluation.rollout import play
 from replaylake.lake import Lake
-from replaylake.learners.config import TrainConfig
-from replaylake.learners.training import train_pack
 from replaylake.policy import Policy
 
 ENV = EnvSpec(id="gym_pusht/PushT-v0", time_limit=300)
 _AT_ONCE, _TIMED_CHUNKS = 50, 200
+_CAP_SECONDS = 3600  # for one seed
+_SCENE = 512  # its width and height
 # The block's angle without its jump, and the agent as seen from the block.
 _DERIVED = {
     "sine": "sin(obs[4])",
@@ -40,25 +39,34 @@ _DERIVED = {
     "across": "dy * cosine - dx * sine",
 }
 INPUTS = {"history": 1, "derived": _DERIVED}
-# What the row `flow` acts with. They were chosen on the training seed 100 and on other episodes.
+# These two were chosen on the training seed 100 and on other episodes.
+FLOW = INPUTS | {"width": 128, "weight_decay": 0.2}
 ACTING = {"replan_every": 6, "sampling_noise": 0.3}
-ROWS: dict[str, tuple[str, dict[str, Any]]] = {
-    "flow": ("flow", INPUTS),
-    "flow-defaults": ("flow", {}),
-    "bc-chunks": ("bc", INPUTS | {"chunk": 16}),
-    "bc": ("bc", INPUTS),
+# By row: the learner, its settings, and whether each demonstration's mirror image is added.
+ROWS: dict[str, tuple[str, dict[str, Any], bool]] = {
+    "flow": ("flow", FLOW, False),
+    "flow-mirrored": ("flow", FLOW, True),
+    "bc-chunks-mirrored": ("bc", INPUTS | {"chunk": 16}, True),
+    "bc-mirrored": ("bc", INPUTS, True),
 }
 
 
-def demonstrations() -> Transitions:
-    lake = Lake(HOME / "lake")
-    if "pusht" not in lake:
+def demonstrations(mirrored: bool) -> Transitions:
+    lake, name = Lake(HOME / "lake"), "pusht-mirrored" if mirrored else "pusht"
+    if name not in lake:
         with np.load(Path(os.environ.get("REPLAYLAKE_SAMPLES", ""), "pusht/pusht_state.npz")) as stored:
-            ends = np.isin(np.arange(1, len(stored["state"]) + 1), stored["episode_ends"])
-            lake.from_arrays(
-                "pusht", observations=stored["state"], actions=stored["action"], truncations=ends, env=ENV.id
-            )
-    return lake.open("pusht").transitions()
+            steps = [stored["state"], stored["action"]]
+            steps.append(np.isin(np.arange(1, len(steps[0]) + 1), stored["episode_ends"]))
+        if mirrored:
+            steps = [np.concatenate(pair) for pair in zip(steps, mirror_image(*steps), strict=True)]
+        lake.from_arrays(name, observations=steps[0], actions=steps[1], truncations=steps[2], env=ENV.id)
+    return lake.open(name).transitions()
+
+
+def mirror_image(states: np.ndarray, actions: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Reflect the scene in the diagonal that is the target's axis of symmetry."""
+    angles = (np.pi / 2 - states[:, 4:]) % (2 * np.pi)
+    return np.hstack([_SCENE - states[:, [1, 0, 3, 2]], angles]), _SCENE - actions[:, ::-1], ends
 
 
 class PaysForRecords(gymnasium.Wrapper):
@@ -93,57 +101,36 @@ def chunk_milliseconds(policy: Policy, observation: np.ndarray) -> float:
     return 1000 * float(np.median(times))
 
 
-def policy_of(config: TrainConfig, seed: int) -> tuple[Policy, float]:
-    """The last checkpoint, and the CPU seconds of its training since any interruption."""
-    folder = HOME / "pusht" / f"{hashlib.sha256(config.model_dump_json().encode()).hexdigest()[:12]}-{seed}"
-    if not (folder / "seconds").exists():
-        data, began = demonstrations(), time.process_time()
-        train_pack(data, config, [seed], checkpoints=folder).policies[0].save(folder / "policy")
-        (folder / "seconds").write_text(str(time.process_time() - began))
-    return Policy.load(folder / "policy"), float((folder / "seconds").read_text())
-
-
-def measure(policy: Policy, episodes: int) -> Figures:
-    return scores(policy, episodes) | {
-        "act": chunk_milliseconds(policy, demonstrations().observations[""][0])
-    }
+def measure(row: str, seed: int, steps: int, episodes: int) -> Figures:
+    learner, settings, mirrored = ROWS[row]
+    data, began = demonstrations(mirrored), time.process_time()
+    policy = trained(data, learner, steps, seed, **settings)
+    seconds = time.process_time() - began
+    policy = policy.adjusted(**ACTING) if learner == "flow" else policy
+    act = chunk_milliseconds(policy, data.observations[""][0])
+    return scores(policy, episodes) | {"seconds": seconds, "act": act}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=list(ROWS), help=f"of {', '.join(ROWS)}; by default all")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--steps", type=int, default=200_000)
+    parser.add_argument("--steps", type=int, default=30_000, help="updates")
     parser.add_argument("--episodes", type=int, default=200)
-    parser.add_argument("--name", default="pusht", help="of the result file")
-    options, entries = parser.parse_args(), {}
-    for row in options.rows:
-        learner, settings = ROWS[row]
-        config, by_seed = (
-            TrainConfig(learner=learner, steps=options.steps, settings=settings | {"threads": 1}),
-            {},
-        )
-        for seed in options.seeds:
-            policy, seconds = policy_of(config, seed)
-            policy = policy.adjusted(**ACTING) if row == "flow" else policy
-            inputs, scoring = (
-                (policy.fingerprint, options.episodes),
-                partial(measure, policy, options.episodes),
-            )
-            by_seed[f"{row}, seed {seed}"] = kept(f"pusht-{row}-{seed}", inputs, scoring) | {
-                "seconds": seconds
-            }
-        if len(by_seed) > 1:
-            names = next(iter(by_seed.values()))
-            by_seed[f"{row}, mean"] = {
-                name: np.mean([each[name] for each in by_seed.values()]) for name in names
-            }
-        for name, figures in by_seed.items():
-            entries[name, "Mean best reward"] = f"{figures['best']:.3f}"
-            entries[name, "Success"] = f"{figures['success']:.1%}"
-            entries[name, "Training, CPU seconds"] = f"{figures['seconds']:,.0f}"
-            entries[name, "`act` with a plan, ms"] = f"{figures['act']:.2f}"
-    record(options.name, f"{options.steps:,} updates, {options.episodes} episodes", entries)
+    asked, entries = parser.parse_args(), {}
+    for row in asked.rows:
+        cells = [(row, seed, asked.steps, asked.episodes) for seed in asked.seeds]
+        runs = [
+            kept(f"pusht-{row}", (cell, ROWS[row], ACTING), partial(measure, *cell), _CAP_SECONDS)
+            for cell in cells
+        ]
+        by_seed = {name: np.array([run[name] for run in runs]) for name in runs[0]}
+        entries[row, "Mean best reward"] = shown(by_seed["best"].tolist())
+        entries[row, "Success, %"] = shown((100 * by_seed["success"]).tolist())
+        entries[row, "Success by seed"] = ", ".join(f"{100 * each:.1f}" for each in by_seed["success"])
+        entries[row, "Training, CPU seconds"] = f"{by_seed['seconds'].mean():,.0f}"
+        entries[row, "`act` with a plan, ms"] = f"{by_seed['act'].mean():.2f}"
+    record("pusht", f"{asked.steps:,} updates, {asked.episodes} episodes", entries)
 
 
 if __name__ == "__main__":
