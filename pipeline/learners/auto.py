@@ -23,6 +23,7 @@ _SIMILAR_EPISODES = 0.15  # the spread of the episodes' mean rewards, as a share
 _PREDICTABLE = 0.7  # of an action's standard deviation left unexplained, which is half its variance
 _CLONES = 0.9  # the share of each action's movement that a PID must explain, to count as a clone
 _HISTORY = 4
+_DISAGREEMENT_TEMPERATURE = 4.0  # so that iql stays near cloning while its critics are unsure
 _PASSES, _FEWEST_UPDATES = 300, 2000  # over the data, at most; more would only memorise a small dataset
 
 
@@ -111,6 +112,7 @@ def without_model(data: Transitions) -> Choice:
             "Values of other actions would be guesses."
         )
         return Choice("bc", settings, [reason, *why])
+    settings["disagreement_temperature"] = _DISAGREEMENT_TEMPERATURE
     longest = int(data.lengths.max())
     if longest < 100:
         settings["discount"] = round(1 - 1 / max(longest, 2), 3)

@@ -16,6 +16,7 @@ from .base import LearnerNeeds, Problem, ValueConfig, ValueLearner
 
 class WeightedCloningConfig(ValueConfig):
     inverse_temperature: NonNegativeFloat = 3.0  # 0 clones everything; higher keeps only the best actions
+    disagreement_temperature: NonNegativeFloat = 0.0  # times the critics' disagreement, added to temperature
 
 
 class IQLConfig(WeightedCloningConfig):
@@ -69,11 +70,20 @@ class IQL(ValueLearner):
             nll = self.problem.actions.cloning_loss(outputs, batch.actions)
         else:
             nll = tanh_mean_nll(outputs, self.log_std(), batch.actions)
-        return (advantage_weights(advantages, self.config.inverse_temperature) * nll).mean(1)
+        return (self.weights(batch, advantages) * nll).mean(1)
+
+    def weights(self, batch: Batch, advantages: Tensor) -> Tensor:
+        """Return how much to clone each action. Advantages count for less while the critics disagree."""
+        sharpness, tempering = self.config.inverse_temperature, self.config.disagreement_temperature
+        if tempering:
+            values = self.q(self.critic_target, batch.observations, batch.actions)
+            disagreement = (values[:, 0] - values[:, 1]).square().mean(1, keepdim=True).sqrt()
+            advantages = advantages / (1 + sharpness * tempering * disagreement)
+        return advantage_weights(advantages, sharpness)
 
     def diagnostics(self, batch: Batch) -> dict[str, Tensor]:
         advantages = self.advantages(batch)
-        weights = advantage_weights(advantages, self.config.inverse_temperature) + 1e-12
+        weights = self.weights(batch, advantages) + 1e-12
         return super().diagnostics(batch) | {
             "value_loss": self.value_loss(advantages),
             "critic_loss": self.critic_loss(batch),
