@@ -159,6 +159,7 @@ def test_without_a_model_auto_clones_or_learns_values():
     policy = train_pack(arms(), config, [0]).policies[0]
     assert policy.spec.learner == "iql" and policy.act([0.0]) == "good"
     assert "auto chose iql" in policy.spec.why[1]
+    assert without_model(arms()).settings["disagreement_temperature"] > 0
 
 
 def test_a_model_that_predicts_a_gait_is_not_trusted_to_improve_it():

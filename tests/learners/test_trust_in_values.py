@@ -22,6 +22,22 @@ def test_awac_is_tempered_by_its_critics_disagreement_on_the_advantage(slopes, t
     assert loss.item() == pytest.approx(math.exp(0.5 / temperature) * 0.5**2 / 2)
 
 
+@pytest.mark.parametrize(
+    ("settings", "gap", "temperature"),
+    [
+        ({}, 2.0, 1 / 3),
+        ({"disagreement_temperature": 4}, 0.0, 1 / 3),
+        ({"disagreement_temperature": 4}, 2.0, 25 / 3),
+    ],
+)
+@pytest.mark.parametrize("name", ["iql", "fdvl", "fowm"])
+def test_iqls_weights_are_tempered_by_its_critics_disagreement(name, settings, gap, temperature):
+    learner, sampler = untrained(Slider().data(episodes=2), small(name, 1, inverse_temperature=3, **settings))
+    learner.q = lambda critic, seen, actions: torch.tensor([[[1.0, 1.0], [1 + gap, 1 - gap]]])
+    weights = learner.weights(one_batch(sampler), torch.tensor([[0.5, -0.5]]))
+    assert weights[0].tolist() == pytest.approx([math.exp(0.5 / temperature), math.exp(-0.5 / temperature)])
+
+
 @pytest.mark.parametrize(("q", "advantage"), [(0.0, -1.0), (3.0, 2 / (1 + 12 * 3**2))])
 def test_adt_is_tempered_by_a_steps_bellman_error(q, advantage):
     """Every step pays 0 and terminates, and every state's value is 1."""
