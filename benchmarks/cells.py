@@ -75,7 +75,7 @@ def _run_peer(cell: Cell, seeds: list[int]) -> Result:
             worker.ask("build", learner=cell.learner, settings=cell.settings, seed=seed, scalers=True)
             worker.ask("train", steps=cell.steps)
             returns.append(score(policy, data.schema.env, cell.episodes))
-    return {"returns": returns}
+    return {"returns": returns, "targets": []}
 
 
 class PeerPolicy:
