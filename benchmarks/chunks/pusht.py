@@ -55,18 +55,21 @@ def demonstrations(mirrored: bool) -> Transitions:
     lake, name = Lake(HOME / "lake"), "pusht-mirrored" if mirrored else "pusht"
     if name not in lake:
         with np.load(Path(os.environ.get("REPLAYLAKE_SAMPLES", ""), "pusht/pusht_state.npz")) as stored:
-            steps = [stored["state"], stored["action"]]
-            steps.append(np.isin(np.arange(1, len(steps[0]) + 1), stored["episode_ends"]))
+            states, actions = stored["state"], stored["action"]
+            ends = np.isin(np.arange(1, len(states) + 1), stored["episode_ends"])
         if mirrored:
-            steps = [np.concatenate(pair) for pair in zip(steps, mirror_image(*steps), strict=True)]
-        lake.from_arrays(name, observations=steps[0], actions=steps[1], truncations=steps[2], env=ENV.id)
+            states, actions = with_mirror_images(states, actions)
+            ends = np.tile(ends, 2)
+        lake.from_arrays(name, observations=states, actions=actions, truncations=ends, env=ENV.id)
     return lake.open(name).transitions()
 
 
-def mirror_image(states: np.ndarray, actions: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Reflect the scene in the diagonal that is the target's axis of symmetry."""
-    angles = (np.pi / 2 - states[:, 4:]) % (2 * np.pi)
-    return np.hstack([_SCENE - states[:, [1, 0, 3, 2]], angles]), _SCENE - actions[:, ::-1], ends
+def with_mirror_images(states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Append each step's reflection in the diagonal that is the target's axis of symmetry."""
+    positions, angles = _SCENE - states[:, [1, 0, 3, 2]], (np.pi / 2 - states[:, 4:]) % (2 * np.pi)
+    return np.vstack([states, np.hstack([positions, angles])]), np.vstack(
+        [actions, _SCENE - actions[:, ::-1]]
+    )
 
 
 class PaysForRecords(gymnasium.Wrapper):
