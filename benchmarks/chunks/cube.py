@@ -33,9 +33,12 @@ _SHARED = {
     "hidden": [128, 128], "batch_size": 128, "learning_rate": 3e-3, "target_rate": 0.01, "reward_scale": 1,
     "threads": 1,
 }  # fmt: skip
+_IQL = {"expectile": 0.9, "inverse_temperature": 0.5}
+_LONGER = 4  # times the updates, which gives iql the CPU time of qc
 _FLOW = {"width": 128, "sampling_steps": 3}
 ROWS: dict[str, tuple[str, dict[str, Any]]] = {
-    "iql": ("iql", {"expectile": 0.9, "inverse_temperature": 0.5}),
+    "iql": ("iql", _IQL),
+    "iql-longer": ("iql", _IQL),
     "fql": ("fql", _FLOW | {"cloning_weight": 10}),
     "qc": ("qc", _FLOW | {"target_candidates": 4}),
 }
@@ -77,7 +80,8 @@ def main() -> None:
     asked, entries = parser.parse_args(), {}
     for row in asked.rows:
         learner, settings = ROWS[row]
-        config = TrainConfig(learner=learner, steps=asked.steps, settings=_SHARED | settings)
+        steps = asked.steps * (_LONGER if row == "iql-longer" else 1)
+        config = TrainConfig(learner=learner, steps=steps, settings=_SHARED | settings)
         inputs = config, asked.seeds, asked.data_episodes, asked.episodes, asked.task
         result = kept(f"cube-{row}", inputs, partial(measure, config, asked), _CAP_SECONDS)
         entries[row, "Success, %"] = shown(result["success"])

@@ -46,12 +46,20 @@ class IQL(ValueLearner):
         return {"critic": self.critic, "value": self.value}
 
     def total_loss(self, batch: Batch, noise: Noise) -> Tensor:
-        advantages = self.advantages(batch)
-        return self.value_loss(advantages) + self.critic_loss(batch) + self.actor_loss(batch, advantages)
+        advantages, tempered = self.plain_and_tempered_advantages(batch)
+        return self.value_loss(advantages) + self.critic_loss(batch) + self.actor_loss(batch, tempered)
 
     def advantages(self, batch: Batch) -> Tensor:
-        values = self.q(self.critic_target, batch.observations, batch.actions).amin(1)
-        return values - self.value(batch.observations).squeeze(-1)
+        return self.plain_and_tempered_advantages(batch)[0]
+
+    def plain_and_tempered_advantages(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The actor learns from the tempered ones, which count for less while the critics disagree."""
+        values = self.q(self.critic_target, batch.observations, batch.actions)
+        advantages = values.amin(1) - self.value(batch.observations).squeeze(-1)
+        if not (tempering := self.config.disagreement_temperature):
+            return advantages, advantages
+        disagreement = (values[:, 0] - values[:, 1]).square().mean(1, keepdim=True).sqrt()
+        return advantages, advantages / (1 + self.config.inverse_temperature * tempering * disagreement)
 
     def value_loss(self, advantages: Tensor) -> Tensor:
         return expectile_loss(advantages, self.config.expectile)
@@ -70,23 +78,17 @@ class IQL(ValueLearner):
             nll = self.problem.actions.cloning_loss(outputs, batch.actions)
         else:
             nll = tanh_mean_nll(outputs, self.log_std(), batch.actions)
-        return (self.weights(batch, advantages) * nll).mean(1)
+        return (self.weights(advantages) * nll).mean(1)
 
-    def weights(self, batch: Batch, advantages: Tensor) -> Tensor:
-        """Return how much to clone each action. Advantages count for less while the critics disagree."""
-        sharpness, tempering = self.config.inverse_temperature, self.config.disagreement_temperature
-        if tempering:
-            values = self.q(self.critic_target, batch.observations, batch.actions)
-            disagreement = (values[:, 0] - values[:, 1]).square().mean(1, keepdim=True).sqrt()
-            advantages = advantages / (1 + sharpness * tempering * disagreement)
-        return advantage_weights(advantages, sharpness)
+    def weights(self, advantages: Tensor) -> Tensor:
+        return advantage_weights(advantages, self.config.inverse_temperature)
 
     def diagnostics(self, batch: Batch) -> dict[str, Tensor]:
-        advantages = self.advantages(batch)
-        weights = self.weights(batch, advantages) + 1e-12
+        advantages, tempered = self.plain_and_tempered_advantages(batch)
+        weights = self.weights(tempered) + 1e-12
         return super().diagnostics(batch) | {
             "value_loss": self.value_loss(advantages),
             "critic_loss": self.critic_loss(batch),
-            "actor_loss": self.actor_loss(batch, advantages),
+            "actor_loss": self.actor_loss(batch, tempered),
             "effective_batch_share": weights.mean(1).square() / weights.square().mean(1),
         }

@@ -88,16 +88,16 @@ class ReCOIL(IQL):
         later = torch.where(batch.continues > 0, next_value.clamp(0, highest), if_shown)
         return values - ((1 - discount) * if_shown + discount * later)[:, None]
 
-    def cloning_weights(self, batch: Batch, advantages: Tensor) -> Tensor:
+    def cloning_weights(self, advantages: Tensor) -> Tensor:
         """Weight the steps so that other data cannot outweigh demonstrations, which have no advantage."""
         half = advantages.shape[1] // 2
-        others = self.weights(batch, advantages)[:, half:]
+        others = self.weights(advantages)[:, half:]
         others = others / others.mean(1, keepdim=True).clamp(min=1)
         return torch.cat([torch.ones_like(advantages[:, :half]), others], 1)
 
     def actor_loss(self, batch: Batch, advantages: Tensor) -> Tensor:
         errors = self.problem.actions.cloning_loss(self.actor(batch.observations), batch.actions)
-        return (self.cloning_weights(batch, advantages) * errors).mean(1)
+        return (self.cloning_weights(advantages) * errors).mean(1)
 
     @property
     def _highest_value(self) -> float:

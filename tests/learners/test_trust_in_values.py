@@ -34,7 +34,10 @@ def test_awac_is_tempered_by_its_critics_disagreement_on_the_advantage(slopes, t
 def test_iqls_weights_are_tempered_by_its_critics_disagreement(name, settings, gap, temperature):
     learner, sampler = untrained(Slider().data(episodes=2), small(name, 1, inverse_temperature=3, **settings))
     learner.q = lambda critic, seen, actions: torch.tensor([[[1.0, 1.0], [1 + gap, 1 - gap]]])
-    weights = learner.weights(one_batch(sampler), torch.tensor([[0.5, -0.5]]))
+    learner.value = lambda seen: torch.tensor([[[0.5], [1.5 - gap]]])  # advantages of 0.5 and -0.5
+    learner.value_loss = learner.critic_loss = lambda _: 0
+    learner.actor_loss = lambda batch, advantages: learner.weights(advantages)
+    weights = learner.total_loss(one_batch(sampler), {})
     assert weights[0].tolist() == pytest.approx([math.exp(0.5 / temperature), math.exp(-0.5 / temperature)])
 
 
