@@ -1,10 +1,9 @@
 """The notebook's cells, run in IPython as Jupyter runs them."""
 
 import json
-import sys
 
 from tests.stages.support import REPOSITORY, project, shell
-from tests.tutorials.following import FULL_SIZE
+from tests.tutorials.following import BIN, FULL_SIZE
 
 __all__ = ["project"]
 
@@ -35,7 +34,7 @@ def test_it_goes_from_arrays_to_a_curve_q_values_and_a_registered_model(project,
     cells = json.dumps(["".join(cell["source"]) for cell in notebook["cells"] if cell["cell_type"] == "code"])
     if not FULL_SIZE:
         cells = cells.replace("=8000", "=80").replace("=1000", "=40").replace("range(100)", "range(4)")
-    found = json.loads(shell(project.root, sys.executable, "-c", RUN, cells).stdout.splitlines()[-1])
+    found = json.loads(shell(project.root, BIN / "python", "-c", RUN, cells).stdout.splitlines()[-1])
     assert "<table" in found["shown"][1] and 'alt="Training curves"' in found["shown"][3]
     assert len(found["scores"]) == (8 if FULL_SIZE else 2)
     assert (found["model"], found["encoder"]) == ("models:/swing@champion", "__main__:Encoder")
