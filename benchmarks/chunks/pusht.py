@@ -120,8 +120,9 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--steps", type=int, default=30_000, help="updates")
     parser.add_argument("--episodes", type=int, default=200)
-    asked, entries = parser.parse_args(), {}
+    asked, tables = parser.parse_args(), {}
     for row in asked.rows:
+        entries = tables.setdefault("pusht" if ROWS[row][0] == "flow" else "pusht-bc", {})
         cells = [(row, seed, asked.steps, asked.episodes) for seed in asked.seeds]
         runs = [
             kept(f"pusht-{row}", (cell, ROWS[row], ACTING), partial(measure, *cell), _CAP_SECONDS)
@@ -133,7 +134,8 @@ def main() -> None:
         entries[row, "Success by seed"] = ", ".join(f"{100 * each:.1f}" for each in by_seed["success"])
         entries[row, "Training, CPU seconds"] = f"{by_seed['seconds'].mean():,.0f}"
         entries[row, "`act` with a plan, ms"] = f"{by_seed['act'].mean():.2f}"
-    record("pusht", f"{asked.steps:,} updates, {asked.episodes} episodes", entries)
+    for name, entries in tables.items():
+        record(name, f"{asked.steps:,} updates, {asked.episodes} episodes", entries)
 
 
 if __name__ == "__main__":
