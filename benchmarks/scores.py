@@ -17,7 +17,8 @@ from benchmarks.score_data import dataset
 from replaylake.core.parallel import cores, parallel_map
 
 DATA = ["zoo-walker2d", "zoo-hopper", "zoo-halfcheetah"]
-LEARNERS = ["bc", "td3bc", "iql", "rebrac", "auto", "fql", "dt"]
+TABLES = {"locomotion": ["bc", "td3bc", "iql", "auto"], "locomotion-others": ["rebrac", "fql", "dt"]}
+LEARNERS = {learner: table for table, learners in TABLES.items() for learner in learners}
 SHARED = ["td3bc", "iql"]  # with d3rlpy
 _DEFAULT_MLP = {"hidden": [256, 256], "batch_size": 256}
 _SMALL_DT = {"width": 32, "layers": 1, "context": 2, "batch_size": 128, "learning_rate": 3e-3, "dropout": 0.0}
@@ -34,7 +35,9 @@ def cells(arguments: argparse.Namespace) -> Iterator[Cell]:
     slow = arguments.slow_steps or arguments.steps
     for learner in arguments.learners:
         for data in arguments.data:
-            yield cell("locomotion", data, learner, slow if learner in ("fql", "dt") else arguments.steps)
+            yield cell(
+                LEARNERS[learner], data, learner, slow if learner in ("fql", "dt") else arguments.steps
+            )
     for learner in arguments.d3rlpy:
         for peer in (False, True):
             yield cell("locomotion-d3rlpy", arguments.data[0], learner, slow, peer)
@@ -43,7 +46,7 @@ def cells(arguments: argparse.Namespace) -> Iterator[Cell]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", nargs="+", choices=DATA, default=DATA)
-    parser.add_argument("--learners", nargs="+", choices=LEARNERS, default=LEARNERS)
+    parser.add_argument("--learners", nargs="*", choices=LEARNERS, default=list(LEARNERS))
     parser.add_argument("--d3rlpy", nargs="*", choices=SHARED, default=SHARED, help="its learners to train")
     parser.add_argument("--episodes", type=int, default=10, help="behind each score")
     parser.add_argument("--steps", type=int, default=100_000, help="updates")
@@ -55,14 +58,14 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=cores())
     arguments = parser.parse_args()
     logged = {data: f"{dataset(data).summary().mean_return:,.0f}" for data in arguments.data}
-    tables: dict[str, Entries] = {
-        "locomotion": {("the data's mean", data): mean for data, mean in logged.items()}
-    }
+    tables: dict[str, Entries] = {}
     chosen = list(cells(arguments))
     results = parallel_map(partial(result_of, arguments.seeds), chosen, arguments.workers)
     for cell, result in zip(chosen, results, strict=True):
         choice = f" ({result['learners'][0]})" if cell.learner == "auto" else ""
-        tables.setdefault(cell.table, {})[cell.row, cell.data] = entry(result) + choice
+        entries = tables.setdefault(cell.table, {})
+        entries["the data's mean", cell.data] = logged[cell.data]
+        entries[cell.row, cell.data] = entry(result) + choice
     for name, entries in tables.items():
         record(name, "Learner", entries)
 
