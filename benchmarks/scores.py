@@ -29,6 +29,8 @@ def cells(arguments: argparse.Namespace) -> Iterator[Cell]:
         settings: dict[str, Any] = _DEFAULT_MLP if learner in SHARED else {}
         if arguments.small:
             settings = {"dt": _SMALL_DT, "fql": SMALL_MLP | {"width": 64}}.get(learner, SMALL_MLP)
+        if learner == "fql":
+            settings = settings | {"sampling_noise": 0}  # the other learners act without noise too
         row = f"{learner}{', d3rlpy' * peer}, {steps:,} updates"
         return Cell(table, row, data, learner, settings, steps, peer, arguments.episodes)
 

@@ -39,7 +39,7 @@ _FLOW = {"width": 128, "sampling_steps": 3}
 ROWS: dict[str, tuple[str, dict[str, Any]]] = {
     "iql": ("iql", _IQL),
     "iql-longer": ("iql", _IQL),
-    "fql": ("fql", _FLOW | {"cloning_weight": 10}),
+    "fql": ("fql", _FLOW | {"cloning_weight": 10, "sampling_noise": 0}),
     "qc": ("qc", _FLOW | {"target_candidates": 4}),
 }
 
