@@ -24,7 +24,6 @@ from benchmarks.own_side import Replaylake
 from benchmarks.workers import ROOT, Worker
 from replaylake.continual.config import ContinualConfig
 from replaylake.continual.sequence import learn_sequence
-from replaylake.core.parallel import cores
 from replaylake.engine.runtime import Runtime
 from replaylake.engine.trainer import Probe
 from tests.toys import Slider
@@ -43,6 +42,7 @@ WORK = [
 MODES = {"default": {}, "bf16": {"precision": "bf16"}, "plain": {"precision": "fp32", "cuda_graph": False}}
 RUNS = 3
 _TESTS_CAP_SECONDS = 300
+_CORES = os.cpu_count() or 1  # the package counts them with loky, which a GPU host may lack
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def speed() -> dict[str, Any]:
         if "JAX_PYTHON" in os.environ or find_spec("jax"):
             os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or it would take most of the card
             python = os.environ.get("JAX_PYTHON", sys.executable)
-            peer = stack.enter_context(Worker("benchmarks.jax_side", cores(), python, cap=120))
+            peer = stack.enter_context(Worker("benchmarks.jax_side", _CORES, python, cap=120))
             peer_name = peer.ask("load", episodes=EPISODES)
         for learner, seeds in WORK:
             row: dict[str, Any] = {"learner": learner, "seeds": seeds}
@@ -106,13 +106,13 @@ def continual() -> dict[str, Any]:
         seeds,
         score=lambda policy, index: tasks[index].score(policy, index),
     )
-    final = [round(score, 3) for matrix in learned.scores for score in matrix[-1]]
+    final = [round(float(score), 3) for matrix in learned.scores for score in matrix[-1]]
     figures = {"mean_score": round(statistics.mean(final), 3), "lowest_score": min(final)}
     return {"strategy": config.strategy, "seeds": len(seeds), **figures, "passed": min(final) > 0.85}
 
 
 def tests() -> dict[str, Any]:
-    workers = ["--numprocesses", str(min(cores(), 12))] if find_spec("xdist") else []
+    workers = ["--numprocesses", str(min(_CORES, 12))] if find_spec("xdist") else []
     command = [
         sys.executable,
         "-m",

@@ -48,6 +48,10 @@ def transformed(lake, kind, into, **engine):
 
 @pytest.mark.parametrize("kind", sorted(TRANSFORMS.keys() - WITHOUT_NETWORKS))
 def test_a_captured_transform_writes_what_it_writes_on_the_cpu(lake, kind, same_noise, replays):
+    if "labels" in SETTINGS[kind]:
+        pytest.importorskip(
+            "replaylake.transforms.label_file", reason="labels need the log readers' libraries"
+        )
     on_gpu = transformed(lake, kind, "gpu", device="cuda", precision="fp32", cuda_graph=True)
     assert replays
     np.testing.assert_allclose(on_gpu, transformed(lake, kind, "cpu", device="cpu"), atol=1e-2)

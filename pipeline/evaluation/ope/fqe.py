@@ -132,7 +132,8 @@ class QValues:
 
     def __init__(self, network: QNetwork, steps: FQESampler, incumbent: bool = False) -> None:
         self._network, self._steps, self._logs, self._incumbent = network, steps, steps.logs, incumbent
-        horizon, moments = int(self._logs.horizons.max()), self._moments()
+        # The matrices are small, and CUDA's eigenvalue solver can overwrite its input.
+        horizon, moments = int(self._logs.horizons.max()), [moment.cpu() for moment in self._moments()]
         if not all(moment.isfinite().all() for moment in moments):
             raise CannotEstimate("Fitted Q evaluation diverged. Lower its learning_rate.")
         maps = [_backup(horizon, *refit) for refit in zip(*moments, strict=True)]
@@ -140,7 +141,7 @@ class QValues:
         weights = [torch.zeros_like(reward)]
         for _ in range(horizon):
             weights.append(torch.baddbmm(reward, transition, weights[-1]))
-        self._weights = torch.stack(weights, 1)[..., 0]
+        self._weights = torch.stack(weights, 1)[..., 0].to(steps.data.device)
 
     def at(self, rows: np.ndarray, *, logged: bool) -> np.ndarray:
         """Return `[refits, rows]`: the value of the logged action or the policy's, up to the horizon."""
@@ -192,7 +193,7 @@ def _backup(
 ) -> tuple[Tensor, Tensor]:
     """One refit's reward weights and transition map, with the least ridge that keeps backups bounded."""
     count = gram[-1, -1]
-    penalty = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
+    penalty = torch.eye(len(gram), dtype=gram.dtype)
     penalty *= (gram.diagonal() - gram[-1].square() / count).mean() + 1e-6 * gram.diagonal().mean()
     penalty[-1, -1] = 1e-9 * count  # the constant is free, so a shift of the rewards shifts the value alike
     for ridge in _RIDGES:
