@@ -42,7 +42,7 @@ def cells(arguments: argparse.Namespace) -> Iterator[Cell]:
             )
     for learner in arguments.d3rlpy:
         for peer in (False, True):
-            yield cell("locomotion-d3rlpy", arguments.data[0], learner, slow, peer)
+            yield cell(f"locomotion-d3rlpy-{slow}", arguments.data[0], learner, slow, peer)
 
 
 def main() -> None:
