@@ -1,6 +1,7 @@
 """`replaylake schedule`: the nightly flow on a cron schedule, served by this process."""
 
 import asyncio
+import json
 import os
 import signal
 import time
@@ -134,9 +135,21 @@ def _run_next(client: "SyncPrefectClient", runner: "Runner", flows: dict[UUID, s
         asyncio.run(runner.start(run_once=True))
         state = client.read_flow_run(due.id).state
         assert state is not None
-        _report(f"{name}: {state.name}. {state.message or ''}")
+        _report(f"{name}: {state.name}. {state.message or _outcome(client, due.id)}")
         return not state.is_scheduled()
     return False
+
+
+def _outcome(client: "SyncPrefectClient", run: UUID) -> str:
+    """Say what a night decided, from the table that its flow published. Other flows have none."""
+    from prefect.client.schemas.filters import ArtifactFilter
+
+    own = ArtifactFilter.model_validate({"key": {"any_": ["night"]}, "flow_run_id": {"any_": [run]}})
+    for table in client.read_artifacts(artifact_filter=own):
+        (night,) = json.loads(str(table.data))
+        version = f" (version {night['version']})" if night["version"] else ""
+        return f"Outcome: {night['outcome'].replace('-', ' ')}{version}."
+    return ""
 
 
 @contextmanager

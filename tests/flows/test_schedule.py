@@ -211,7 +211,9 @@ def test_a_stop_pauses_the_schedule_and_no_record_holds_the_password(site):
         limits = database.execute("select concurrency_limit_id from deployment where name = 'valve'")
         assert limits.fetchall() == [(None,)] * 2
     log = (site.project.root / "schedule.log").read_text()
-    assert "replaylake-nightly/valve: Completed." in log and "| INFO" not in log
+    assert (
+        "replaylake-nightly/valve: Completed. Outcome: promoted (version 1)." in log and "| INFO" not in log
+    )
     files = [
         path for folder in (site.project.root, site.store) for path in folder.rglob("*") if path.is_file()
     ]
