@@ -24,7 +24,7 @@ SEQUENCE_MODELS: dict[str, dict[str, Any]] = {
     "dt": {},
     "modt": {},
     "adt": _VALUES,
-    "adt, error_tempering=0": _VALUES | {"error_tempering": 0},
+    "adt, error_tempering=12": _VALUES | {"error_tempering": 12},
     "tt": {"bins": 16, "learning_rate": 1e-2, "beam_width": 4, "horizon": 1},
 }
 HOPPER: dict[str, tuple[str, dict[str, Any]]] = {

@@ -41,11 +41,18 @@ def test_iqls_weights_are_tempered_by_its_critics_disagreement(name, settings, g
     assert weights[0].tolist() == pytest.approx([math.exp(0.5 / temperature), math.exp(-0.5 / temperature)])
 
 
-@pytest.mark.parametrize(("q", "advantage"), [(0.0, -1.0), (3.0, 2 / (1 + 12 * 3**2))])
-def test_adt_is_tempered_by_a_steps_bellman_error(q, advantage):
+@pytest.mark.parametrize(
+    ("settings", "q", "advantage"),
+    [
+        ({"error_tempering": 12}, 0.0, -1.0),
+        ({"error_tempering": 12}, 3.0, 2 / (1 + 12 * 3**2)),
+        ({}, 3.0, 2.0),  # tempering keeps it from joining paths
+    ],
+)
+def test_adt_is_tempered_by_a_steps_bellman_error_only_on_request(settings, q, advantage):
     """Every step pays 0 and terminates, and every state's value is 1."""
     data = transitions([1] * 4, np.zeros((8, 1)), np.zeros((4, 1)), np.zeros(4), terminated=True, final=False)
-    learner, sampler = untrained(data, small("adt", 1))
+    learner, sampler = untrained(data, small("adt", 1, **settings))
     learner.value = torch.ones_like
     learner.iql.q = lambda critic, seen, actions: torch.full((1, 2, seen.shape[1]), q)
     assert learner.guidance(one_batch(sampler))[1].unique().item() == pytest.approx(advantage)

@@ -38,7 +38,7 @@ class ADTConfig(SequenceModelConfig):
     prompt: Literal["value", "goal"] = "value"  # what the transformer is told to aim for
     context: PositiveInt = 5  # the steps that the model sees at once
     inverse_temperature: NonNegativeFloat = 3.0  # 0 clones everything; higher keeps only the best actions
-    error_tempering: NonNegativeFloat = 12.0  # times a squared Bellman error, plus 1, divides an advantage
+    error_tempering: NonNegativeFloat = 0.0  # times a squared Bellman error, plus 1, divides an advantage
     largest_weight: float = Field(LARGEST_WEIGHT, gt=0, le=LARGEST_WEIGHT)  # 1 only plays down poor actions
     hidden: tuple[PositiveInt, ...] = Field((256, 256), min_length=1)  # of the values and the subgoals
     value_batch_size: PositiveInt = 256  # the samples in each update of the values
