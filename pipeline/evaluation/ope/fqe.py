@@ -132,7 +132,7 @@ class QValues:
 
     def __init__(self, network: QNetwork, steps: FQESampler, incumbent: bool = False) -> None:
         self._network, self._steps, self._logs, self._incumbent = network, steps, steps.logs, incumbent
-        # The matrices are small, and CUDA's eigenvalue solver can overwrite its input.
+        # The matrices are small, and the CPU's solvers are the ones that the estimates were checked with.
         horizon, moments = int(self._logs.horizons.max()), [moment.cpu() for moment in self._moments()]
         if not all(moment.isfinite().all() for moment in moments):
             raise CannotEstimate("Fitted Q evaluation diverged. Lower its learning_rate.")
