@@ -33,10 +33,15 @@ class Untracked(Project):
     """A project whose runs are recorded nowhere, so that MLflow is not even imported."""
 
     def tracking(self) -> Any:
-        methods = ("log_params", "log_metrics", "log_datasets", "log_file", "close_abandoned")
-        run = SimpleNamespace(id="none", **dict.fromkeys(methods, lambda *_, **__: None))
-        runs: Any = SimpleNamespace(start_run=lambda *_: nullcontext(run))
-        sys.modules["replaylake.tracking.runs"] = runs
+        return None
+
+
+def replace_runs() -> None:
+    """Stand in for the module that would import MLflow."""
+    methods = ("log_params", "log_metrics", "log_datasets", "log_file", "close_abandoned")
+    run = SimpleNamespace(id="none", **dict.fromkeys(methods, lambda *_, **__: None))
+    runs: Any = SimpleNamespace(start_run=lambda *_: nullcontext(run))
+    sys.modules["replaylake.tracking.runs"] = runs
 
 
 def run_bare() -> None:
@@ -50,6 +55,7 @@ def run_bare() -> None:
 
     gc.set_threshold(50_000)  # as the command does
     atexit.register(gc.freeze)
+    replace_runs()
     pipeline = Pipeline(Untracked(Path.cwd()), read_config(Path("params.yaml")), worker_count(None))
     pipeline.check()
     for kind, names in list(pipeline.plan.items())[:-1]:
