@@ -15,7 +15,7 @@ SMALL = {
 }  # fmt: skip
 # A head that matches its stored actions has a gradient of rounding errors, which Adam scales up.
 # The emulation rounds as the CPU does.
-TOLERANCE = 2e-4 if torch.cuda.is_available() else 1e-4
+TOLERANCE, SELECTOR_TOLERANCE = (2e-4, 2e-4) if torch.cuda.is_available() else (1e-4, 1e-5)
 
 
 def learned(strategy, selector="random", **settings):
@@ -47,6 +47,7 @@ def test_a_strategy_runs_in_a_lower_precision(strategy, precision):
 @pytest.mark.parametrize("selector", sorted(SELECTORS.keys() - {"online"}))  # that one needs a simulator
 def test_a_selector_keeps_the_rows_that_it_keeps_on_the_cpu(selector, same_noise):
     on_gpu, on_cpu = (learned("replay", selector, device=each, precision="fp32") for each in ("cuda", "cpu"))
+    assert (weights(on_gpu) - weights(on_cpu)).abs().mean() < SELECTOR_TOLERANCE
     for task in range(len(TASKS)):
         ours, theirs = (memory_of(policy, task) for policy in (on_gpu, on_cpu))
         assert len(ours) > 0
