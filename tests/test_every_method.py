@@ -95,7 +95,7 @@ def test_a_learner(learner, project, cli):
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_a_strategy(strategy, project, cli):
     config = ContinualConfig.parse({"strategy": strategy, "steps": 2}, "test")
-    settings = small(*config.part_kinds())
+    settings = small(*config.part_kinds()) | {"compile": True}  # as it is at the default number of steps
     learner = config.strategy_class.default_learner or "td3bc"
     methods = {"only": {"strategy": strategy, "learner": learner, "settings": settings}}
     set_up(cli, ["light", "heavy"], {}, methods=methods)
@@ -126,6 +126,8 @@ class WithoutActions(Transform):
 def test_a_transform(kind, project, cli):
     source, given = identical.TRANSFORMS[kind]
     settings = small(TransformConfig(kind=kind).transform_class.Config) | given
+    if "steps" in settings:
+        settings["compile"] = True  # as it is at the default number of steps
     transforms = {
         "unlabelled": {"kind": f"{__name__}:WithoutActions", "source": "heavy"},
         "by-stage": {"kind": kind, "source": source, "settings": settings},

@@ -120,7 +120,9 @@ def _bind_operation(operation: OpOverload, args: Any, kwargs: dict[str, Any], re
         return partial(writer._op, *args, **kwargs, **{writer._schema.arguments[-1].name: result})
 
     def compute_and_copy() -> None:
-        for old, new in zip(tree_leaves(result), tree_leaves(operation(*args, **kwargs)), strict=True):
+        with torch.enable_grad():  # or an LSTM would not return what its backward pass reads
+            computed = operation(*args, **kwargs)
+        for old, new in zip(tree_leaves(result), tree_leaves(computed), strict=True):
             if old is not None:
                 old.copy_(new)
 

@@ -129,6 +129,19 @@ def test_a_replay_keeps_constants_and_renews_what_is_changed_in_place():
     assert total.tolist() == [3 + 5] * 3
 
 
+def test_a_replay_gives_the_gradients_of_an_lstm():
+    network, steps, graph = torch.nn.LSTM(3, 4), normal(6, 2, 3), CpuGraph()
+
+    def gradient():
+        return torch.autograd.grad(network(steps)[0].sum(), network.weight_hh_l0)[0]
+
+    out = gradient()
+    graph.capture(lambda: out.copy_(gradient()))
+    steps += 1
+    graph.replay()
+    assert torch.equal(out, gradient())
+
+
 def test_a_product_of_the_wrong_shapes_is_refused():
     with pytest.raises(RuntimeError, match="cannot take"):
         cpu.product(normal(1, 4, 5), normal(1, 6, 3))
