@@ -180,7 +180,6 @@ def lineage(model: Model) -> Output:
     facts = {"version": version.uri, "aliases": ", ".join(version.aliases) or None}
     facts |= {key.replace("_", " "): version.tags[key] for key in _HISTORY if key in version.tags}
     facts |= {
-        "fingerprint": traced.fingerprint,
         "commit": traced.commit,
         "training run": traced.training_run,
         "ancestors": ", ".join(str(parent["uri"] or parent["fingerprint"]) for parent in parents) or None,
@@ -188,7 +187,9 @@ def lineage(model: Model) -> Output:
     }
     data = _record(version) | traced.model_dump(mode="json", exclude={"format", "parent"})
     data |= {"ancestors": parents, "decision": decision}
-    return Output(data, fields(facts), *(line for data in traced.datasets for line in _dataset(data)))
+    fingerprint = f"Fingerprint: {traced.fingerprint}"  # too wide for the table, at 80 columns
+    datasets = (line for dataset in traced.datasets for line in _dataset(dataset))
+    return Output(data, fields(facts), fingerprint, *datasets)
 
 
 @app.command

@@ -398,7 +398,8 @@ class Train(Stage[TrainResult]):
 
     def _report(self, log: Log) -> None:
         if log.steps > 1:
-            activity = log.phase if log.task in ("", self.name) else f"{log.task}, {log.phase}"
+            fitted = "student" if log.phase == "keeper" else log.phase  # stored logs keep the older word
+            activity = fitted if log.task in ("", self.name) else f"{log.task}, {fitted}"
             emit(Progress(f"{self.name}, {_listed(log.seeds)}", activity, log.step, log.steps))
         values = {
             f"{log.task}/{log.phase}/{name}/seed-{seed}": value

@@ -218,7 +218,7 @@ def test_versions_of_the_first_release_load_roll_back_and_are_promoted(project, 
     assert "transformer" in cli("model", "card", "m")["card"]
 
 
-def test_lineage_leads_to_config_commit_data_files_and_ancestors(project, cli):
+def test_lineage_leads_to_config_commit_data_files_and_ancestors(project, cli, capsys):
     def commit():
         git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.org"]
         subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "x"], check=True)
@@ -251,6 +251,7 @@ def test_lineage_leads_to_config_commit_data_files_and_ancestors(project, cli):
     first = replaylake.load_policy("models:/m/1").fingerprint
     assert traced["ancestors"] == [{"fingerprint": first, "uri": "models:/m/1"}]
     assert replaylake.cli.main(["model", "lineage", "m/2"]) == 0
+    assert traced["fingerprint"] in capsys.readouterr().out
 
 
 def test_the_card_keeps_text_as_text_and_fits_the_description(project, tmp_path, cli):
