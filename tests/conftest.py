@@ -2,6 +2,7 @@ import gc
 import os
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -14,6 +15,9 @@ os.environ.update(
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
 )
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")])
+)
 # Hundreds of processes import the package, and each would compile it again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
@@ -26,13 +30,7 @@ SAMPLES = Path(os.environ.get("REPLAYLAKE_SAMPLES", Path(__file__).parents[2] / 
 
 
 # These wait on servers and other processes. Begun first, they leave no core idle at the end.
-SLOW_FILES = (
-    "tutorials/",
-    "flows/",
-    "nightly/test_kills",
-    "tracking/test_servers",
-    "cli/",
-)
+SLOW_FILES = ("flows/", "tutorials/", "workflows/", "tracking/", "cli/", "test_")
 
 
 def pytest_collection_modifyitems(items):
@@ -45,6 +43,13 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_short_fits():
+    """A test's few hundred updates then run as a user's many thousands do, which is also quicker."""
+    with patch("replaylake.engine.trainer._WORTH_COMPILING", 100):
+        yield
 
 
 @pytest.fixture(scope="session")
