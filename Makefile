@@ -3,9 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 # A strict editable install lets mypy follow the package's layout, but must be repeated when a file is added.
 EDITABLE := --config-settings editable_mode=strict --editable
-# Three workers keep two cores busy, since many tests wait for a server or a disk.
-WORKERS ?= 3
-PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 SOURCE_FOLDERS := $(shell find pipeline flows -type d -not -name __pycache__)
 
 .PHONY: run test test-slow lint coverage docs gpu-check
@@ -17,10 +15,10 @@ test: .venv/installed-dev
 	$(PYTEST) -m "not slow"
 
 test-slow: .venv/installed-dev
-	$(PYTEST) -m slow
+	$(PYTEST) -m slow $(ARGS)
 
 coverage: .venv/installed-dev
-	$(PYTEST) --cov
+	$(PYTEST) --cov -m "not slow"
 
 docs: .venv/installed-dev
 	$(BIN)/python -m tools.reference

@@ -75,7 +75,7 @@ def parse_rows(description: str | None, rows: Sequence[str]) -> argparse.Namespa
     return parser.parse_args()
 
 
-def record_rows(package: str, rows: Sequence[str], seeds: Sequence[int], workers: int) -> None:
+def record_rows(package: str, rows: Sequence[str], seeds: Sequence[int], workers: int, table: str) -> None:
     """Each row is a module of `package` with `measure(seed)`."""
     cells = [(f"{package}.{row}", seed) for row in rows for seed in seeds]
     results = iter(parallel_map(_measure_row, cells, workers))
@@ -84,7 +84,7 @@ def record_rows(package: str, rows: Sequence[str], seeds: Sequence[int], workers
         by_seed = [next(results) for _ in seeds]
         for name in by_seed[0]:
             entries[f"{row}: {name}", "Result"] = shown([figures[name] for figures in by_seed])
-    record(package.partition(".")[2], "Measure", entries)
+    record(table, "Measure", entries)
 
 
 def _measure_row(cell: tuple[str, int]) -> Figures:

@@ -11,11 +11,12 @@ from benchmarks.sequences.equal_time import print_comparison
 from benchmarks.sequences.settings import ENTRIES
 
 COMPARISON = "equal-time"
-CLAIMS = ["tt", "mtm", "adt", "modt", "mamba", "gcpc", "cfgrl", "ota", "pldm"]
+CLAIMS = {"sequences": ["tt", "mtm", "adt", "modt", "mamba"], "goal-claims": ["gcpc", "cfgrl", "ota", "pldm"]}
 
 if __name__ == "__main__":
-    arguments = parse_rows(__doc__, [COMPARISON, *CLAIMS])
+    arguments = parse_rows(__doc__, [COMPARISON, *(row for rows in CLAIMS.values() for row in rows)])
     if COMPARISON in arguments.rows:
         print_comparison(list(ENTRIES), arguments.seeds, arguments.workers)
-    if claims := [row for row in arguments.rows if row != COMPARISON]:
-        record_rows(__package__, claims, arguments.seeds, arguments.workers)
+    for table, rows in CLAIMS.items():
+        if chosen := [row for row in rows if row in arguments.rows]:
+            record_rows(__package__, chosen, arguments.seeds, arguments.workers, table)

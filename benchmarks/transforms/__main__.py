@@ -14,4 +14,4 @@ ROWS = [
 
 if __name__ == "__main__":
     arguments = parse_rows(__doc__, ROWS)
-    record_rows(__package__, arguments.rows, arguments.seeds, arguments.workers)
+    record_rows(__package__, arguments.rows, arguments.seeds, arguments.workers, "transforms")

@@ -5,6 +5,8 @@ import subprocess
 from contextlib import closing
 from http.client import HTTPConnection
 
+import pytest
+
 from tests.stages.support import environment, migrated_prefect, processes_of, wait_until
 
 
@@ -19,6 +21,7 @@ def get(port, path):
         return connection.getresponse().read().decode()
 
 
+@pytest.mark.slow
 def test_ui_serves_the_projects_state_until_it_is_stopped(project, tmp_path_factory):
     migrated_prefect(project.root, tmp_path_factory)
     mlflow, prefect = free_ports()

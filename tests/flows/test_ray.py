@@ -172,6 +172,7 @@ def test_ray_gives_the_local_runs_datasets_though_a_worker_is_killed(project, cl
 
 
 @needs_ray
+@pytest.mark.slow
 def test_results_messages_and_errors_come_back_as_from_processes(project, cluster, monkeypatch):
     for name, value in cluster[1].items():
         monkeypatch.setenv(name, value)
@@ -200,6 +201,7 @@ def test_results_messages_and_errors_come_back_as_from_processes(project, cluste
 
 
 @needs_ray
+@pytest.mark.slow
 def test_nodes_collect_into_an_s3_lake(project, cluster, monkeypatch):
     config = ProjectConfig.parse(tiny_params() | {"runner": "ray"}, "params")
     Datasets(project, config).gather(config.collect)
@@ -214,6 +216,7 @@ def test_nodes_collect_into_an_s3_lake(project, cluster, monkeypatch):
 
 
 @needs_ray
+@pytest.mark.slow
 def test_a_comparison_needs_no_shared_folder_with_the_lake_on_s3(project, cli, cluster, monkeypatch):
     for name, value in (cluster[1] | {"REPLAYLAKE_LAKE": "s3://lake/study"}).items():
         monkeypatch.setenv(name, value)
@@ -239,6 +242,7 @@ def test_a_comparison_needs_no_shared_folder_with_the_lake_on_s3(project, cli, c
 
 
 @needs_ray
+@pytest.mark.slow
 def test_a_node_that_cannot_use_its_gpu_does_not_train_on_its_cpu(project, cluster, monkeypatch):
     for name, value in cluster[1].items():
         monkeypatch.setenv(name, value)

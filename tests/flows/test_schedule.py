@@ -37,6 +37,8 @@ from tests.stages.support import (
 from tests.tracking.support import mlflow_process
 from tests.workflows import plant
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "swordfish"
 
 

@@ -62,6 +62,7 @@ def two_servers(tmp_path_factory):
         yield root, [holder.stdout.readline().strip() for holder in holders]
 
 
+@pytest.mark.slow
 def test_two_first_starts_replace_a_half_made_database_inside_the_project(two_servers):
     root, urls = two_servers
     assert all(urls) and len(set(urls)) == 2
@@ -70,6 +71,7 @@ def test_two_first_starts_replace_a_half_made_database_inside_the_project(two_se
     assert [path.name for path in root.parent.iterdir()] == [ODD_NAME]
 
 
+@pytest.mark.slow
 def test_the_active_profile_gives_the_server_and_its_key(two_servers, tmp_path):
     root, urls = two_servers
     write_profile(tmp_path / ".prefect" / "profiles.toml", PREFECT_API_URL=urls[1], PREFECT_API_KEY="my-key")

@@ -57,6 +57,7 @@ def append_until_killed(root, numbers, moment):
     os._exit(0)  # the acknowledgement
 
 
+@pytest.mark.slow
 def test_a_hundred_kills_lose_nothing_acknowledged_and_show_nothing_partial(processes, lake, root):
     moments, held, outcomes = random.Random(0), [], []
     while sum(killed for killed, _ in outcomes) < 100:

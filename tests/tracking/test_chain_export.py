@@ -39,7 +39,9 @@ def acted(kind):
     return policy, *map(list, zip(*answers, strict=True))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind", [kind if kind == "correction" else pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS]
+)
 def test_onnx_acts_as_the_policy_does(kind):
     policy, actions, statuses = acted(kind)
     assert {"unfamiliar", "override", "bad-input"} <= set(statuses)

@@ -182,6 +182,7 @@ def test_mistakes_change_nothing(project, folders, cli):
     assert aliases(project) == {"champion": 1, "challenger": 2}
 
 
+@pytest.mark.slow
 def test_an_interrupted_registration_is_completed(project, folders):
     decision = {"verdict": "promote", "reasons": ["it is better"]}
     for _ in at_every_cut(project, lambda: releasing.register_challenger(project, "m", folders[0], decision)):

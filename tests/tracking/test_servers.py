@@ -33,6 +33,7 @@ def server(project, tmp_path_factory, monkeypatch):
         yield url
 
 
+@pytest.mark.slow
 def test_a_policy_is_registered_rolled_back_and_served_through_servers(project, server, cli):
     good, bad = fitted(plant_data(), "dt"), fitted(plant_data())
     for index, policy in enumerate([good, good, bad]):

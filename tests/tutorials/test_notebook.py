@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.stages.support import REPOSITORY, project, shell
 from tests.tutorials.following import BIN, FULL_SIZE
 
@@ -28,6 +30,7 @@ print(json.dumps(found))
 """
 
 
+@pytest.mark.slow
 def test_it_goes_from_arrays_to_a_curve_q_values_and_a_registered_model(project, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(project.root / "ipython"))
     notebook = json.loads((REPOSITORY / "docs/tutorials/notebook.ipynb").read_text())

@@ -9,6 +9,8 @@ from replaylake import Lake
 from tests.stages.support import migrated_store
 from tests.tutorials.following import TAKES_SHORTCUTS, Reader
 
+pytestmark = pytest.mark.slow
+
 SMALLER = {"--steps 600": "--steps 200"}
 NOT_ON_THE_ROBOT = ["dvc", "mlflow", "polars", "prefect", "pyarrow"]
 

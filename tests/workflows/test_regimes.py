@@ -35,6 +35,7 @@ def test_winter_gets_an_expert_and_summers_outlives_the_window(project):
     assert [regime for regime, _ in site.timeline(23).spells()] == [1, 2, 1]
 
 
+@pytest.mark.slow
 def test_a_worse_batch_does_not_replace_a_good_expert_but_a_better_expert_does(project, cli):
     def learned(ref, *flags):
         return cli("continual", ref, "--regimes", "auto", "--workers", 1, *flags)["policies"][0]
