@@ -53,6 +53,7 @@ def test_a_crash_while_drawing_is_a_reason_and_leaves_no_video(tmp_path):
     assert "stopped" in video.skipped and not (tmp_path / "a.mp4").exists()
 
 
+@pytest.mark.slow
 def test_the_report_shows_a_rollout_or_why_there_is_none(project, cli, tmp_path):
     params = tiny_params()
     envs = {"light": f"{__name__}:Lamp", "heavy": "tests.envs.toys:Counter"}

@@ -48,6 +48,7 @@ def test_the_learner_learns(follow):
     assert Slider().score(train_pack(Slider().data(skill=0.7), config, [0]).policies[0]) > 0.85
 
 
+@pytest.mark.slow
 def test_the_learner_with_its_own_network_is_saved_loaded_and_exported(follow, tmp_path):
     follow("A learner with its own network", LEARNERS)
     config = TrainConfig(learner="residual", steps=150, settings={"width": 16, "learning_rate": 0.01})

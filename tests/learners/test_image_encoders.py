@@ -93,6 +93,7 @@ def test_keypoints_use_the_deepest_stage_that_is_fine_enough(side, stages, cells
 
 @needs_onnx
 @pytest.mark.parametrize("pooling", ["keypoints", "moments"])
+@pytest.mark.slow
 def test_a_saved_or_exported_policy_acts_without_the_model(model, pooling, tmp_path):
     data = scene()
     policy = trained(data, model, image_encoder_rate=0.5, image_encoder_pooling=pooling, learning_rate=0.01)

@@ -97,6 +97,7 @@ def test_it_begins_with_the_gentlest_expert_and_changes_without_a_bump():
 
 
 @needs_onnx
+@pytest.mark.slow
 def test_the_server_and_onnx_act_as_it_does():
     policy, rows, applied, actions, _ = acted()
     model, session, params = served(policy), session_of(onnx_bytes(policy, 0)), {"details": True}

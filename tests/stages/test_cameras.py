@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import replaylake
 from replaylake.core.spaces import Box, Dict
@@ -38,6 +39,7 @@ def write_recording(project, cli):
 
 
 @needs_onnx
+@pytest.mark.slow
 def test_a_recording_becomes_an_onnx_policy_that_needs_all_three(project, cli):
     write_recording(project, cli)
     cli("import", "recording", "--into", "bars")

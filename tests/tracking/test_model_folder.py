@@ -97,6 +97,7 @@ def test_a_special_build_is_required_as_its_release(monkeypatch, build):
     assert "torch==2.9.0" in model_folder._environment()["dependencies"][-1]["pip"]
 
 
+@pytest.mark.slow
 def test_it_answers_with_nothing_but_its_requirements(policy, folder, tmp_path):
     (site := tmp_path / "site").mkdir()
     assert not link_packages(requirements(folder), site) & {"replaylake", "prefect", "dvc", "mujoco"}

@@ -190,6 +190,7 @@ def test_an_interrupted_registration_is_completed(project, folders):
         assert aliases(project) == {"challenger": 1} and "it is better" in version.description
 
 
+@pytest.mark.slow
 def test_an_interrupted_promotion_or_rollback_is_completed(project, folders):
     promoted(project, folders[:2])
     releasing.register_challenger(project, "m", folders[2])

@@ -45,6 +45,7 @@ def checks(result):
     return {check["name"]: check["ok"] for check in result["checks"]}
 
 
+@pytest.mark.slow
 def test_from_shadow_mode_through_a_trial_to_a_leak(project, cli):
     (old, new), logs = make_site(project, cli), project.root / "logs"
     assert checks(cli("monitor", "m")) == {"new logs": None, "gain": None, "energy": True}

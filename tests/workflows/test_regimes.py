@@ -18,6 +18,7 @@ QUICK = {"dynamics": "linear", "generations": 8, "horizon": 100, "batch_size": 1
 YEAR = ((10, SUMMER), (10.01, WINTER), (20, WINTER), (20.01, SUMMER))
 
 
+@pytest.mark.slow
 def test_winter_gets_an_expert_and_summers_outlives_the_window(project):
     nightly = {"window": "7d", "holdout": {"share": 0.4}, "gate": {"refits": 5, "steps": 120}}
     site = Site(project.root, seasonal("heater", YEAR), 23, 0, QUICK, nightly)

@@ -147,6 +147,7 @@ def test_an_interrupted_pack_carries_on_even_beside_a_new_seed(compare, undrawn)
     assert by_method(result)[FRAGILE]["scores"] == pytest.approx(by_method(result)["finetune"]["scores"])
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_is_reported(project, compare):
     for name in "ab":
         settings = CollectConfig(env="Pendulum-v1", episodes=2, time_limit=10)
